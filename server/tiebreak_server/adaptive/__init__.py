@@ -1,0 +1,1 @@
+"""Information, search and stopping: the pure engine behind every session."""

@@ -1,0 +1,89 @@
+"""The entries of a session's append-only log, and their stored form.
+
+An entry records what one call did, including every decision that the numerics made, so that a
+replay never decides again. Observations and reservations are numbered from 1 in order of arrival.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.modeling.variables import Value
+
+
+@dataclass(frozen=True)
+class Observed:
+    observations: tuple[Observation, ...]
+    # The observations of this entry that were too surprising to count.
+    held: tuple[int, ...] = ()
+    # Held observations of earlier entries that now count, because a repeat agreed with them.
+    released: tuple[int, ...] = ()
+    # Rows of a table that count, though they are surprising and await review.
+    flagged: tuple[int, ...] = ()
+    # The reservations that these observations complete.
+    completed: tuple[int, ...] = ()
+    # True if the observations came as a table, and so are absorbed in one update.
+    table: bool = False
+
+
+@dataclass(frozen=True)
+class Retracted:
+    numbers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """These held, flagged or retracted observations count, on the user's word."""
+
+    numbers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Amended:
+    text: str
+
+
+@dataclass(frozen=True)
+class Reserved:
+    designs: tuple[Mapping[str, Value], ...]
+    given: Mapping[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Abandoned:
+    numbers: tuple[int, ...]
+
+
+Entry = Observed | Retracted | Accepted | Amended | Reserved | Abandoned
+
+_KINDS: dict[str, type[Entry]] = {
+    "observed": Observed,
+    "retracted": Retracted,
+    "accepted": Accepted,
+    "amended": Amended,
+    "reserved": Reserved,
+    "abandoned": Abandoned,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+
+
+def dumps(entry: Entry) -> str:
+    """Return an entry as JSON, with empty fields left out. This format is stored for good."""
+    content = {"kind": _NAMES[type(entry)], **{k: v for k, v in vars(entry).items() if v}}
+    if isinstance(entry, Observed):
+        content["observations"] = [
+            {key: value for key in Observation.__slots__ if (value := getattr(observation, key))}
+            for observation in entry.observations
+        ]
+    return _ENCODER.encode(content)
+
+
+def loads(text: str) -> Entry:
+    content: dict[str, Any] = json.loads(text)
+    kind = _KINDS[content.pop("kind")]
+    if kind is Observed:
+        content["observations"] = [Observation(**fields) for fields in content["observations"]]
+    return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in content.items()})

@@ -1,0 +1,85 @@
+"""What a session's log amounts to, without any numerics: it can be read with no plugin at hand."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tiebreak_server.adaptive import log
+from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.modeling.variables import Value
+
+# A flagged observation counts, but awaits review. Held and retracted ones do not count.
+Status = Literal["counted", "flagged", "held", "retracted"]
+
+
+@dataclass(frozen=True)
+class Reservation:
+    design: Mapping[str, Value]
+    given: Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Record:
+    # The latest experiment file.
+    text: str
+    # How many log entries this reflects.
+    entries: int = 0
+    # Every observation ever made; number n is at index n - 1.
+    observations: tuple[Observation, ...] = ()
+    # The status of each observation that is not simply counted, by number.
+    exceptions: Mapping[int, Status] = field(default_factory=dict)
+    # The held observations since the last one that counted on arrival.
+    streak: tuple[int, ...] = ()
+    # The designs in progress, by number, and how many were ever reserved.
+    in_progress: Mapping[int, Reservation] = field(default_factory=dict)
+    reserved: int = 0
+
+    def status(self, number: int) -> Status:
+        return self.exceptions.get(number, "counted")
+
+    def numbers(self, status: Status) -> tuple[int, ...]:
+        """Return the numbers of the flagged, the held or the retracted observations."""
+        return tuple(sorted(number for number, s in self.exceptions.items() if s == status))
+
+    def counted(self) -> list[Observation]:
+        """Return the observations that count, in order of arrival."""
+        left_out = {number for number, status in self.exceptions.items() if status != "flagged"}
+        return [o for number, o in enumerate(self.observations, 1) if number not in left_out]
+
+    def after(self, entries: Iterable[log.Entry]) -> "Record":
+        text, count, reserved = self.text, self.entries, self.reserved
+        exceptions, in_progress = dict(self.exceptions), dict(self.in_progress)
+        streak = list(self.streak)
+        added: list[Observation] = []
+        for entry in entries:
+            count += 1
+            match entry:
+                case log.Observed():
+                    for observation in entry.observations:
+                        added.append(observation)
+                        number = len(self.observations) + len(added)
+                        streak = [*streak, number] if number in entry.held else []
+                    exceptions.update(dict.fromkeys(entry.held, "held"))
+                    exceptions.update(dict.fromkeys(entry.flagged, "flagged"))
+                    for number in entry.released:
+                        del exceptions[number]
+                    for number in entry.completed:
+                        del in_progress[number]
+                case log.Retracted(numbers):
+                    exceptions.update(dict.fromkeys(numbers, "retracted"))
+                    streak = [number for number in streak if number not in numbers]
+                case log.Accepted(numbers):
+                    for number in numbers:
+                        exceptions.pop(number, None)
+                    streak = [] if set(numbers) & set(streak) else streak
+                case log.Amended():
+                    text = entry.text
+                case log.Reserved(designs, given):
+                    for design in designs:
+                        reserved += 1
+                        in_progress[reserved] = Reservation(design, given)
+                case log.Abandoned(numbers):
+                    for number in numbers:
+                        del in_progress[number]
+        observations = self.observations + tuple(added)
+        return Record(text, count, observations, exceptions, tuple(streak), in_progress, reserved)

@@ -1,0 +1,1 @@
+"""One model's particles and evidence."""

@@ -1,0 +1,1 @@
+"""From an experiment file to checked formulas, distributions and a design space."""

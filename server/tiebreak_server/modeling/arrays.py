@@ -1,0 +1,35 @@
+"""Array conventions shared by all the numerics.
+
+Parameters vary along the last axis and designs along the one before, so a formula evaluated on
+parameters of shape (particles,) and designs of shape (designs, 1) gives (designs, particles).
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+
+# An ndarray, or a scalar that broadcasts like one.
+Array: TypeAlias = Any
+Values: TypeAlias = Mapping[str, Array]
+
+# Undefined values travel as NaN and are dealt with where they matter, not warned about.
+quiet = np.errstate(all="ignore")
+
+# Fixed loops. Sums may be reordered to use SIMD, but NaN and infinity keep their meaning.
+kernel: Any = numba.njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
+)
+
+# Elements per temporary array: small enough that a formula's temporaries stay in the CPU's cache.
+BLOCK = 32_768
+
+# After one large free, glibc keeps its heap instead of page-faulting on every temporary.
+np.empty(30_000_000, dtype=np.uint8)
+
+
+def blocks(count: int, width: int, size: int = BLOCK) -> Iterator[slice]:
+    """Split `count` rows of `width` elements into slices of about `size` elements."""
+    rows = max(1, size // max(1, width))
+    return (slice(start, min(start + rows, count)) for start in range(0, count, rows))

@@ -1,0 +1,311 @@
+"""The continuous families."""
+
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.distribution import (
+    LOG,
+    LOG_SQRT_2PI,
+    LOGIT,
+    POSITIVE,
+    REAL,
+    Continuous,
+    Distribution,
+)
+
+
+def _trigamma(x: Array) -> Array:
+    """Within 2%, which is enough for a scale, and far quicker than SciPy's."""
+    return 1 / x**2 + 1 / (x + 0.5 + 0.1 / (1 + x))
+
+
+def _log(y: Array) -> Array:
+    return np.log(np.maximum(y, 0.0))
+
+
+class Normal(Continuous):
+    name = "normal"
+    domains: ClassVar = {"mean": REAL, "sd": POSITIVE}
+    gaussian = True
+
+    def support(self) -> tuple[Array, Array]:
+        return -np.inf, np.inf
+
+    def _score(self, y: Array) -> Array:
+        mean, sd = self.arguments
+        return (y - mean) * (1 / sd)
+
+    def log_density(self, y: Array) -> Array:
+        result = self._score(y)
+        result *= result
+        result *= -0.5
+        result -= np.log(self.arguments[1]) + LOG_SQRT_2PI
+        return result
+
+    def cdf(self, y: Array) -> Array:
+        return special.ndtr(self._score(y))
+
+    def sf(self, y: Array) -> Array:
+        return special.ndtr(-self._score(y))
+
+    def log_cdf(self, y: Array) -> Array:
+        return special.log_ndtr(self._score(y))
+
+    def log_sf(self, y: Array) -> Array:
+        return special.log_ndtr(-self._score(y))
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        return self.arguments[0], self.arguments[1]
+
+    def from_normal(self, z: Array) -> Array:
+        return self.arguments[0] + self.arguments[1] * z
+
+
+class LogNormal(Normal):
+    name = "lognormal"
+    domains: ClassVar = {"log_mean": REAL, "log_sd": POSITIVE}
+    axis = LOG
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, np.inf
+
+    def _score(self, y: Array) -> Array:
+        return super()._score(_log(y))
+
+    def log_density(self, y: Array) -> Array:
+        return self._inside(y, super().log_density(y) - np.log(y), np.greater(y, 0))
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        log_mean, log_sd = self.arguments
+        mean = np.exp(log_mean + log_sd**2 / 2)
+        return mean, mean * np.sqrt(np.expm1(log_sd**2))
+
+    def _own_location_scale(self) -> tuple[Array, Array]:
+        return super().mean_sd()
+
+    def from_normal(self, z: Array) -> Array:
+        return np.exp(super().from_normal(z))
+
+
+class StudentT(Continuous):
+    name = "student_t"
+    domains: ClassVar = {"df": POSITIVE, "location": REAL, "scale": POSITIVE}
+
+    def support(self) -> tuple[Array, Array]:
+        return -np.inf, np.inf
+
+    def log_density(self, y: Array) -> Array:
+        df, location, scale = self.arguments
+        constant = special.betaln(df / 2, 0.5) + np.log(np.sqrt(df) * scale)
+        return -(df + 1) / 2 * np.log1p((y - location) ** 2 / (df * scale**2)) - constant
+
+    def cdf(self, y: Array) -> Array:
+        df, location, scale = self.arguments
+        return special.stdtr(df, (y - location) / scale)
+
+    def sf(self, y: Array) -> Array:
+        df, location, scale = self.arguments
+        return special.stdtr(df, (location - y) / scale)
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        df, location, scale = self.arguments
+        return location, scale * np.sqrt(1 + 2 / np.maximum(df - 2, 1))
+
+    def from_normal(self, z: Array) -> Array:
+        df, location, scale = self.arguments
+        return location + scale * np.copysign(special.stdtrit(df, special.ndtr(-abs(z))), z)
+
+
+class Uniform(Continuous):
+    """Uniform on its axis, which makes `LogUniform` a change of axis."""
+
+    name = "uniform"
+    domains: ClassVar = {"low": REAL, "high": REAL}
+
+    def __init__(self, low: Array, high: Array) -> None:
+        super().__init__(low, np.where(high > low, high, np.nan)[()])
+
+    def support(self) -> tuple[Array, Array]:
+        return self.arguments[0], self.arguments[1]
+
+    def _start_width(self) -> tuple[Array, Array]:
+        low, high = map(self.axis.forward, self.arguments)
+        return low, high - low
+
+    def log_density(self, y: Array) -> Array:
+        low, high = self.arguments
+        inside = -np.log(self._start_width()[1]) - self.axis.log_stretch(y) + 0 * y
+        return self._inside(y, inside, (y >= low) & (y <= high))
+
+    def cdf(self, y: Array) -> Array:
+        start, width = self._start_width()
+        return (self.axis.forward(np.clip(y, *self.arguments)) - start) / width
+
+    def sf(self, y: Array) -> Array:
+        return 1 - self.cdf(y)
+
+    def _own_location_scale(self) -> tuple[Array, Array]:
+        start, width = self._start_width()
+        return start + width / 2, width / np.sqrt(12)
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        return self._own_location_scale()
+
+    def from_normal(self, z: Array) -> Array:
+        start, width = self._start_width()
+        return self.axis.inverse(start + width * special.ndtr(z))
+
+
+class LogUniform(Uniform):
+    name = "loguniform"
+    domains: ClassVar = {"low": POSITIVE, "high": POSITIVE}
+    axis = LOG
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        low, high = self.arguments
+        mean = (high - low) / self._start_width()[1]
+        return mean, np.sqrt(mean * ((high + low) / 2 - mean))
+
+
+class HalfNormal(Continuous):
+    name = "halfnormal"
+    domains: ClassVar = {"sd": POSITIVE}
+    axis = LOG
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, np.inf
+
+    def log_density(self, y: Array) -> Array:
+        (sd,) = self.arguments
+        inside = -0.5 * (y / sd) ** 2 - (np.log(sd / 2) + LOG_SQRT_2PI)
+        return self._inside(y, inside, np.greater_equal(y, 0))
+
+    def cdf(self, y: Array) -> Array:
+        return special.erf(np.maximum(y, 0) / (np.sqrt(2) * self.arguments[0]))
+
+    def sf(self, y: Array) -> Array:
+        return special.erfc(np.maximum(y, 0) / (np.sqrt(2) * self.arguments[0]))
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        (sd,) = self.arguments
+        return sd * np.sqrt(2 / np.pi), sd * np.sqrt(1 - 2 / np.pi)
+
+    def _own_location_scale(self) -> tuple[Array, Array]:
+        centre = np.log(self.arguments[0]) - (np.euler_gamma + np.log(2)) / 2
+        return centre, np.float64(np.pi / np.sqrt(8))
+
+    def from_normal(self, z: Array) -> Array:
+        return self.arguments[0] * abs(special.ndtri_exp(special.log_ndtr(-z) - np.log(2)))
+
+
+class Gamma(Continuous):
+    name = "gamma"
+    domains: ClassVar = {"shape": POSITIVE, "rate": POSITIVE}
+    axis = LOG
+
+    def _shape_rate(self) -> tuple[Array, ...]:
+        return self.arguments
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, np.inf
+
+    def log_density(self, y: Array) -> Array:
+        shape, rate = self._shape_rate()
+        constant = shape * np.log(rate) - special.gammaln(shape)
+        # At 0 the density is 0 or infinite, unless the shape is 1.
+        possible = np.greater(y, 0) if np.any(shape != 1) else np.greater_equal(y, 0)
+        inside = (shape - 1) * np.log(np.where(y > 0, y, 1.0)) - rate * y + constant
+        return self._inside(y, inside, possible)
+
+    def cdf(self, y: Array) -> Array:
+        shape, rate = self._shape_rate()
+        return special.gammainc(shape, rate * np.maximum(y, 0))
+
+    def sf(self, y: Array) -> Array:
+        shape, rate = self._shape_rate()
+        return special.gammaincc(shape, rate * np.maximum(y, 0))
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        shape, rate = self._shape_rate()
+        return shape / rate, np.sqrt(shape) / rate
+
+    def _own_location_scale(self) -> tuple[Array, Array]:
+        shape, rate = self._shape_rate()
+        return special.digamma(shape) - np.log(rate), np.sqrt(_trigamma(shape))
+
+    @staticmethod
+    def _lower_quantile(tail: Array, *arguments: Array) -> Array:
+        return special.gammaincinv(arguments[0], tail) / arguments[1]
+
+    @staticmethod
+    def _upper_quantile(tail: Array, *arguments: Array) -> Array:
+        return special.gammainccinv(arguments[0], tail) / arguments[1]
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        form, rate = self._shape_rate()
+        return rng.standard_gamma(form, shape) / rate
+
+
+class Exponential(Gamma):
+    name = "exponential"
+    domains: ClassVar = {"rate": POSITIVE}
+
+    def _shape_rate(self) -> tuple[Array, ...]:
+        return np.float64(1), self.arguments[0]
+
+    def from_normal(self, z: Array) -> Array:
+        return -special.log_ndtr(-z) / self.arguments[0]
+
+
+class Beta(Continuous):
+    name = "beta"
+    domains: ClassVar = {"a": POSITIVE, "b": POSITIVE}
+    axis = LOGIT
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, 1.0
+
+    def log_density(self, y: Array) -> Array:
+        a, b = self.arguments
+        inside = (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
+        return self._inside(y, inside, np.greater(y, 0) & np.less(y, 1))
+
+    def cdf(self, y: Array) -> Array:
+        return special.betainc(*self.arguments, np.clip(y, 0, 1))
+
+    def sf(self, y: Array) -> Array:
+        return special.betainc(*self.arguments[::-1], 1 - np.clip(y, 0, 1))
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        a, b = self.arguments
+        return a / (a + b), np.sqrt(a * b / (a + b + 1)) / (a + b)
+
+    def _own_location_scale(self) -> tuple[Array, Array]:
+        a, b = self.arguments
+        return special.digamma(a) - special.digamma(b), np.sqrt(_trigamma(a) + _trigamma(b))
+
+    @staticmethod
+    def _lower_quantile(tail: Array, *arguments: Array) -> Array:
+        return special.betaincinv(*arguments, tail)
+
+    @staticmethod
+    def _upper_quantile(tail: Array, *arguments: Array) -> Array:
+        return special.betainccinv(*arguments, tail)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.beta(self.arguments[0], self.arguments[1], shape)
+
+
+def truncated_from_normal(base: Distribution, low: Array, high: Array, z: Array) -> Array:
+    """Return the quantile at Phi(z) of `base` restricted to [low, high]."""
+    # A whole number equal to `low` is inside. Logs keep a range far out in a tail accurate.
+    below = np.ceil(low) - 1 if base.discrete else low
+    left, right = special.log_ndtr(-z), special.log_ndtr(z)
+    log_cdf = np.logaddexp(left + base.log_cdf(below), right + base.log_cdf(high))
+    log_sf = np.logaddexp(left + base.log_sf(below), right + base.log_sf(high))
+    score = np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
+    has_mass = (base.log_cdf(high) > base.log_cdf(below)) | (base.log_sf(below) > base.log_sf(high))
+    return np.where(has_mass, np.clip(base.from_normal(score), low, high), np.nan)

@@ -1,0 +1,242 @@
+"""The families of counts and categories."""
+
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.distribution import (
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    TINY,
+    Discrete,
+)
+
+# Beyond this, overdispersion is invisible and differences of log-gammas would lose their digits.
+_MOST_CONCENTRATION = 1e9
+# A beta-binomial tail is summed up to this many trials, and follows a matched beta beyond.
+_MOST_SUMMED = 2_000
+
+
+def _times_log(k: Array, log: Array) -> Array:
+    """Return k * log, where 0 * -inf is 0."""
+    product = k * log
+    return np.where((k == 0) & (log == -np.inf), 0.0, product) if np.isinf(log).any() else product
+
+
+def _log_choose(n: Array, k: Array) -> Array:
+    return special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
+
+
+def _draw(draw: Array, shape: tuple[int, ...], *arguments: Array) -> Array:
+    """Call one of NumPy's samplers, which refuse NaN, and give NaN where the model is undefined."""
+    defined = np.isfinite(sum(arguments))
+    counts = draw(*(np.where(defined, argument, 1.0) for argument in arguments), shape)
+    return np.where(defined, counts, np.nan)
+
+
+def _binomial(rng: np.random.Generator, shape: tuple[int, ...], n: Array, p: Array) -> Array:
+    return _draw(lambda n, p, shape: rng.binomial(n.astype(np.int64), p, shape), shape, n, p)
+
+
+def _poisson(rng: np.random.Generator, shape: tuple[int, ...], rate: Array) -> Array:
+    return _draw(rng.poisson, shape, np.minimum(rate, 1e18))
+
+
+class Binomial(Discrete):
+    name = "binomial"
+    domains: ClassVar = {"n": COUNT, "p": PROBABILITY}
+
+    def _n_p(self) -> tuple[Array, ...]:
+        return self.arguments
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, self._n_p()[0]
+
+    def _log_mass(self, k: Array) -> Array:
+        n, p = self._n_p()
+        return _times_log(k, np.log(p)) + _times_log(n - k, np.log1p(-p)) + _log_choose(n, k)
+
+    def _cdf(self, k: Array) -> Array:
+        n, p = self._n_p()
+        return special.betainc(n - k, k + 1, 1 - p)
+
+    def _sf(self, k: Array) -> Array:
+        n, p = self._n_p()
+        return special.betainc(k + 1, n - k, p)
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        n, p = self._n_p()
+        mean = n * p
+        return mean, np.sqrt(mean * (1 - p))
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return _binomial(rng, shape, *self._n_p())
+
+
+class Bernoulli(Binomial):
+    name = "bernoulli"
+    domains: ClassVar = {"p": PROBABILITY}
+
+    def _n_p(self) -> tuple[Array, ...]:
+        return np.float64(1), self.arguments[0]
+
+    def _log_mass(self, k: Array) -> Array:
+        return np.log((1 - k) + (2 * k - 1) * self.arguments[0])
+
+    def _cdf(self, k: Array) -> Array:
+        return 1 - self.arguments[0]
+
+    def _sf(self, k: Array) -> Array:
+        return self.arguments[0]
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return np.ceil(self.arguments[0] - rng.random(shape)) + 0.0
+
+
+class BetaBinomial(Discrete):
+    name = "beta_binomial"
+    domains: ClassVar = {"n": COUNT, "a": NON_NEGATIVE, "b": NON_NEGATIVE}
+
+    def __init__(self, n: Array, a: Array, b: Array) -> None:
+        super().__init__(n, a, b)
+        n, a, b = self.arguments
+        shrink = np.minimum(1, _MOST_CONCENTRATION / (a + b))
+        self.arguments = (n, np.maximum(a * shrink, TINY), np.maximum(b * shrink, TINY))
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, self.arguments[0]
+
+    def _log_mass(self, k: Array) -> Array:
+        n, a, b = self.arguments
+        log_gamma = special.gammaln
+        constant = log_gamma(a + b) - log_gamma(a) - log_gamma(b) - log_gamma(n + a + b)
+        return log_gamma(k + a) + log_gamma(n - k + b) + constant + _log_choose(n, k)
+
+    def _cdf(self, k: Array) -> Array:
+        return _beta_binomial_cdf(k, *self.arguments)
+
+    def _sf(self, k: Array) -> Array:
+        n, a, b = self.arguments
+        return _beta_binomial_cdf(n - k - 1, n, b, a)
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        n, a, b = self.arguments
+        total = a + b
+        mean = n * (a / total)
+        return mean, np.sqrt(mean * (b / total) * (total + n) / (total + 1))
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        n, a, b = self.arguments
+        return _binomial(rng, shape, n, _draw(rng.beta, shape, a, b))
+
+
+def _beta_binomial_cdf(k: Array, n: Array, a: Array, b: Array) -> Array:
+    shape = np.broadcast(k, n, a, b).shape
+    k, n, a, b = (np.broadcast_to(x, shape).reshape(-1, 1) for x in (k, n, a, b))
+    shrink = (n - 1) / (a + b + n)
+    result = special.betainc(a * shrink, b * shrink, (k + 0.5) / n)[:, 0]
+    (summed,) = np.nonzero(n[:, 0] <= _MOST_SUMMED)
+    j = np.arange(int(k[summed].max(initial=0)) + 1.0)
+    for block in blocks(len(summed), len(j)):
+        at = summed[block]
+        # Each mass is the one before times a ratio, which saves all but the first log-gammas.
+        i = j[:-1]
+        ratios = np.log((n[at] - i) * (a[at] + i) / (i + 1)) - np.log(n[at] - i - 1 + b[at])
+        first = BetaBinomial(n[at], a[at], b[at]).log_density(np.float64(0))
+        masses = np.exp(np.cumsum(np.hstack([first, ratios]), axis=1))
+        result[at] = np.minimum(np.where(j <= k[at], masses, 0.0).sum(axis=1), 1)
+    return result.reshape(shape)
+
+
+class Poisson(Discrete):
+    name = "poisson"
+    domains: ClassVar = {"rate": NON_NEGATIVE}
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, np.inf
+
+    def _log_mass(self, k: Array) -> Array:
+        (rate,) = self.arguments
+        return _times_log(k, np.log(rate)) - rate - special.gammaln(k + 1)
+
+    def _cdf(self, k: Array) -> Array:
+        return special.gammaincc(k + 1, self.arguments[0])
+
+    def _sf(self, k: Array) -> Array:
+        return special.gammainc(k + 1, self.arguments[0])
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        return self.arguments[0], np.sqrt(self.arguments[0])
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return _poisson(rng, shape, self.arguments[0])
+
+
+class NegBinomial(Discrete):
+    name = "neg_binomial"
+    domains: ClassVar = {"mean": NON_NEGATIVE, "size": POSITIVE}
+
+    def __init__(self, mean: Array, size: Array) -> None:
+        super().__init__(mean, np.minimum(size, _MOST_CONCENTRATION))
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, np.inf
+
+    def _log_mass(self, k: Array) -> Array:
+        mean, size = self.arguments
+        constant = special.gammaln(size) + size * np.log1p(mean / size)
+        ways = special.gammaln(k + size) - special.gammaln(k + 1)
+        return _times_log(k, np.log(mean / (mean + size))) + ways - constant
+
+    def _cdf(self, k: Array) -> Array:
+        mean, size = self.arguments
+        return special.betainc(size, k + 1, size / (mean + size))
+
+    def _sf(self, k: Array) -> Array:
+        mean, size = self.arguments
+        return special.betainc(k + 1, size, mean / (mean + size))
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        mean, size = self.arguments
+        return mean, np.sqrt(mean + mean**2 / size)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        mean, size = self.arguments
+        return _poisson(rng, shape, _draw(rng.standard_gamma, shape, size) * mean / size)
+
+
+class Categorical(Discrete):
+    """Outcomes 0, 1, ... with the probabilities given, which must sum to 1."""
+
+    name = "categorical"
+    domains: ClassVar = {"p0": PROBABILITY, "p1": PROBABILITY, "...": PROBABILITY}
+
+    def __init__(self, *arguments: Array) -> None:
+        total = sum(arguments)
+        # Thirds written as 0.333 are close enough; weights that were never normalised are not.
+        total = np.where(abs(total - 1) < 0.011, total, np.nan)
+        self.arguments = tuple(PROBABILITY.admit(p / total) for p in arguments)
+
+    @classmethod
+    def takes(cls, count: int) -> bool:
+        return count >= 2
+
+    def support(self) -> tuple[Array, Array]:
+        return 0.0, len(self.arguments) - 1.0
+
+    def _log_mass(self, k: Array) -> Array:
+        return np.log(sum(p * (k == i) for i, p in enumerate(self.arguments)))
+
+    def _cdf(self, k: Array) -> Array:
+        return sum(p * (i <= k) for i, p in enumerate(self.arguments))
+
+    def _sf(self, k: Array) -> Array:
+        return sum(p * (i > k) for i, p in enumerate(self.arguments))
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        mean = sum(p * i for i, p in enumerate(self.arguments))
+        return mean, np.sqrt(sum(p * (i - mean) ** 2 for i, p in enumerate(self.arguments)))

@@ -1,0 +1,157 @@
+"""A whole experiment file, checked and compiled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tiebreak_server.modeling import limits, schema
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.formula import parse
+from tiebreak_server.modeling.functions import Plugins
+from tiebreak_server.modeling.model import Model, check_name
+from tiebreak_server.modeling.problems import problem, unknown
+from tiebreak_server.modeling.program import Scope
+from tiebreak_server.modeling.space import DesignSpace
+from tiebreak_server.modeling.variables import Value, design_variable, encode, given_variable
+
+_FORMULA_KEYS = ("parameters", "groups", "define", "ode", "responses", "correlation")
+
+
+class Experiment:
+    """Immutable once built, so sessions and threads may share one."""
+
+    def __init__(self, text: str, plugins: Plugins | None = None) -> None:
+        self.text, self.plugins = text, plugins or {}
+        self.file = file = schema.read(text)
+        self._check_names()
+        variables = [design_variable(name, section) for name, section in file.design.items()]
+        grouping = {name for model in file.models.values() for name in model.groups}
+        self.given = {
+            name: given_variable(name, section, name in grouping)
+            for name, section in file.given.items()
+        }
+        labels = {variable.name: variable.labels for variable in variables if variable.labels}
+        labels |= {name: given.labels for name, given in self.given.items() if given.labelled}
+        scope = Scope([*file.design, *file.given], labels=labels, plugins=self.plugins)
+        self.space = DesignSpace(variables, file.search, scope)
+        self.models = tuple(
+            Model(name, section, scope, file.design) for name, section in file.models.items()
+        )
+        self.responses = tuple(self.models[0].families)
+        self._check_responses()
+        self._check_size()
+        self.log_prior = self._log_prior()
+
+    def _check_names(self) -> None:
+        file = self.file
+        limits.MODELS.check(len(file.models), "models")
+        limits.VARIABLES.check(len(file.design), "design")
+        for name in file.design:
+            check_name(name, "design")
+        for name in file.given:
+            check_name(name, "given", file.design)
+        for name, model in file.models.items():
+            limits.TEXT.check(max(map(len, [name, *model.responses])), "models")
+            limits.RESPONSES.check(len(model.responses), f"models.{name}.responses")
+            if shared := sorted(model.responses.keys() & {*file.design, *file.given}):
+                cause = f"{shared[0]} is both a response and a variable. Rename one of them."
+                raise problem(f"models.{name}.responses", cause)
+
+    def _check_responses(self) -> None:
+        first = self.models[0]
+        for model in self.models[1:]:
+            place = f"{model.place}.responses"
+            for name, family in model.families.items():
+                if name not in first.families:
+                    raise unknown(place, f"response (not in {first.name})", name, first.families)
+                if family.discrete != first.families[name].discrete:
+                    raise problem(
+                        f"{place}.{name}",
+                        f"{family.name} cannot be compared with {first.families[name].name} in "
+                        f"{first.name}: one is a density and the other a probability mass. "
+                        "Use continuous families in every model, or discrete ones.",
+                    )
+            if absent := [name for name in first.families if name not in model.families]:
+                raise problem(place, f"add {absent[0]}: all models name the same responses.")
+
+    def _check_size(self) -> None:
+        particles = self.file.particles
+        limits.PARTICLES.check(particles, "particles")
+        values = sum(len(model.parameters) + 1 for model in self.models)
+        limits.PARTICLE_VALUES.check(particles * values, "particles")
+        operations = sum(len(model.program.instructions) for model in self.models)
+        limits.PARTICLE_WORK.check(particles * operations, "particles")
+
+    def _log_prior(self) -> Array:
+        stated = {model.name: model.section.probability for model in self.models}
+        absent = [name for name, weight in stated.items() if weight is None]
+        if absent and len(absent) < len(stated):
+            raise problem(f"models.{absent[0]}", "give a probability for every model or for none.")
+        log_weights = np.log([weight or 1.0 for weight in stated.values()])
+        return log_weights - np.logaddexp.reduce(log_weights)
+
+    def model(self, name: str) -> Model:
+        for model in self.models:
+            if model.name == name:
+                return model
+        raise unknown("The request", "model", name, self.file.models)
+
+    def require_priors(self) -> None:
+        """Refuse a file that serves only static designs."""
+        for model in self.models:
+            if absent := [name for name in model.parameters if name not in model.prior.names]:
+                raise problem(
+                    f"{model.place}.parameters",
+                    f"give {absent[0]} a prior, such as 'normal(0, 1)'. Sessions and simulations "
+                    "need one for each parameter; atoms and bounds serve only static designs.",
+                )
+
+    def check_design(self, design: Mapping[str, object], partial: bool = False) -> dict[str, Value]:
+        """Return a user's design in its stored form. A `partial` one may leave variables out."""
+        names = self.space.names
+        for name in design:
+            if name not in names:
+                raise unknown("The design", "variable", name, names)
+        if not partial and len(design) < len(names):
+            absent = ", ".join(name for name in names if name not in design)
+            raise problem("The design", f"has no value for {absent}. Give every design variable.")
+        return {v.name: v.check(design[v.name]) for v in self.space.variables if v.name in design}
+
+    def check_given(self, given: Mapping[str, object]) -> dict[str, Value]:
+        """Return a user's given values in their stored form, with defaults for those left out."""
+        checked = {name: v.default for name, v in self.given.items() if v.default is not None}
+        for name, value in given.items():
+            if name not in self.given:
+                raise unknown("The given values", "name", name, self.given)
+            checked[name] = self.given[name].check(value)
+        return checked
+
+    def encode_given(self, given: Mapping[str, Value]) -> dict[str, Array]:
+        """Return checked given values as formulas read them. A group's label may be absent."""
+        for name in self.given:
+            if name not in given and any(
+                name in user.inputs for user in (self.space, *self.models)
+            ):
+                raise problem(
+                    f"Given value {name}",
+                    "is missing. Send it with the request, or give it a default under [given].",
+                )
+        return {name: np.float64(encode(value)) for name, value in given.items()}
+
+
+def meaning(text: str) -> dict[str, Any]:
+    """Return what a file says, so that files that differ only in layout compare equal."""
+
+    def parsed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: parsed(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [parsed(item) for item in value]
+        return None if value is None else parse(value, "The experiment file")
+
+    content = schema.read(text).model_dump()
+    content["search"] = parsed(content["search"])
+    for model in content["models"].values():
+        model.update({key: parsed(model[key]) for key in _FORMULA_KEYS})
+    return content

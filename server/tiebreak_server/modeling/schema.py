@@ -1,0 +1,143 @@
+"""The keys of an experiment file and the types of their values. docs/experiment-file.md explains
+them; the checks that involve more than one key are made by the classes built from these."""
+
+import json
+import tomllib
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tiebreak.errors import InvalidArgument
+from tiebreak_server.modeling import limits
+from tiebreak_server.modeling.problems import brief, problem, unknown
+
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[Finite, Field(gt=0)]
+Weight = Annotated[Finite, Field(ge=0)]
+Source = str | Finite
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class VariableSection(Section):
+    min: Finite | None = None
+    max: Finite | None = None
+    points: Annotated[int, Field(ge=1)] | None = None
+    step: Positive | None = None
+    integer: bool = False
+    scale: Literal["linear", "log"] = "linear"
+    values: Annotated[list[Source], Field(min_length=1)] | None = None
+
+
+class GivenSection(Section):
+    default: Source | None = None
+    values: Annotated[list[str], Field(min_length=1)] | None = None
+
+
+class SearchSection(Section):
+    constraints: list[str] = []
+    cost: Source | None = None
+
+
+class StopSection(Section):
+    probability: Annotated[Finite, Field(gt=0.5, le=1)] = 0.99
+    max_observations: Annotated[int, Field(ge=1)] = 1000
+    # The posterior standard deviation to reach, by parameter.
+    precision: dict[str, Positive] = {}
+
+
+class EventSection(Section):
+    """At `time`, add to or set states. With `every`, it recurs, `repeats` times in all."""
+
+    time: Source
+    add: dict[str, Source] = {}
+    set: dict[str, Source] = {}
+    every: Source | None = None
+    repeats: Source | None = None
+
+
+class OdeSection(Section):
+    time: str
+    initial: dict[str, Source]
+    rates: dict[str, Source]
+    events: list[EventSection] = []
+
+
+class ModelSection(Section):
+    probability: Positive | None = None
+    parameters: dict[str, Source] = {}
+    groups: dict[str, dict[str, str]] = {}
+    define: dict[str, Source] = {}
+    ode: OdeSection | None = None
+    responses: Annotated[dict[str, str], Field(min_length=1)]
+    correlation: dict[str, dict[str, Source]] = {}
+    atoms: dict[str, Annotated[list[Finite], Field(min_length=1)]] = {}
+    atom_weights: list[Weight] | None = None
+    bounds: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] = {}
+
+
+class ComparisonSection(Section):
+    truth: str
+    rival: str
+    weight: Weight = 1.0
+
+
+class StaticSection(Section):
+    comparisons: Annotated[list[ComparisonSection], Field(min_length=1)] | None = None
+    poisson_mean: Positive | None = None
+
+
+class ExperimentFile(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    particles: Annotated[int, Field(ge=16)] = 2048
+    goal: Literal["discriminate", "estimate", "both"] = "discriminate"
+    design: Annotated[dict[str, VariableSection], Field(min_length=1)]
+    given: dict[str, GivenSection] = {}
+    search: SearchSection = SearchSection()
+    stop: StopSection = StopSection()
+    static: StaticSection = StaticSection()
+    models: Annotated[dict[str, ModelSection], Field(min_length=1)]
+
+
+def read(text: str) -> ExperimentFile:
+    """Read an experiment file's text: TOML, or JSON if it starts with a brace."""
+    limits.FILE_SIZE.check(len(text), "The experiment file")
+    text = text.removeprefix("\ufeff")
+    language, load = ("JSON", json.loads) if text.lstrip()[:1] == "{" else ("TOML", tomllib.loads)
+    try:
+        return ExperimentFile.model_validate(load(text))
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, and is the more useful to report.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise _explain(dict(first)) from None
+    except (ValueError, RecursionError) as error:
+        cause = str(error)[:300]
+        raise InvalidArgument(f"The experiment file is not valid {language}: {cause}.") from None
+
+
+def _explain(error: dict[str, Any]) -> InvalidArgument:
+    path = [str(part)[:80] for part in error["loc"]]
+    if error["type"] == "extra_forbidden":
+        place = ".".join(path[:-1]) or "The experiment file"
+        return unknown(place, "key", path[-1], _section_at(path[:-1]).model_fields)
+    if error["type"] == "missing":
+        return problem(".".join(path[:-1]) or "The experiment file", f"add the key {path[-1]!r}.")
+    wanted = error["msg"].replace("Input should be", "must be").replace("Dictionary", "this table")
+    if error["type"] == "string_type" and path[-1] == "str":
+        path, wanted = path[:-1], "must be a finite number, or text in quotes"
+    elif error["type"] in ("model_type", "dict_type"):
+        wanted = "must be a table, as in { key = value }"
+    return problem(".".join(path), f"{wanted[0].lower()}{wanted[1:]}; got {brief(error['input'])}.")
+
+
+def _section_at(path: list[str]) -> type[Section]:
+    kind: Any = ExperimentFile
+    for key in path:
+        is_section = isinstance(kind, type) and issubclass(kind, Section)
+        kind = kind.model_fields[key].annotation if is_section else get_args(kind)[-1]
+        # Look through `X | None` and Annotated[X, ...].
+        while type(None) in get_args(kind) or hasattr(kind, "__metadata__"):
+            kind = get_args(kind)[0]
+    return kind
