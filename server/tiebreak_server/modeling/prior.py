@@ -18,7 +18,7 @@ from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope, in_dependency_order
 
 # Quantiles are read from a table over scores within _REACH, _PER_UNIT to a unit. Interpolation
-# moves a value by about 1e-6 prior sd, and is 10 to 50 times quicker than inverting a gamma or beta.
+# moves a value by about 1e-6 prior sd, and is far quicker than inverting a gamma or a beta.
 _REACH, _PER_UNIT = 8, 256
 _TABULATED = (continuous.Gamma, continuous.Beta, continuous.StudentT)
 
