@@ -1,0 +1,64 @@
+"""Numbers as they are written around the world. One that can be read two ways is refused."""
+
+import re
+from collections.abc import Iterable
+
+from tiebreak_server.modeling.problems import brief
+
+TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_MINUS_SIGNS = str.maketrans("\u2212\u2013", "--")
+_PLAIN = re.compile(r"[+-]?(?=[.,]?\d)\d*(?:(?P<mark>[.,])\d*)?(?:[eE][+-]?\d+)?")
+# 1,234 and 1.234: three decimals, or a thousand and more?
+_TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.,])\d{3}")
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?P<group>[.,' \u2019\u00a0\u2009\u202f])\d{3}(?:(?P=group)\d{3})*"
+    r"(?:(?!(?P=group))(?P<mark>[.,])\d*)?"
+)
+_OTHER = {".": ",", ",": "."}
+_LONGEST = 400
+
+
+class Notation:
+    """What the numbers of one table prove about its decimal mark and its thousands mark."""
+
+    def __init__(self, texts: Iterable[str], separator: str = "") -> None:
+        self.decimal: set[str] = set()
+        self.thousands: set[str] = set()
+        for text in texts:
+            text = text.translate(_MINUS_SIGNS)
+            if len(text) > _LONGEST or _TWO_WAYS.fullmatch(text):
+                continue
+            if found := _PLAIN.fullmatch(text) or _GROUPED.fullmatch(text):
+                self.decimal.add(found["mark"])
+                self.thousands.add(found.groupdict().get("group", ""))
+        self.decimal |= {_OTHER[mark] for mark in self.thousands & _OTHER.keys()}
+        # A point is the usual mark, except among semicolons, which go with decimal commas.
+        if separator != ";" and not self.decimal & _OTHER.keys():
+            self.decimal.add(".")
+
+    def read(self, text: str) -> float:
+        """Return the number, or raise a ValueError that tells the user what to write."""
+        clean = text.translate(_MINUS_SIGNS) if len(text) <= _LONGEST else ""
+        if found := _TWO_WAYS.fullmatch(clean):
+            return self._settle(clean, found["mark"])
+        if _PLAIN.fullmatch(clean):
+            return float(clean.replace(",", "."))
+        if found := _GROUPED.fullmatch(clean):
+            return float(clean.replace(found["group"], "").replace(",", "."))
+        if clean.casefold() in TRUTHS:
+            return TRUTHS[clean.casefold()]
+        if clean.endswith("%"):
+            raise ValueError(f"{brief(text)} could be a fraction or a percentage. Drop the % sign.")
+        raise ValueError(f"{brief(text)} is not a number.")
+
+    def _settle(self, text: str, mark: str) -> float:
+        marks = self.decimal & _OTHER.keys()
+        if marks == {mark}:
+            return float(text.replace(",", "."))
+        whole = text.replace(mark, "")
+        if marks == {_OTHER[mark]} and mark in self.thousands:
+            return float(whole)
+        raise ValueError(
+            f"{text} could be {whole} or {text.replace(',', '.')}, and the other numbers do not "
+            f"settle which. Write {whole} or {text}0, or save the table as .xlsx."
+        )

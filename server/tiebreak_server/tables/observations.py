@@ -1,0 +1,92 @@
+"""An experiment's observations from a table, and its record as one that reads back the same."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from tiebreak.errors import InvalidArgument
+from tiebreak_server.adaptive.record import Record
+from tiebreak_server.modeling import schema
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.observation import Observation, check_observation
+from tiebreak_server.modeling.problems import problem
+from tiebreak_server.modeling.variables import Value
+from tiebreak_server.tables.header import Column
+from tiebreak_server.tables.rows import Row, read_rows
+from tiebreak_server.tables.writing import write_csv
+
+
+def design_columns(experiment: Experiment) -> list[Column]:
+    return [Column(v.name, "text" if v.labels else "number") for v in experiment.space.variables]
+
+
+def _own(name: str, taken: Collection[str]) -> str:
+    """Return the heading of one of the record's own columns, clear of the experiment's names."""
+    return _own(f"tiebreak_{name}", taken) if name in taken else name
+
+
+def read_observations(
+    data: bytes,
+    filename: str,
+    experiment: Experiment,
+    columns: Mapping[str, str] = {},
+    tell: Callable[[str], object] = lambda remark: None,
+) -> list[Observation]:
+    """Return every observation in the table, checked, or raise for the first bad cell.
+
+    Rows with no reading, and rows that a `status` column marks as held or retracted, are left
+    out, and `tell` gets a sentence about them.
+    """
+    wanted = design_columns(experiment)
+    wanted += [Column(name, "reading") for name in experiment.responses]
+    for given in experiment.given.values():
+        kind = "text" if given.labelled else "number"
+        wanted.append(Column(given.name, kind, required=given.default is None))  # type: ignore[arg-type]
+    names = [column.name for column in wanted]
+    status, note = _own("status", names), _own("note", names)
+    wanted += [Column(name, "remark", required=False) for name in (status, note)]
+
+    observations = []
+    left_out: dict[str, list[int]] = {}
+    for row in read_rows(data, filename, wanted, columns):
+        if (mark := str(row.values.get(status, "")).casefold()) in ("held", "retracted"):
+            left_out.setdefault(f"marked as {mark}", []).append(row.line)
+        elif row.values.keys().isdisjoint(experiment.responses):
+            left_out.setdefault("with no reading", []).append(row.line)
+        else:
+            observations.append(_observation(experiment, row, str(row.values.get(note, ""))))
+    if left_out.keys() == {"with no reading"} and not observations:
+        raise problem(filename, f"no row has a value for {' or '.join(experiment.responses)}.")
+    for reason, lines in left_out.items():
+        listed = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
+        tell(f"{filename}: left out {len(lines)} row(s) {reason} (line {listed}).")
+    return observations
+
+
+def _observation(experiment: Experiment, row: Row, note: str) -> Observation:
+    values = row.values
+    design = {v.name: _spelt(values[v.name], v.labels) for v in experiment.space.variables}
+    given = {n: _spelt(values[n], v.labels) for n, v in experiment.given.items() if n in values}
+    responses = {name: values[name] for name in experiment.responses if name in values}
+    try:
+        return check_observation(experiment, Observation(design, responses, given, note, row.line))
+    except InvalidArgument as error:
+        raise type(error)(f"{row.place}: {error}") from None
+
+
+def _spelt(value: Value, labels: Sequence[str]) -> Value:
+    """Return the one label that differs from `value` only in case, if there is such a label."""
+    if not labels or value in labels:
+        return value
+    alike = [label for label in labels if label.casefold() == str(value).casefold()]
+    return alike[0] if len(alike) == 1 else value
+
+
+def record_csv(record: Record) -> str:
+    """Return every observation with its number and status. This needs no plugin."""
+    file = schema.read(record.text)
+    names = [*file.design, *file.given, *next(iter(file.models.values())).responses]
+    number, status, note = (_own(name, names) for name in ("number", "status", "note"))
+    rows = (
+        {number: n, status: record.status(n), note: o.note, **o.design, **o.given, **o.responses}
+        for n, o in enumerate(record.observations, 1)
+    )
+    return write_csv(rows, [number, status, *names, note])
