@@ -1,6 +1,7 @@
 """An experiment's observations from a table, and its record as one that reads back the same."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from unicodedata import normalize
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive.record import Record
@@ -73,10 +74,11 @@ def _observation(experiment: Experiment, row: Row, note: str) -> Observation:
 
 
 def _spelt(value: Value, labels: Sequence[str]) -> Value:
-    """Return the one label that differs from `value` only in case, if there is such a label."""
-    if not labels or value in labels:
+    """Return a label as the experiment spells it, whatever its case and however it is accented."""
+    if not isinstance(value, str) or value in labels:
         return value
-    alike = [label for label in labels if label.casefold() == str(value).casefold()]
+    value = normalize("NFC", value)
+    alike = [label for label in labels if normalize("NFC", label).casefold() == value.casefold()]
     return alike[0] if len(alike) == 1 else value
 
 

@@ -1,0 +1,55 @@
+import csv
+import io
+import re
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tiebreak_server.adaptive.record import Record
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.tables import read_observations, record_csv, write_csv
+
+EXPERIMENT = Experiment("""
+design = { status = { min = -1, max = 1 }, side = { values = ["-", "=1+1", "'@a"] } }
+models.only.responses = { "+y" = "normal(status, 1)", z = "normal(0, 1)" }
+""")
+NUMBERS = st.floats(-1e290, 1e290) | st.just(1.234)
+TEXTS = st.text("=+-@'\";,\t\n a1é#", max_size=12).map(str.strip)
+OBSERVATIONS = st.builds(
+    Observation,
+    st.fixed_dictionaries({"status": NUMBERS, "side": st.sampled_from(["-", "=1+1", "'@a"])}),
+    st.dictionaries(st.sampled_from(["+y", "z"]), NUMBERS | st.just("<-0.5"), min_size=1),
+    note=TEXTS,
+)
+
+
+def read_back(record, **options):
+    found = read_observations(record_csv(record).encode(), "record.csv", EXPERIMENT, **options)
+    return [replace(observation, line=0) for observation in found]
+
+
+@given(st.lists(OBSERVATIONS, max_size=5))
+def test_the_record_reads_back_to_the_same_values(observations):
+    assert read_back(Record(EXPERIMENT.text, 1, tuple(observations))) == observations
+
+
+def test_held_and_retracted_rows_do_not_count_when_read_back():
+    made = [Observation({"status": 0, "side": "-"}, {"z": z}) for z in range(4)]
+    record = Record(EXPERIMENT.text, 1, tuple(made), {1: "held", 2: "flagged", 3: "retracted"})
+    remarks = []
+    assert read_back(record, tell=remarks.append) == [made[1], made[3]]
+    assert "held (line 2)" in remarks[0]
+    assert "retracted (line 4)" in remarks[1]
+
+
+@given(TEXTS, st.sampled_from(",;\t"))
+def test_no_text_starts_a_formula_at_whichever_separator_a_spreadsheet_splits(text, separator):
+    written = write_csv([{"n": 1, text + "x": text}])
+    cells = [cell for row in csv.reader(io.StringIO(written), delimiter=separator) for cell in row]
+    assert not any(re.match(r"\s*[=+\-@]", cell) for cell in cells)
+
+
+def test_negative_numbers_stay_numbers():
+    assert write_csv([{"x": -0.1, "y": None}, {"y": 2}]) == "x,y\n-0.1,\n,2\n"
