@@ -1,0 +1,26 @@
+"""What a lab needs from whatever carries its calls: gRPC, or a service in the same process."""
+
+from collections.abc import Generator
+from typing import Any, Protocol
+
+
+class Backend(Protocol):
+    """`method` is a key of `wire.CALLS`, and `request` holds the fields of its message."""
+
+    def call(self, method: str, **request: Any) -> Any: ...
+
+    def stream(
+        self, method: str, timeout: float | None, **request: Any
+    ) -> Generator[Any, None, None]:
+        """Yield the replies of a streaming call. Closing the generator cancels the call."""
+
+    def close(self) -> None: ...
+
+
+def all_pages(backend: Backend, method: str, **request: Any) -> list[Any]:
+    items, token = [], ""
+    while True:
+        page, token = backend.call(method, page_size=1000, page_token=token, **request)
+        items += page
+        if not token:
+            return items

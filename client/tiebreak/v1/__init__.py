@@ -1,0 +1,1 @@
+"""Generated from proto/tiebreak/v1 by `make proto`."""
