@@ -1,0 +1,162 @@
+"""What the solver reads from the form of the rates: derivatives, factors and switches."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from functools import reduce
+
+from tiebreak_server.modeling.ode.terms import (
+    Symbol,
+    Term,
+    ancestors,
+    apply,
+    equal,
+    greatest,
+    is_zero,
+    least,
+    where,
+)
+from tiebreak_server.modeling.program import Instruction
+
+
+def _exp(a: Symbol) -> Symbol:
+    return apply("grow", 1.0, a, 1.0)
+
+
+def _power(base: Symbol, exponent: Symbol) -> Symbol:
+    if isinstance(exponent, Term) or exponent not in (0.5, *range(1, 9)):
+        return apply("^", base, exponent)
+    return apply("sqrt", base) if exponent == 0.5 else math.prod([base] * int(exponent))
+
+
+# Formula functions in the machine's operations. It calls NumPy for all others.
+_TRANSLATIONS: dict[str, Callable[..., Symbol]] = {
+    "+": lambda a, b: a + b,
+    "-": lambda a, b: a - b,
+    "*": lambda a, b: a * b,
+    "negative": lambda a: -a,
+    "square": lambda a: a * a,
+    "^": _power,
+    "pow": _power,
+    "%": lambda a, b: a - b * apply("floor", apply("/", a, b)),
+    "ceil": lambda a: -apply("floor", -a),
+    ">": lambda a, b: b < a,
+    ">=": lambda a, b: b <= a,
+    "!=": lambda a, b: 1.0 - equal(a, b),
+    "not": lambda a: equal(a, 0.0),
+    "and": lambda *parts: reduce(lambda rest, part: where(part, rest, 0.0), parts, 1.0),
+    "or": lambda *parts: reduce(lambda rest, part: where(part, 1.0, rest), parts, 0.0),
+    "min": least,
+    "max": greatest,
+    "clip": lambda a, low, high: least(greatest(a, low), high),
+    "exp": _exp,
+    "expit": lambda a: 1.0 / (1.0 + _exp(-a)),
+    "ln": lambda a: apply("log", a),
+    "log10": lambda a: apply("log", a) * (1 / math.log(10)),
+}
+_SAME = ("/", "<", "<=", "==", "where", "abs", "sign", "floor", "sqrt", "log", "sin", "cos")
+
+
+def translate(instruction: Instruction, operands: Sequence[Symbol]) -> Symbol:
+    """Apply one instruction of a formula to symbols."""
+    name = instruction.function
+    if not any(isinstance(operand, Term) for operand in operands):
+        return float(instruction.apply(*operands))
+    if name in _TRANSLATIONS:
+        return _TRANSLATIONS[name](*operands)
+    return apply(name if name in _SAME else instruction.apply, *operands)
+
+
+# Each takes a term and its operands, and gives the term's partial derivative by each operand.
+_PARTIALS: dict[object, Callable[..., tuple]] = {
+    "+": lambda term, a, b: (1.0, 1.0),
+    "-": lambda term, a, b: (1.0, -1.0),
+    "*": lambda term, a, b: (b, a),
+    "/": lambda term, a, b: (apply("/", 1.0, b) if isinstance(b, Term) else 1 / b, -term / b),
+    "multiply_add": lambda term, a, b, c: (b, a, 1.0),
+    "affine": lambda term, a: term.weights[:1],
+    "^": lambda term, a, b: (b * apply("^", a, b - 1.0), term * _log(a)),
+    "grow": lambda term, a, b, c: (0.0, term * c, 0.0),
+    "log": lambda term, a: (1.0 / a,),
+    "sqrt": lambda term, a: (0.5 / term,),
+    "sin": lambda term, a: (apply("cos", a),),
+    "cos": lambda term, a: (-apply("sin", a),),
+    "abs": lambda term, a: (apply("sign", a),),
+}
+
+
+def _log(a: Symbol) -> Symbol:
+    return apply("log", a) if isinstance(a, Term) else math.log(a) if a > 0 else math.nan
+
+
+def _difference_quotient(term: Term, index: int) -> Symbol:
+    operands = list(term.operands)
+    nudge = 1e-7 * where(operands[index], abs(operands[index]), 1.0)
+    operands[index] += nudge
+    return (apply(term.operation, *operands) - term) / nudge
+
+
+def _chain(term: Term, slopes: Sequence[Symbol]) -> Symbol:
+    """Return the derivative of `term`, given those of its operands."""
+    if term.operation == "where":
+        return where(term.operands[0], slopes[1], slopes[2])
+    if term.operation in ("min", "max"):
+        return where(equal(term, term.operands[0]), slopes[0], slopes[1])
+    moving = [index for index, slope in enumerate(slopes) if not is_zero(slope)]
+    if callable(term.operation):
+        return sum(_difference_quotient(term, index) * slopes[index] for index in moving)
+    if term.operation not in _PARTIALS:
+        return 0.0
+    partials = _PARTIALS[term.operation](term, *term.operands)
+    return sum(partials[index] * slopes[index] for index in moving)
+
+
+def derivatives(symbols: Sequence[Symbol], variable: Term) -> list[Symbol]:
+    known: dict[Symbol, Symbol] = {variable: 1.0}
+    for term in ancestors(symbols):
+        if any(operand in known for operand in term.operands):
+            known[term] = _chain(term, [known.get(operand, 0.0) for operand in term.operands])
+    return [known.get(symbol, 0.0) for symbol in symbols]
+
+
+def _cofactor(term: Term, cofactors: Sequence[Symbol | None]) -> Symbol | None:
+    """Return `term` over some factor, given each operand over that factor or else None."""
+    operands = term.operands
+    has = [cofactor is not None for cofactor in cofactors]
+    match term.operation:
+        case "*" | "multiply_add" if (has[0] or has[1]) and all(has[2:]):
+            first = has.index(True)
+            return cofactors[first] * operands[1 - first] + sum(cofactors[2:])
+        case "+" | "-" if all(has):
+            return cofactors[0] + cofactors[1] * (1.0 if term.operation == "+" else -1.0)  # type: ignore[operator]
+        case "/" if has[0] and not has[1]:
+            return cofactors[0] / operands[1]
+        case "affine" if has[0] and term.weights[1] == 0:
+            return cofactors[0] * term.weights[0]
+    return None
+
+
+def per_capita(rate: Symbol, state: Term) -> Symbol | None:
+    """Return rate / state if the rate is written with the state as a factor, or else None."""
+    known: dict[Symbol, Symbol] = {state: 1.0}
+    for term in ancestors([rate]):
+        if term is not state:
+            known[term] = _cofactor(term, [known.get(operand) for operand in term.operands])
+    return known.get(rate)
+
+
+def switches(rates: Sequence[Symbol], time: Term, states: Collection[Term]) -> list[Symbol]:
+    """Return functions of time alone that pass through 0 where the rates may jump or bend."""
+    timed, stateful = {time}, set(states)
+    found: list[Symbol] = []
+    for term in ancestors(rates):
+        if stateful.intersection(term.operands):
+            stateful.add(term)
+        elif timed.intersection(term.operands):
+            timed.add(term)
+            if term.operation in ("<", "<=", "min", "max"):
+                found.append(term.operands[0] - term.operands[1])
+            elif term.operation in ("abs", "sign"):
+                found.append(term.operands[0])
+            elif term.operation == "floor":
+                found += [term.operands[0] - term, term.operands[0] - term - 1.0]
+    return found

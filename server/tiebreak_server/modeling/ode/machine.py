@@ -1,0 +1,262 @@
+"""The compiled loops that run a routine on many solves at once.
+
+Each solve has a lane: one column of a small table of registers that stays in the CPU's cache.
+An instruction is a SIMD loop over the lanes, and a lane whose solve ends takes the next solve.
+Nothing here depends on the model, so it is compiled once, and a formula is only ever data.
+"""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array
+
+# Sums are not reordered, so a lane's result does not depend on its place among the others.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+_kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
+_helper: Any = numba.njit(
+    forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+)
+
+# The first registers. A round's outcome is 0 to go on, or one of the three below.
+_OUTCOME, _STOP, _HORIZON, _TIME = range(4)
+ARRIVED, FAILED, STIFF = 1.0, 2.0, 3.0
+# Loops run over whole groups of this many lanes.
+GROUP = 32
+
+CODES = {
+    name: code
+    for code, name in enumerate(
+        "call + - * / multiply_add affine mix2 mix3 min max < <= == where abs sign floor "
+        "blend grow sqrt log ^ sin cos".split()
+    )
+}
+(
+    _CALL, _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _MULTIPLY_ADD, _AFFINE, _MIX2, _MIX3, _MIN, _MAX,
+    _LESS, _AT_MOST, _EQUAL, _WHERE, _ABS, _SIGN, _FLOOR, _BLEND, _GROW, _SQRT, _LOG, _POWER,
+    _SIN, _COS,
+) = CODES.values()  # fmt: skip
+
+_LN2 = math.log(2)
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(11, -1, -1))
+_LOG_SERIES = tuple(2 / n for n in range(19, 0, -2))
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+# Adding this rounds a number to a whole one, and leaves its biased exponent in the lowest bits.
+_ROUNDER = 1.5 * 2**52 + 1023
+
+
+@_helper
+def _exp(x: float) -> float:
+    """Return exp(x) to 1e-13. Unlike the C library's, it runs in SIMD."""
+    rounded = x * (1 / _LN2) + _ROUNDER
+    rest = x - (rounded - _ROUNDER) * _LN2
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * rest + coefficient
+    result = series * np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    return 0.0 if x < -708 else math.inf if x > 709 else result
+
+
+@_helper
+def _log(x: float) -> float:
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = 0.0
+    for coefficient in _LOG_SERIES:
+        series = series * (ratio * ratio) + coefficient
+    result = np.int32(exponent) * _LN2 + series * ratio
+    return -math.inf if x == 0 else math.nan if x < 0 else result if x < math.inf else x
+
+
+@_helper
+def _power(x: float, y: float) -> float:
+    size = _exp(y * _log(abs(x)))
+    sign = 1.0 if np.floor(y / 2) == y / 2 else -1.0 if np.floor(y) == y else math.nan
+    return 1.0 if y == 0 else size * sign if x < 0 else size
+
+
+@_kernel
+def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> int:
+    """Run instructions from `start`. Return the index of one that needs NumPy, or else -1."""
+    every = range(np.uint64((lanes + GROUP - 1) // GROUP * GROUP))
+    for index in range(np.uint64(start), np.uint64(len(code))):
+        operation, out = code[index, 0], code[index, 1]
+        a, b, c = code[index, 2], code[index, 3], code[index, 4]
+        u, v, w = weights[index, 0], weights[index, 1], weights[index, 2]
+        if operation == _ADD:
+            for i in every:
+                r[out, i] = r[a, i] + r[b, i]
+        elif operation == _SUBTRACT:
+            for i in every:
+                r[out, i] = r[a, i] - r[b, i]
+        elif operation == _MULTIPLY:
+            for i in every:
+                r[out, i] = r[a, i] * r[b, i]
+        elif operation == _DIVIDE:
+            for i in every:
+                r[out, i] = r[a, i] / r[b, i]
+        elif operation == _MULTIPLY_ADD:
+            for i in every:
+                r[out, i] = r[a, i] * r[b, i] + r[c, i]
+        elif operation == _AFFINE:
+            for i in every:
+                r[out, i] = u * r[a, i] + v
+        elif operation == _MIX2:
+            for i in every:
+                r[out, i] = u * r[a, i] + v * r[b, i]
+        elif operation == _MIX3:
+            for i in every:
+                r[out, i] = u * r[a, i] + v * r[b, i] + w * r[c, i]
+        elif operation == _MIN:
+            for i in every:
+                x, y = r[a, i], r[b, i]
+                r[out, i] = x if (x < y) | (x != x) else y
+        elif operation == _MAX:
+            for i in every:
+                x, y = r[a, i], r[b, i]
+                r[out, i] = x if (x > y) | (x != x) else y
+        elif operation == _LESS:
+            for i in every:
+                r[out, i] = r[a, i] < r[b, i]
+        elif operation == _AT_MOST:
+            for i in every:
+                r[out, i] = r[a, i] <= r[b, i]
+        elif operation == _EQUAL:
+            for i in every:
+                r[out, i] = r[a, i] == r[b, i]
+        elif operation == _WHERE:
+            for i in every:
+                x, y = r[b, i], r[c, i]
+                r[out, i] = x if r[a, i] != 0 else y
+        elif operation == _ABS:
+            for i in every:
+                r[out, i] = abs(r[a, i])
+        elif operation == _SIGN:
+            for i in every:
+                x = r[a, i]
+                r[out, i] = 1.0 if x > 0 else -1.0 if x < 0 else x
+        elif operation == _FLOOR:
+            for i in every:
+                r[out, i] = np.floor(r[a, i])
+        elif operation == _BLEND:
+            # The bits of a positive number are nearly linear in its logarithm.
+            for i in every:
+                low, high = np.float64(r[a, i]).view(np.int64), np.float64(r[b, i]).view(np.int64)
+                r[out, i] = np.int64(low + ((high - low) >> 4) * np.int64(u)).view(np.float64)
+        elif operation == _GROW:
+            for i in every:
+                r[out, i] = r[a, i] * _exp(r[b, i] * r[c, i])
+        elif operation == _SQRT:
+            for i in every:
+                r[out, i] = math.sqrt(r[a, i])
+        elif operation == _LOG:
+            for i in every:
+                r[out, i] = _log(r[a, i])
+        elif operation == _POWER:
+            for i in every:
+                r[out, i] = _power(r[a, i], r[b, i])
+        elif operation == _SIN:
+            for lane in range(lanes):
+                r[out, lane] = math.sin(r[a, lane])
+        elif operation == _COS:
+            for lane in range(lanes):
+                r[out, lane] = math.cos(r[a, lane])
+        else:
+            return np.int64(index)
+    return -1
+
+
+# The places in `progress`, which lets `advance` carry on where it left off.
+LANES, STARTED, STEPS, SAMPLES, NEXT = range(5)
+
+
+@_kernel
+def advance(
+    code: Array,
+    weights: Array,
+    first_loaded: int,
+    r: Array,
+    seats: Array,
+    progress: Array,
+    solves: Array,
+    table: Array,
+    schedule: tuple[Array, Array, Array],
+    read: Array,
+    out: Array,
+    stiff: Array,
+    most_steps: int,
+) -> int:
+    """Take rounds until the solves end or progress[STEPS] passes `most_steps`, and return -1; or
+    until an instruction needs NumPy, and return its index.
+
+    table: the loaded inputs, (inputs, runs * columns); `solves` lists the indices to solve.
+    schedule: each run's first sample, and the time and the row in `out` of each sample.
+    out: gets the `read` states, (read, rows, columns). stiff: marks solves that were given up.
+    seats: scratch, (5, lanes).
+    """
+    firsts, times, rows = schedule
+    lanes, started, start = progress[LANES], progress[STARTED], progress[NEXT]
+    columns, width = np.uint32(out.shape[2]), r.shape[1]
+    waiting = -1
+    while progress[STEPS] <= most_steps:
+        count = 0
+        if lanes:
+            waiting = execute(code, weights, r, start, lanes)
+            start = waiting + 1
+            if waiting >= 0:
+                break
+            progress[STEPS] += lanes
+            for lane in range(np.uint64(lanes)):
+                seats[4, np.uint64(count)] = lane
+                count += r[_OUTCOME, lane] != 0
+        elif started < len(solves):
+            lanes = count = min(width, len(solves))
+            for lane in range(np.uint64(lanes)):
+                seats[4, lane] = lane
+        else:
+            break
+        # Downwards, so that the last lane has been dealt with before it moves into a gap.
+        for position in range(count - 1, -1, -1):
+            lane = seats[4, position]
+            solve, column, sample, end = (
+                seats[0, lane],
+                seats[1, lane],
+                seats[2, lane],
+                seats[3, lane],
+            )
+            outcome = r[_OUTCOME, lane]
+            if outcome == STIFF:
+                stiff[solve] = True
+            elif outcome == ARRIVED:
+                progress[SAMPLES] += 1
+                while sample < end and times[sample] <= r[_TIME, lane]:
+                    for k in range(np.uint64(len(read))):
+                        out[k, rows[sample], column] = r[read[k], lane]
+                    sample = np.uint32(sample + 1)
+                if sample < end:
+                    seats[2, lane], r[_STOP, lane] = sample, times[sample]
+                    continue
+            if started < len(solves):
+                solve = solves[np.uint64(started)]
+                started += 1
+                run = np.uint32(solve // columns)
+                sample, end = firsts[run], firsts[run + np.uint32(1)]
+                seats[0, lane], seats[1, lane] = solve, solve - run * columns
+                seats[2, lane], seats[3, lane] = sample, end
+                r[_STOP, lane], r[_HORIZON, lane] = times[sample], times[end - np.uint32(1)]
+                for k in range(np.uint64(_TIME), np.uint64(first_loaded)):
+                    r[k, lane] = 0.0
+                for k in range(np.uint64(len(table))):
+                    r[np.uint64(first_loaded) + k, lane] = table[k, solve]
+            else:
+                lanes -= 1
+                for k in range(np.uint64(4)):
+                    seats[k, lane] = seats[k, lanes]
+                for k in range(np.uint64(first_loaded + len(table))):
+                    r[k, lane] = r[k, lanes]
+    progress[LANES], progress[STARTED], progress[NEXT] = lanes, started, start
+    return waiting

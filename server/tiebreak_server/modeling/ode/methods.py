@@ -1,0 +1,182 @@
+"""One trial step of an explicit method and of a stiff one, written on symbols.
+
+The tableaus are from Hairer and Wanner, Solving Ordinary Differential Equations I and II.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from tiebreak_server.modeling.ode.calculus import derivatives, per_capita
+from tiebreak_server.modeling.ode.terms import (
+    Symbol,
+    Term,
+    apply,
+    is_zero,
+    substitute,
+    weighted_sum,
+    where,
+)
+
+Vector = Sequence[Symbol]
+
+# The rates are read this far (relative to the time) inside the ends of a step, so that a step
+# which starts or ends on a jump sees only its own side.
+EDGE = 1e-14
+
+
+class Field:
+    """The rates in the coordinates of one step.
+
+    A state that is a factor of its own rate moves by its logarithm. It then keeps its sign and
+    its relative accuracy however far it decays, and first-order decay takes a single step.
+    """
+
+    def __init__(self, time: Term, states: Sequence[Term], rates: Vector) -> None:
+        self.time, self.states = time, states
+        relative = [per_capita(rate, state) for rate, state in zip(rates, states, strict=True)]
+        self.logarithmic = [slope is not None for slope in relative]
+        self.slopes = [a if b is None else b for a, b in zip(rates, relative, strict=True)]
+
+    def moved(self, length: Symbol, direction: Vector) -> list[Symbol]:
+        return [
+            apply("grow", state, length, slope) if logarithmic else state + length * slope
+            for state, slope, logarithmic in zip(
+                self.states, direction, self.logarithmic, strict=True
+            )
+        ]
+
+    def at(self, symbols: Vector, time: Symbol, states: Vector) -> list[Symbol]:
+        return substitute(
+            symbols, dict(zip([self.time, *self.states], [time, *states], strict=True))
+        )
+
+    @cached_property
+    def jacobian(self) -> list[list[Symbol]]:
+        """The derivatives of the slopes by each coordinate, and last by time; (columns, rows)."""
+        columns = [
+            [entry * (state if logarithmic else 1.0) for entry in derivatives(self.slopes, state)]
+            for state, logarithmic in zip(self.states, self.logarithmic, strict=True)
+        ]
+        return [*columns, derivatives(self.slopes, self.time)]
+
+
+class Trial(NamedTuple):
+    states: Vector
+    # These are in the field's coordinates.
+    errors: Vector
+    first_slopes: Vector
+    # A small displacement over the step's length, and the change that it makes to the slopes.
+    # Their ratio estimates the step's length times the fastest rate of the system.
+    probe: tuple[Vector, Vector] | None = None
+
+
+def _combine(weights: Sequence[float], vectors: Sequence[Vector]) -> list[Symbol]:
+    return [weighted_sum(weights, components) for components in zip(*vectors, strict=True)]
+
+
+def _stage_time(field: Field, length: Symbol, share: float) -> Symbol:
+    if share == 0:
+        return field.time + EDGE * (field.time + length)
+    return (field.time + length) * (1 - EDGE) if share == 1 else field.time + length * share
+
+
+_DOPRI_TIMES = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1)
+_DOPRI_STAGES = (
+    (1 / 5,),
+    (3 / 40, 9 / 40),
+    (44 / 45, -56 / 15, 32 / 9),
+    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+)
+_DOPRI_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+
+
+def dormand_prince(field: Field, length: Symbol) -> Trial:
+    """Take an explicit Runge-Kutta step of order 5, with an error estimate of order 4."""
+    slopes = [field.at(field.slopes, _stage_time(field, length, 0), field.states)]
+    directions = []
+    for share, weights in zip(_DOPRI_TIMES, _DOPRI_STAGES, strict=True):
+        directions.append(_combine(weights, slopes))
+        states = field.moved(length, directions[-1])
+        slopes.append(field.at(field.slopes, _stage_time(field, length, share), states))
+    errors = [length * error for error in _combine(_DOPRI_ERROR, slopes)]
+    probe = _combine((-1, 1), directions[-2:]), _combine((-1, 1), slopes[-2:])
+    return Trial(states, errors, slopes[0], probe)
+
+
+_RODAS_DIAGONAL = 0.25
+_RODAS_TIMES = (0, 0.386, 0.21, 0.63, 1, 1)
+_RODAS_DRIFTS = (0.25, -0.1043, 0.1035, -0.0362, 0, 0)
+_RODAS_LAST = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895, 1, 1)
+_RODAS_STAGES = (
+    (),
+    (1.544,),
+    (0.9466785280815826, 0.2557011698983284),
+    (3.314825187068521, 2.896124015972201, 0.9986419139977817),
+    _RODAS_LAST[:4],
+    _RODAS_LAST[:5],
+)
+_RODAS_FEEDBACK = (
+    (),
+    (-5.6688,),
+    (-2.430093356833875, -0.2063599157091915),
+    (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
+    (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.7089089320616),
+    (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054),
+)  # fmt: skip
+
+
+def rodas(field: Field, length: Symbol) -> Trial:
+    """Take an L-stable Rosenbrock step of order 4, with an error estimate of order 3."""
+    start = _stage_time(field, length, 0)
+    *columns, drift = (
+        [_finite(entry) * length for entry in field.at(column, start, field.states)]
+        for column in field.jacobian
+    )
+    factors = _Factors(columns, 1 / _RODAS_DIAGONAL)
+    first_slopes = slopes = field.at(field.slopes, start, field.states)
+    stages: list[Vector] = []
+    for share, pull, weights, feedback in zip(
+        _RODAS_TIMES, _RODAS_DRIFTS, _RODAS_STAGES, _RODAS_FEEDBACK, strict=True
+    ):
+        if stages:
+            states = field.moved(length, _combine(weights, stages))
+            slopes = field.at(field.slopes, _stage_time(field, length, share), states)
+        stages.append(factors.solve(_combine((1, pull, *feedback), [slopes, drift, *stages])))
+    states = field.moved(length, _combine(_RODAS_LAST, stages))
+    return Trial(states, [length * error for error in stages[-1]], first_slopes)
+
+
+def _finite(entry: Symbol) -> Symbol:
+    """Drop an infinite derivative, such as that of sqrt(y) at 0."""
+    return where(abs(entry) < 1e300, entry, 0.0)
+
+
+class _Factors:
+    """The LU factors of diagonal * I - A, given the columns of A, with its zeros left out.
+
+    Every solve shares one order of elimination, so there is no pivoting. A poor pivot shows as
+    a large error, and the shorter step that follows makes the diagonal dominate.
+    """
+
+    def __init__(self, columns: Sequence[Vector], diagonal: float) -> None:
+        size = len(columns)
+        # Holds -L below the diagonal, -U above it, and the reciprocal pivots on it.
+        self._rows = rows = [list(row) for row in zip(*columns, strict=True)]
+        for k, pivot_row in enumerate(rows):
+            pivot_row[k] = 1.0 / (diagonal - pivot_row[k])
+            for row in rows[k + 1 :]:
+                if not is_zero(row[k]):
+                    row[k] *= pivot_row[k]
+                    for j in range(k + 1, size):
+                        row[j] += row[k] * pivot_row[j]
+
+    def solve(self, vector: Vector) -> list[Symbol]:
+        x = list(vector)
+        for i, row in enumerate(self._rows):
+            x[i] = sum((row[j] * x[j] for j in range(i)), x[i])
+        for i, row in reversed(list(enumerate(self._rows))):
+            x[i] = sum((row[j] * x[j] for j in range(i + 1, len(x))), x[i]) * row[i]
+        return x

@@ -1,0 +1,100 @@
+"""Run a plan's solves: all by the explicit method, and again by the stiff one where it gives up."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from tiebreak.errors import LimitExceeded
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.ode import control, limits, machine
+from tiebreak_server.modeling.ode.assembly import Routine
+from tiebreak_server.modeling.ode.sharing import Plan
+
+# The error allowed in one step, relative to each state.
+TOLERANCE, ROUGH_TOLERANCE = 1e-6, 1e-3
+# Few lanes keep the registers in the fastest cache; many spread the cost of calling NumPy.
+_LANES, _LANES_WITH_CALLS = 128, 2048
+# The limits on mean work count at least this many solves, so that a few hard ones are no fault.
+_FEWEST_SOLVES = 1024
+
+
+class Solver:
+    def __init__(self, system: control.System, place: str) -> None:
+        self._system, self._place = system, place
+        self._routines: dict[tuple[float, bool], Routine] = {}
+        self._recording = threading.Lock()
+
+    def _routine(self, tolerance: float, stiff: bool) -> Routine:
+        with self._recording:
+            if (tolerance, stiff) not in self._routines:
+                self._routines[tolerance, stiff] = control.routine(self._system, tolerance, stiff)
+            return self._routines[tolerance, stiff]
+
+    def solve(
+        self, plan: Plan, loaded: Sequence[Array], read: Sequence[int], tolerance: float
+    ) -> Array:
+        """Return the `read` states, (read, samples, columns), with NaN from where a solve failed.
+
+        loaded: the initial states and the system's fixed values, each as in `plan.inputs`.
+        """
+        table = np.empty((len(loaded), plan.runs, plan.columns))
+        for row, value in zip(table, loaded, strict=True):
+            row[:] = value
+        table = table.reshape(len(loaded), plan.runs * plan.columns)
+        result = np.full((len(read), len(plan.schedule[1]), plan.columns), np.nan)
+        solves = np.arange(table.shape[1], dtype=np.uint32)
+        for stiff in (False, True):
+            if len(solves):
+                routine = self._routine(tolerance, stiff)
+                solves = self._run(routine, solves, table, plan, read, result)
+        return result
+
+    def _run(
+        self,
+        routine: Routine,
+        solves: Array,
+        table: Array,
+        plan: Plan,
+        read: Sequence[int],
+        result: Array,
+    ) -> Array:
+        """Fill in `result`, and return the solves that were given up as stiff."""
+        registers = _registers(routine, len(solves))
+        progress, stiff = np.zeros(5, np.int64), np.zeros(table.shape[1], bool)
+        seats = np.zeros((5, registers.shape[1]), np.uint32)
+        sources = np.array([routine.first_loaded + state for state in read], np.uint32)
+        arguments = (routine.code, routine.weights, routine.first_loaded, registers, seats)
+        arguments += (progress, solves, table, plan.schedule, sources, result, stiff)
+        while True:
+            waiting = machine.advance(*arguments, self._most_steps(routine, progress))
+            lanes = progress[machine.LANES]
+            if waiting >= 0:
+                function, operands, target = routine.calls[waiting]
+                registers[target, :lanes] = function(*(registers[i, :lanes] for i in operands))
+            elif not lanes:
+                return stiff.nonzero()[0].astype(np.uint32)
+
+    def _most_steps(self, routine: Routine, progress: Array) -> int:
+        """Return the steps that the solves begun so far may take, or raise if they are spent."""
+        by_operations = limits.MEAN_OPERATIONS.most // len(routine.code)
+        each = min(limits.MEAN_STEPS.most, by_operations)
+        most = each * max(progress[machine.STARTED], _FEWEST_SOLVES) + progress[machine.SAMPLES]
+        if progress[machine.STEPS] > most:
+            limit = limits.MEAN_OPERATIONS if each == by_operations else limits.MEAN_STEPS
+            raise LimitExceeded(
+                f"{limit.exceeded(self._place)} Look for rates that oscillate or switch very "
+                "fast, and narrow the priors or shorten the times."
+            )
+        return most
+
+
+def _registers(routine: Routine, solves: int) -> Array:
+    """Return a routine's registers, with each row starting on a cache line."""
+    lanes = min(_LANES_WITH_CALLS if routine.calls else _LANES, solves + -solves % machine.GROUP)
+    size = len(routine.contents) * lanes
+    memory = np.empty(size + 8)
+    start = -memory.ctypes.data % 64 // 8
+    registers = memory[start : start + size].reshape(-1, lanes)
+    registers[:] = routine.contents[:, None]
+    return registers

@@ -1,0 +1,181 @@
+"""Arithmetic on symbols. Running a method on `Term`s records its operations instead of doing them.
+
+The record is plain data, which `machine` interprets for many solves at once. A number stands for
+itself, so zeros in a Jacobian or in a tableau cost nothing.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+from tiebreak_server.modeling.ode import limits
+
+# A Term or a float.
+Symbol: TypeAlias = Any
+# The name of one of the machine's operations, or a NumPy function that it must call.
+Operation: TypeAlias = str | Callable[..., Any]
+
+
+class Tape:
+    """The terms of one calculation, each recorded once."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+        self._terms: dict[object, Term] = {}
+
+    def input(self) -> "Term":
+        return self.record("input", (), (len(self._terms),))
+
+    def record(self, operation: Operation, operands: tuple, weights: tuple = ()) -> "Term":
+        key = (operation, operands, weights)
+        if key not in self._terms:
+            limits.STEP_SIZE.check(len(self._terms), self._place)
+            self._terms[key] = Term(self, len(self._terms), operation, operands, weights)
+        return self._terms[key]
+
+
+class Term:
+    """An operation on earlier terms. `weights` are numbers that the operation itself carries."""
+
+    __slots__ = ("number", "operands", "operation", "tape", "weights")
+    # Makes a NumPy scalar on the left defer to the reflected methods.
+    __array_ufunc__ = None
+
+    def __init__(
+        self, tape: Tape, number: int, operation: Operation, operands: tuple, weights: tuple
+    ) -> None:
+        self.tape, self.number = tape, number
+        self.operation, self.operands, self.weights = operation, operands, weights
+
+    def __add__(self, other: Symbol) -> Symbol:
+        if not isinstance(other, Term):
+            return self._affine(1.0, other)
+        for product, rest in ((self, other), (other, self)):
+            if product.operation == "*":
+                return apply("multiply_add", *product.operands, rest)
+        return apply("+", self, other)
+
+    def __mul__(self, other: Symbol) -> Symbol:
+        return apply("*", self, other) if isinstance(other, Term) else self._affine(other, 0.0)
+
+    def _affine(self, slope: float, offset: float) -> Symbol:
+        if slope == 0:
+            return offset
+        if (slope, offset) == (1, 0):
+            return self
+        if self.operation == "affine" and self.weights[1] == 0:
+            return self.operands[0]._affine(slope * self.weights[0], offset)
+        return apply("affine", self, weights=(slope, offset))
+
+    def __sub__(self, other: Symbol) -> Symbol:
+        return apply("-", self, other) if isinstance(other, Term) else self + -other
+
+    def __rsub__(self, other: float) -> Symbol:
+        return self._affine(-1.0, other)
+
+    def __neg__(self) -> Symbol:
+        return self * -1.0
+
+    def __truediv__(self, other: Symbol) -> Symbol:
+        return apply("/", self, other)
+
+    def __rtruediv__(self, other: float) -> Symbol:
+        return apply("/", other, self) if other else 0.0
+
+    def __abs__(self) -> Symbol:
+        return apply("abs", self)
+
+    def __lt__(self, other: Symbol) -> Symbol:
+        return apply("<", self, other)
+
+    def __le__(self, other: Symbol) -> Symbol:
+        return apply("<=", self, other)
+
+    def __gt__(self, other: Symbol) -> Symbol:
+        return apply("<", other, self)
+
+    def __ge__(self, other: Symbol) -> Symbol:
+        return apply("<=", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def apply(operation: Operation, *operands: Symbol, weights: tuple = ()) -> Term:
+    """Record an operation. At least one operand is a Term."""
+    tape = next(operand.tape for operand in operands if isinstance(operand, Term))
+    return tape.record(operation, operands, weights)
+
+
+def is_zero(symbol: Symbol) -> bool:
+    return not isinstance(symbol, Term) and symbol == 0
+
+
+def equal(a: Symbol, b: Symbol) -> Symbol:
+    return apply("==", a, b) if isinstance(a, Term) or isinstance(b, Term) else float(a == b)
+
+
+def where(condition: Symbol, a: Symbol, b: Symbol) -> Symbol:
+    if not isinstance(condition, Term):
+        return a if condition else b
+    return a if equal_symbols(a, b) else apply("where", condition, a, b)
+
+
+def equal_symbols(a: Symbol, b: Symbol) -> bool:
+    return a is b or (not isinstance(a, Term) and a == b)
+
+
+def _extreme(name: str, pick: Callable[..., float], symbols: Sequence[Symbol]) -> Symbol:
+    terms = [symbol for symbol in symbols if isinstance(symbol, Term)]
+    numbers = [symbol for symbol in symbols if not isinstance(symbol, Term)]
+    return reduce(lambda a, b: apply(name, a, b), [*terms, pick(numbers)] if numbers else terms)
+
+
+def least(*symbols: Symbol) -> Symbol:
+    return _extreme("min", min, symbols)
+
+
+def greatest(*symbols: Symbol) -> Symbol:
+    return _extreme("max", max, symbols)
+
+
+def blend(a: Symbol, b: Symbol, sixteenths: int) -> Symbol:
+    """Return a * (b / a) ** (sixteenths / 16), to about 10%, for a and b of 0 or more."""
+    return apply("blend", a, b, weights=(sixteenths,))
+
+
+def weighted_sum(weights: Iterable[float], symbols: Iterable[Symbol]) -> Symbol:
+    merged: dict[Term, float] = {}
+    constant = 0.0
+    for weight, symbol in zip(weights, symbols, strict=False):
+        if not isinstance(symbol, Term):
+            constant += weight * symbol
+        elif weight:
+            merged[symbol] = merged.get(symbol, 0.0) + weight
+    parts = [(term, weight) for term, weight in merged.items() if abs(weight) > 1e-15]
+    while len(parts) > 1:
+        terms, shares = zip(*parts[:3], strict=True)
+        parts[:3] = [(apply(f"mix{len(terms)}", *terms, weights=shares), 1.0)]
+    return parts[0][0] * parts[0][1] + constant if parts else constant
+
+
+def ancestors(symbols: Iterable[Symbol]) -> list[Term]:
+    """Return the terms that `symbols` need, themselves included, each after its operands."""
+    found: set[Term] = set()
+    waiting = list(symbols)
+    while waiting:
+        term = waiting.pop()
+        if isinstance(term, Term) and term not in found:
+            found.add(term)
+            waiting += term.operands
+    return sorted(found, key=lambda term: term.number)
+
+
+def substitute(symbols: Sequence[Symbol], changes: Mapping[Term, Term]) -> list[Symbol]:
+    """Return `symbols` with some of their inputs replaced."""
+    new = dict(changes)
+    for term in ancestors(symbols):
+        if term not in new and any(operand in new for operand in term.operands):
+            operands = tuple(new.get(operand, operand) for operand in term.operands)
+            new[term] = term.tape.record(term.operation, operands, term.weights)
+    return [new.get(symbol, symbol) for symbol in symbols]
