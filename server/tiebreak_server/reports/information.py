@@ -1,0 +1,101 @@
+"""What a measurement would teach, across the design space."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.variables import DesignVariable, Value
+from tiebreak_server.reports import plotting
+from tiebreak_server.reports.layout import Section
+from tiebreak_server.reports.plotting import Figure
+from tiebreak_server.reports.scene import Scene, sweep, variable_axis
+
+_LINE, _SLICE, _MAP = 101, 25, 21
+_GOALS = {
+    "discriminate": "which model is right",
+    "estimate": "the parameters",
+    "both": "the models and their parameters",
+}
+
+
+def information_section(scene: Scene) -> Section:
+    variables = scene.varying
+    if len(variables) == 2:
+        figures = [_map(scene, *variables)]
+    else:
+        figures = [_line(scene, v, _LINE if len(variables) == 1 else _SLICE) for v in variables]
+    caption = (
+        f"What one more reading is expected to teach about {_GOALS[scene.experiment.file.goal]}"
+    )
+    caption += ", divided by its cost." if scene.space.has_cost else "."
+    if len(variables) > 2:
+        caption += " Each figure is a slice through the next setting."
+    if scene.space.constraints:
+        caption += " Settings that break a constraint are left blank."
+    return Section("information", "Where to measure", caption, figures)
+
+
+def _unit(scene: Scene) -> str:
+    return "nats per unit cost" if scene.space.has_cost else "information (nats)"
+
+
+def _worth(scene: Scene, designs: Sequence[Mapping[str, Value]]) -> Array:
+    """Return what the search maximises, and NaN where it may not go."""
+    space, given = scene.space, scene.experiment.encode_given(scene.given)
+    encoded = space.encode(designs)
+    previous = scene.measured[-1] if scene.observations else None
+    allowed = np.flatnonzero(space.allows(encoded, given, previous)).tolist()
+    worth = np.full(len(designs), np.nan)
+    if allowed:
+        information = scene.state.information([designs[i] for i in allowed], scene.given)
+        worth[allowed] = information / space.cost(encoded[allowed], given, previous)
+    return worth
+
+
+def _line(scene: Scene, variable: DesignVariable, count: int) -> Figure:
+    chosen = scene.anchor[variable.name]
+    x = sweep(variable, count, chosen)
+    worth = _worth(scene, [{**scene.anchor, variable.name: value} for value in x])
+    mode = "markers" if variable.labels else "lines+markers" if len(x) < 12 else "lines"
+    line = {"color": plotting.INK, "width": 2}
+    traces = [plotting.trace("information", x, worth, mode, line=line, showlegend=False)]
+    if scene.step:
+        traces.append(plotting.star("next setting", [chosen], [worth[x.index(chosen)]]))
+    y_axis = plotting.axis(_unit(scene), rangemode="tozero")
+    label = scene.label("Information", variable, given=False)
+    return plotting.figure(label, traces, variable_axis(variable), y_axis)
+
+
+def _map(scene: Scene, across: DesignVariable, up: DesignVariable) -> Figure:
+    x, y = sweep(across, _MAP), sweep(up, _MAP)
+    worth = _worth(scene, [{**scene.anchor, across.name: a, up.name: b} for b in y for a in x])
+    heat = {
+        "type": "heatmap",
+        "name": "information",
+        "x": plotting.points(x),
+        "y": plotting.points(y),
+        "z": [plotting.points(row) for row in worth.reshape(len(y), len(x))],
+        "zhoverformat": ".3~g",
+        "hoverongaps": False,
+        "colorscale": "Cividis",
+        "colorbar": {
+            "title": {"text": _unit(scene), "side": "right"},
+            "thickness": 12,
+            "exponentformat": "power",
+        },
+    }
+    traces = [heat]
+    if places := {
+        (o.design[across.name], o.design[up.name]): 0 for o in scene.state.record.counted()
+    }:
+        marker = {"color": "#fff", "size": 6, "line": {"color": plotting.INK, "width": 1}}
+        name = "measured" if len(places) <= 100 else "latest 100 settings measured"
+        first, second = zip(*list(places)[-100:], strict=True)
+        traces.append(plotting.trace(name, first, second, "markers", marker=marker))
+    if scene.step:
+        chosen = [scene.anchor[across.name]], [scene.anchor[up.name]]
+        traces.append(plotting.star("next setting", *chosen))
+    label = scene.label("Information", across, up, given=False)
+    axes = (variable_axis(variable, showgrid=False) for variable in (across, up))
+    return plotting.figure(label, traces, *axes)

@@ -1,0 +1,118 @@
+"""The parts that every page is made of, and their HTML. Templates escape all text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from tiebreak_server.modeling.variables import Value
+from tiebreak_server.reports.plotting import Figure
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A cell that shows a share from 0 to 1."""
+
+    share: float
+    colour: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Density:
+    """A cell that shows a posterior over its prior. The shapes are SVG points in 100 x 30."""
+
+    posterior: str
+    prior: str
+    colour: str
+    low: str
+    high: str
+    log: bool
+
+
+@dataclass(frozen=True)
+class Action:
+    """A cell with a button that makes a call about one observation."""
+
+    call: str
+    text: str
+    number: int
+
+
+Cell = str | Bar | Density | tuple[Action, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    # A CSS class for each row, if any row has one.
+    marks: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Section:
+    id: str
+    title: str
+    caption: str = ""
+    figures: Sequence[Figure] = ()
+    table: Table | None = None
+
+
+def number(value: Value, digits: int = 4) -> str:
+    """Round for display, with no exponent below a million."""
+    return value if isinstance(value, str) else f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
+
+
+def setting(values: Mapping[str, Value], digits: int = 4) -> str:
+    return ", ".join(f"{name} = {number(value, digits)}" for name, value in values.items())
+
+
+def probability(value: float) -> str:
+    """Never round to a certainty that the data do not give."""
+    if value > 0.9999:
+        return "> 0.9999"
+    if 0 < value < 0.0001:
+        return "< 0.0001"
+    return f"{value:.4f}" if abs(value - 0.5) > 0.49 else f"{value:.3f}"
+
+
+@cache
+def asset(name: str) -> str:
+    folder = files("plotly") / "package_data" if "plotly" in name else files(__package__) / "assets"
+    return (folder / name).read_text(encoding="utf-8")
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals["asset"] = asset
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+_TEMPLATES.filters["kind"] = lambda cell: type(cell).__name__
+
+
+def render(template: str, **context: Any) -> str:
+    return _TEMPLATES.get_template(template).render(context)
+
+
+def fragment(sections: Sequence[Section]) -> str:
+    return render("sections.html", sections=sections)
+
+
+def document(
+    title: str, verdict: str, sections: Sequence[Section], text: str, facts: Mapping[str, object]
+) -> str:
+    """Return one HTML file that needs no network, with what it takes to reproduce it."""
+    facts = {**facts, "Tiebreak version": version("tiebreak")}
+    return render(
+        "report.html", title=title, verdict=verdict, sections=sections, text=text, facts=facts
+    )

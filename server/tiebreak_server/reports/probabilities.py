@@ -1,0 +1,73 @@
+"""Where the rivals stand, and how they got there."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tiebreak_server.reports import plotting
+from tiebreak_server.reports.layout import Bar, Cell, Section, Table, number, probability
+from tiebreak_server.reports.scene import Scene
+
+# Beyond this many readings, a linear axis would squeeze the early ones, where most is decided.
+_LONG = 400
+
+
+class Moment(NamedTuple):
+    """The probabilities as they were reported when `recorded` readings had been stored."""
+
+    recorded: int
+    probabilities: Mapping[str, float]
+
+
+def standing_section(scene: Scene) -> Section:
+    standing = scene.standing
+    rows: list[list[Cell]] = []
+    for name, value in standing.probabilities.items():
+        evidence, error = standing.log_evidence[name], standing.log_evidence_error[name]
+        text = f"{evidence + 0:.2f}\u00a0±\u00a0{max(error, 0.01):.2f}"
+        rows.append([name, Bar(value, scene.styles[name].colour, probability(value))])
+        if standing.observations:
+            rows[-1].append(text if math.isfinite(evidence) else "cannot give these readings")
+    count = standing.observations
+    caption = (
+        f"After {count:,} counted reading{'s' * (count != 1)}." if count else "From the priors."
+    )
+    for name, share in standing.undefined.items():
+        if share > 0.01:
+            caption += (
+                f" {name} was undefined for {number(100 * share, 2)}% of its parameter values."
+            )
+    header = ["Model", "Probability", "Log evidence"][: len(rows[0])]
+    return Section("standing", "Which model?", caption, table=Table(header, rows))
+
+
+def history_section(scene: Scene, moments: Sequence[Moment]) -> Section:
+    long = moments[-1].recorded > _LONG and len(moments) > 50
+    moments = [moment for moment in moments if moment.recorded or not long]
+    x = [moment.recorded for moment in moments]
+    traces = [
+        plotting.trace(
+            name,
+            x,
+            [moment.probabilities.get(name, math.nan) for moment in moments],
+            "lines+markers" if len(moments) <= 40 else "lines",
+            line={**scene.styles[name].line, "shape": "hv"},
+            marker={"symbol": scene.styles[name].symbol, "size": 6},
+        )
+        for name in scene.models
+    ]
+    goal = scene.experiment.file.stop.probability
+    rule = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": goal, "y1": goal}
+    whole = {"dtick": 1} if x[-1] < 8 else {}
+    figure = plotting.figure(
+        "Probability against readings taken",
+        traces,
+        plotting.axis(
+            "readings taken" + " (log scale)" * long, "log" if long else "linear", **whole
+        ),
+        plotting.axis("probability", range=[-0.03, 1.05]),
+        shapes=[{**rule, "line": {"color": plotting.GREY, "width": 1}, "layer": "below"}],
+        hovermode="x unified",
+    )
+    caption = f"As reported after each change. The grey line is the threshold to stop, {goal:g}."
+    return Section("history", "Probabilities over time", caption + scene.omission, [figure])

@@ -1,0 +1,90 @@
+"""Readings as marks on a figure."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT, split
+from tiebreak_server.modeling.variables import Value
+from tiebreak_server.reports.plotting import ACCENT, GREY, INK, Trace, error_bars, plain, trace
+from tiebreak_server.reports.scene import Scene
+
+# The most dots of one kind in a figure, and the most pooled shares.
+MOST_DOTS, _MOST_POOLS = 400, 16
+_LOOKS = {
+    "readings": ("circle", INK),
+    "below the limit": ("triangle-down-open", INK),
+    "above the limit": ("triangle-up-open", INK),
+    "at other given values": ("circle-open", GREY),
+    "held": ("diamond-open", ACCENT),
+    "retracted": ("x-thin-open", GREY),
+}
+_SIDES = {EXACT: "readings", BELOW: "below the limit", ABOVE: "above the limit"}
+
+
+class Dot(NamedTuple):
+    number: int
+    x: Value
+    y: float
+    kind: str
+
+    @property
+    def counts(self) -> bool:
+        return self.kind not in ("held", "retracted")
+
+
+def is_binary(scene: Scene, response: str) -> bool:
+    return all(model.families[response].name == "bernoulli" for model in scene.experiment.models)
+
+
+def dot(scene: Scene, response: str, number: int, x: Value, comparable: bool = True) -> Dot:
+    side, y = split(scene.observations[number - 1].responses[response])
+    status = scene.state.record.status(number)
+    if status in ("held", "retracted"):
+        return Dot(number, x, y, status)
+    return Dot(number, x, y, _SIDES[side] if comparable else "at other given values")
+
+
+def reading_traces(dots: Sequence[Dot], binary: bool, most_pools: int = _MOST_POOLS) -> list[Trace]:
+    traces = []
+    for kind, (symbol, colour) in _LOOKS.items():
+        chosen = [d for d in dots if d.kind == kind]
+        if chosen and binary and kind == "readings":
+            traces.append(_shares(chosen, most_pools))
+        elif chosen:
+            shown = chosen[-MOST_DOTS:]
+            name = kind if shown == chosen else f"{kind} (latest {len(shown)} of {len(chosen):,})"
+            size = 8 if len(shown) < 60 else 4
+            marker = {"symbol": symbol, "color": colour, "size": size, "opacity": 0.8}
+            text = [f"reading {d.number}" for d in shown]
+            x, y = [d.x for d in shown], [d.y for d in shown]
+            traces.append(trace(name, x, y, "markers", marker=marker, text=text))
+    return traces
+
+
+def _shares(dots: Sequence[Dot], most_pools: int) -> Trace:
+    """Zeros and ones say little one by one, so pool them by setting, or by neighbouring ones."""
+    x, y = np.array([d.x for d in dots]), np.array([d.y for d in dots])
+    levels, pool, counts = np.unique(x, return_inverse=True, return_counts=True)
+    if len(levels) > most_pools and not isinstance(dots[0].x, str):
+        middles = (np.cumsum(counts) - counts / 2) / len(dots)
+        pool = np.unique((middles * most_pools).astype(int), return_inverse=True)[1][pool]
+        counts = np.bincount(pool)
+        levels = np.bincount(pool, x) / counts
+    ones = np.bincount(pool, y)
+    share = ones / counts
+    # Wilson's 95% interval. For fewer than 3 readings it spans the figure, and is left out.
+    z2 = 1.96**2
+    centre = (ones + z2 / 2) / (counts + z2)
+    half = np.sqrt(z2 * (ones * (1 - share) + z2 / 4)) / (counts + z2)
+    half = np.where(counts < 3, np.nan, half)
+    return trace(
+        "share of readings",
+        levels.tolist(),
+        share,
+        "markers",
+        marker={"color": INK, "size": (5 + 6 * np.sqrt(counts / counts.max())).tolist()},
+        error_y=error_bars(share, centre - half, centre + half, INK),
+        text=[plain(f"{k:g} of {n}") for k, n in zip(ones, counts, strict=True)],
+    )

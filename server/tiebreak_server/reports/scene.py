@@ -1,0 +1,92 @@
+"""What the figures of one state have in common: where to slice the design space, and the data."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tiebreak.errors import InvalidArgument
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.results import Request, Step
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.variables import DesignVariable, Value
+from tiebreak_server.reports import plotting
+from tiebreak_server.reports.layout import setting
+
+# More lines than this cannot be told apart in one figure.
+MOST_MODELS = 7
+
+
+class Scene:
+    def __init__(self, state: State, request: Request | None = None) -> None:
+        self.state, self.experiment = state, state.experiment
+        self.space = state.experiment.space
+        self.standing = state.standing()
+        self.styles = plotting.styles(self.standing.probabilities)
+        self.observations = state.record.observations
+        latest = self.observations[-1].given if self.observations else {}
+        stated = {**latest, **(request.given if request else {})}
+        self.given = self.experiment.check_given(
+            {name: value for name, value in stated.items() if name in self.experiment.given}
+        )
+        self.step: Step | None = None
+        try:
+            self.step = state.step(request)
+            self.verdict = self.step.message
+        except InvalidArgument as error:
+            self.verdict = f"There is no suggestion yet. {error}"
+
+    @cached_property
+    def models(self) -> list[str]:
+        """The models to draw: the most probable ones, in the order of the file."""
+        odds = self.standing.probabilities
+        leading = sorted(odds, key=odds.__getitem__, reverse=True)[:MOST_MODELS]
+        return [name for name in odds if name in leading]
+
+    @property
+    def omission(self) -> str:
+        omitted = len(self.models) < len(self.styles)
+        return f" Only the {MOST_MODELS} most probable models are drawn." * omitted
+
+    @cached_property
+    def varying(self) -> list[DesignVariable]:
+        """The variables that have a range, numbers before labels; or else the first."""
+        found = [variable for variable in self.space.variables if variable.low < variable.high]
+        return sorted(found, key=lambda v: bool(v.labels)) or [self.space.variables[0]]
+
+    @cached_property
+    def anchor(self) -> dict[str, Value]:
+        """The design that every slice passes through: the next one, or else the middle."""
+        middle = np.full((1, len(self.space.names)), 0.5)
+        return self.step.design if self.step else self.space.decode(self.space.from_unit(middle)[0])
+
+    @cached_property
+    def measured(self) -> Array:
+        """The design of every observation, (observations, variables)."""
+        return self.space.encode([observation.design for observation in self.observations])
+
+    def others(self, *variables: DesignVariable) -> dict[str, Value]:
+        """Return the values at which a slice along `variables` holds the other ones."""
+        return {v.name: self.anchor[v.name] for v in self.varying if v not in variables}
+
+    def label(self, subject: str, *variables: DesignVariable, given: bool = True) -> str:
+        held: Mapping[str, Value] = self.others(*variables) | (self.given if given else {})
+        along = " and ".join(variable.name for variable in variables)
+        return f"{subject} against {along}" + (f", at {setting(held)}" if held else "")
+
+
+def sweep(variable: DesignVariable, count: int, *also: Value) -> list[Value]:
+    """Return about `count` values across a variable's range, in order, with `also` among them."""
+    if variable.labels:
+        return list(dict.fromkeys([*variable.labels[:count], *also]))
+    if variable.levels is not None and len(variable.levels) <= count:
+        values = variable.levels
+    else:
+        values = variable.from_unit(np.linspace(0, 1, count))
+    return [variable.decode(x) for x in np.unique(np.append(values, also)).tolist()]
+
+
+def variable_axis(variable: DesignVariable, **more: Any) -> dict[str, Any]:
+    kind = "category" if variable.labels else "log" if variable.log else "linear"
+    return plotting.axis(variable.name, kind, **more)

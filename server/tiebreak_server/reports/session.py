@@ -1,0 +1,67 @@
+"""The sections that show a state, in order, and the saved report made of them."""
+
+from collections.abc import Mapping, Sequence
+
+from tiebreak.errors import Error
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.results import Request
+from tiebreak_server.reports.information import information_section
+from tiebreak_server.reports.layout import Section, Table, document, number
+from tiebreak_server.reports.parameters import parameters_section
+from tiebreak_server.reports.predictions import predictions_section, settings_section
+from tiebreak_server.reports.probabilities import Moment, history_section, standing_section
+from tiebreak_server.reports.record import record_section
+from tiebreak_server.reports.scene import Scene
+
+_PARTS = {
+    "information": information_section,
+    "predictions": predictions_section,
+    "readings": settings_section,
+    "parameters": parameters_section,
+}
+
+
+def figure_sections(scene: Scene, moments: Sequence[Moment] = ()) -> list[Section]:
+    """Return the sections that take some computing. One that fails does not hide the others."""
+    sections = [history_section(scene, moments)] if moments and len(scene.styles) > 1 else []
+    for name, build in _PARTS.items():
+        try:
+            section = build(scene)
+        except Error as error:
+            section = Section(name, name.capitalize(), f"This cannot be drawn. {error}")
+        if section:
+            sections.append(section)
+    return sections
+
+
+def advice(scene: Scene) -> str:
+    """Return a sentence on what the next measurement is worth."""
+    if not (step := scene.step):
+        return "Give the missing values to get a suggestion."
+    if step.repeat:
+        return "The last reading at this setting was held. Measure it again."
+    worth = f"This setting is expected to teach {number(step.information, 2)} nats"
+    worth += f", at a cost of {number(step.cost, 3)}." if scene.space.has_cost else "."
+    return f"You can stop here. To go on: {worth[0].lower()}{worth[1:]}" if step.reason else worth
+
+
+def state_report(
+    state: State,
+    title: str,
+    request: Request | None = None,
+    moments: Sequence[Moment] = (),
+    facts: Mapping[str, object] = {},
+) -> str:
+    """Return a self-contained page. With no observations, it shows what the priors predict."""
+    scene = Scene(state, request)
+    design = {**scene.step.design, **scene.given} if scene.step else {}
+    table = Table(["Variable", "Value"], [[name, number(x, 6)] for name, x in design.items()])
+    sections = [
+        standing_section(scene),
+        Section("next", "Next measurement", advice(scene), table=table if design else None),
+        *figure_sections(scene, moments),
+    ]
+    if scene.observations:
+        sections.append(record_section(state, range(1, len(scene.observations) + 1)))
+    facts = {**facts, "Seed": state.seed}
+    return document(title, scene.verdict, sections, state.experiment.text, facts)
