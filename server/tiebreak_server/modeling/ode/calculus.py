@@ -118,7 +118,7 @@ def derivatives(symbols: Sequence[Symbol], variable: Term) -> list[Symbol]:
     return [known.get(symbol, 0.0) for symbol in symbols]
 
 
-def _cofactor(term: Term, cofactors: Sequence[Symbol | None]) -> Symbol | None:
+def _cofactor(term: Term, cofactors: Sequence[Symbol]) -> Symbol | None:
     """Return `term` over some factor, given each operand over that factor or else None."""
     operands = term.operands
     has = [cofactor is not None for cofactor in cofactors]
@@ -127,7 +127,7 @@ def _cofactor(term: Term, cofactors: Sequence[Symbol | None]) -> Symbol | None:
             first = has.index(True)
             return cofactors[first] * operands[1 - first] + sum(cofactors[2:])
         case "+" | "-" if all(has):
-            return cofactors[0] + cofactors[1] * (1.0 if term.operation == "+" else -1.0)  # type: ignore[operator]
+            return cofactors[0] + cofactors[1] * (1.0 if term.operation == "+" else -1.0)
         case "/" if has[0] and not has[1]:
             return cofactors[0] / operands[1]
         case "affine" if has[0] and term.weights[1] == 0:

@@ -18,7 +18,6 @@ from tiebreak_server.modeling.ode.terms import (
     ancestors,
     apply,
     blend,
-    equal,
     greatest,
     least,
     substitute,
@@ -72,27 +71,11 @@ class _Round:
 
     def routine(self) -> Routine:
         system, time = self.system, self.system.time
-        target = least(self.stop, *self._event_times(), *self._switch_times())
-        wanted, room = self._wanted_length(), target - time
-        length, arrives = least(wanted, room), room <= wanted
-        trial = (rodas if self.stiff else dormand_prince)(self.field, length)
-        # A step this short is at a jump in the rates, or where a state runs out.
-        cornered = length <= 1e-10 * time
-        allowed = self._allowed_errors(trial, length, cornered)
-        error = _norm(trial.errors, allowed)
-        accepted = error <= 1.0
-        now = where(accepted, where(arrives, target, time + length), time)
-        states = self._next_states(trial, allowed, accepted, cornered)
-        self.updates |= {
-            time: now,
-            **dict(zip(system.states, self._dosed(now, states), strict=True)),
-        }
-        proposal = length * least(greatest(0.85 * blend(1.0, error, -3), 0.1), 8.0)
-        # A step that was cut short to arrive on time says little about the next.
-        self.updates[self.proposal] = greatest(proposal, accepted * arrives * self.proposal)
+        wanted = self._wanted_length()
+        trial, allowed, length, accepted = self._step(wanted)
         stuck = where(accepted, 0.0, wanted < 0.1 * EDGE * time + 1e-40 * self.stop)
         outcome = where(stuck, machine.FAILED, self._exhausted(trial, allowed, length))
-        arrived = self.stop <= now
+        arrived = self.stop <= self.updates[time]
         self.updates[self.steps] = self.steps + 1.0 - arrived
         return assemble(
             where(arrived, machine.ARRIVED, outcome),
@@ -102,8 +85,27 @@ class _Round:
             self.updates,
         )
 
+    def _step(self, wanted: Symbol) -> tuple[Trial, Vector, Symbol, Symbol]:
+        """Try a step. Return it, the errors allowed, its length and whether it was accepted."""
+        time = self.system.time
+        target = least(self.stop, *self._event_times(), *self._switch_times())
+        length, arrives = least(wanted, target - time), target - time <= wanted
+        trial = (rodas if self.stiff else dormand_prince)(self.field, length)
+        # Steps get this short only at a jump in the rates, or where a state runs out.
+        cornered = wanted <= 1e-10 * time
+        allowed = self._allowed_errors(trial, length, cornered)
+        error = _norm(trial.errors, allowed)
+        accepted = error <= 1.0
+        now = self.updates[time] = where(accepted, where(arrives, target, time + length), time)
+        states = self._dosed(now, self._next_states(trial, allowed, accepted, cornered))
+        self.updates.update(zip(self.system.states, states, strict=True))
+        proposal = length * least(greatest(0.85 * blend(1.0, error, -3), 0.1), 8.0)
+        # A step that was cut short to arrive on time says little about the next.
+        self.updates[self.proposal] = greatest(proposal, accepted * arrives * self.proposal)
+        return trial, allowed, length, accepted
+
     def _wanted_length(self) -> Symbol:
-        wanted = where(self.proposal, self.proposal, self.stop * FIRST)
+        wanted = where(self.proposal, self.proposal, 0.25 * self.stop)
         if self.system.time in ancestors(self.system.rates):
             # Long steps through a quiet spell could pass over a pulse.
             wanted = least(wanted, self.stop * (1 / 32))
@@ -135,12 +137,13 @@ class _Round:
                 continue
             peak = self.updates[self.peaks[state]] = greatest(self.peaks[state], abs(state))
             size = greatest(abs(state), abs(new))
-            # Each factor of 1e8 below its peak costs a state one digit.
-            usual = self.tolerance * blend(size, greatest(peak, size), 2) + 1e-20 * _TRACE
-            # A state that leaves 0 like a high power of time has no first step of small
-            # relative error, so it is let off for one very short step.
-            resting = equal(peak + abs(slope), 0.0) * (length <= 1e-9 * self.stop)
-            allowed.append(usual + cornered * (1e-7 * peak) + resting * size)
+            # A state loses one digit for each factor of 1e16 below its peak, and all at 1e40.
+            usual = self.tolerance * blend(size, greatest(peak, size), 1) + 1e-20 * _TRACE
+            usual += peak * where(cornered, 1e-7, 1e-40)
+            # A state that leaves 0 like a high or a fractional power of time has no first step
+            # of small relative error, so it is let off for one very short step.
+            brief = where(slope, length <= 1e-32 * self.stop, length <= 1e-9 * self.stop)
+            allowed.append(where(peak, usual, where(brief, math.inf, usual)))
         return allowed
 
     def _next_states(
@@ -155,11 +158,8 @@ class _Round:
             # Error alone must not carry a state across 0, and one that runs out stops at 0.
             crossed = (sign * new < 0.0) * (abs(new) < margin)
             moved = where(accepted, where(crossed, sign * _TRACE, new), state)
-            spent = (
-                cornered
-                * (abs(moved) < 1e-8 * self.peaks[state])
-                * equal(abs(state) <= sign * new, 0.0)
-            )
+            spent = cornered * (abs(moved) < 1e-8 * self.peaks[state])
+            spent = where(abs(state) <= sign * new, 0.0, spent)
             states.append(where(spent, 0.0, moved))
         return states
 
@@ -185,8 +185,6 @@ class _Round:
         return where(self.strained > 24.0, machine.STIFF, spent * machine.STIFF)
 
 
-FIRST = 0.3
-
-
 def _norm(vector: Vector, scales: Vector) -> Symbol:
-    return abs(greatest(*(abs(x) * (1.0 / scale) for x, scale in zip(vector, scales, strict=True))))
+    ratios = (apply("*", x, 1.0 / scale) for x, scale in zip(vector, scales, strict=True))
+    return greatest(*map(abs, ratios))

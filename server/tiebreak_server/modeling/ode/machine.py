@@ -16,9 +16,7 @@ from tiebreak_server.modeling.arrays import Array
 # Sums are not reordered, so a lane's result does not depend on its place among the others.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
-_helper: Any = numba.njit(
-    forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-)
+_helper: Any = numba.njit(**_OPTIONS, forceinline=True)
 
 # The first registers. A round's outcome is 0 to go on, or one of the three below.
 _OUTCOME, _STOP, _HORIZON, _TIME = range(4)
@@ -26,13 +24,12 @@ ARRIVED, FAILED, STIFF = 1.0, 2.0, 3.0
 # Loops run over whole groups of this many lanes.
 GROUP = 32
 
-CODES = {
-    name: code
-    for code, name in enumerate(
-        "call + - * / multiply_add affine mix2 mix3 min max < <= == where abs sign floor "
-        "blend grow sqrt log ^ sin cos".split()
-    )
-}
+_NAMES = (
+    "call", "+", "-", "*", "/", "multiply_add", "affine", "mix2", "mix3", "min", "max",
+    "<", "<=", "==", "where", "abs", "sign", "floor", "blend", "grow", "sqrt", "log", "^",
+    "sin", "cos",
+)  # fmt: skip
+CODES = {name: code for code, name in enumerate(_NAMES)}
 (
     _CALL, _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _MULTIPLY_ADD, _AFFINE, _MIX2, _MIX3, _MIN, _MAX,
     _LESS, _AT_MOST, _EQUAL, _WHERE, _ABS, _SIGN, _FLOOR, _BLEND, _GROW, _SQRT, _LOG, _POWER,
@@ -80,7 +77,7 @@ def _power(x: float, y: float) -> float:
 
 
 @_kernel
-def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> int:
+def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> Array:
     """Run instructions from `start`. Return the index of one that needs NumPy, or else -1."""
     every = range(np.uint64((lanes + GROUP - 1) // GROUP * GROUP))
     for index in range(np.uint64(start), np.uint64(len(code))):

@@ -17,15 +17,16 @@ class Plan:
             *{np.shape(x) for x in (*inputs.values(), *times)}
         )
         timed = self._padded(np.broadcast_shapes(*{np.shape(time) for time in times}))
-        self._row_axes = [axis for axis, size in enumerate(timed) if size > 1]
-        self._column_axes = [axis for axis, size in enumerate(timed) if size <= 1]
+        self._row_axes = [axis for axis, size in enumerate(timed) if size != 1]
+        self._column_axes = [axis for axis, size in enumerate(timed) if size == 1]
         self.rows = math.prod(shape[axis] for axis in self._row_axes)
         self.columns = math.prod(shape[axis] for axis in self._column_axes)
         tables = {name: self._table(value) for name, value in inputs.items()}
-        runs, leaders = self._runs([table for table in tables.values() if len(table) > 1])
+        runs, leaders = self._runs([table for table in tables.values() if len(table) != 1])
         self.runs = len(leaders)
         # Each has shape (runs or 1, columns or 1).
-        self.inputs = {name: x[leaders] if len(x) > 1 else x for name, x in tables.items()}
+        self.inputs = {name: x[leaders] if len(x) != 1 else x for name, x in tables.items()}
+        self._times = len(times)
         self._schedule(runs, times)
 
     def _padded(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -48,7 +49,7 @@ class Plan:
         """Return the run of each row, and one row of each run."""
         if not varying:
             return np.zeros(self.rows, np.intp), np.zeros(1, np.intp)
-        if any(table.shape[1] > 1 for table in varying):
+        if any(table.shape[1] != 1 for table in varying):
             return np.arange(self.rows), np.arange(self.rows)
         keys = np.concatenate(varying, axis=1)
         order = np.lexsort(keys.T)
@@ -76,6 +77,5 @@ class Plan:
         """Turn (states, times * rows, columns) into (states, times, *the broadcast's shape)."""
         result[:, self._undefined] = np.nan
         axes = self._row_axes + self._column_axes
-        times = result.shape[1] // self.rows
-        result = result.reshape(len(result), times, *(self._shape[axis] for axis in axes))
+        result = result.reshape(len(result), self._times, *(self._shape[axis] for axis in axes))
         return result.transpose(0, 1, *(2 + axes.index(axis) for axis in range(len(axes))))

@@ -12,9 +12,9 @@ from tiebreak_server.modeling.ode.assembly import Routine
 from tiebreak_server.modeling.ode.sharing import Plan
 
 # The error allowed in one step, relative to each state.
-TOLERANCE, ROUGH_TOLERANCE = 1e-6, 1e-3
+TOLERANCE, ROUGH_TOLERANCE = 1e-6, 1e-4
 # Few lanes keep the registers in the fastest cache; many spread the cost of calling NumPy.
-_LANES, _LANES_WITH_CALLS = 128, 2048
+_LANES, _LANES_WITH_CALLS = 256, 2048
 # The limits on mean work count at least this many solves, so that a few hard ones are no fault.
 _FEWEST_SOLVES = 1024
 
@@ -64,10 +64,10 @@ class Solver:
         progress, stiff = np.zeros(5, np.int64), np.zeros(table.shape[1], bool)
         seats = np.zeros((5, registers.shape[1]), np.uint32)
         sources = np.array([routine.first_loaded + state for state in read], np.uint32)
-        arguments = (routine.code, routine.weights, routine.first_loaded, registers, seats)
-        arguments += (progress, solves, table, plan.schedule, sources, result, stiff)
+        state = (routine.code, routine.weights, routine.first_loaded, registers, seats, progress)
+        work = (solves, table, plan.schedule, sources, result, stiff)
         while True:
-            waiting = machine.advance(*arguments, self._most_steps(routine, progress))
+            waiting = machine.advance(*state, *work, self._most_steps(routine, progress))
             lanes = progress[machine.LANES]
             if waiting >= 0:
                 function, operands, target = routine.calls[waiting]

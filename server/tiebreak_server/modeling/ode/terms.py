@@ -48,12 +48,10 @@ class Term:
         self.operation, self.operands, self.weights = operation, operands, weights
 
     def __add__(self, other: Symbol) -> Symbol:
-        if not isinstance(other, Term):
-            return self._affine(1.0, other)
         for product, rest in ((self, other), (other, self)):
-            if product.operation == "*":
+            if isinstance(product, Term) and product.operation == "*" and not is_zero(rest):
                 return apply("multiply_add", *product.operands, rest)
-        return apply("+", self, other)
+        return apply("+", self, other) if isinstance(other, Term) else self._affine(1.0, other)
 
     def __mul__(self, other: Symbol) -> Symbol:
         return apply("*", self, other) if isinstance(other, Term) else self._affine(other, 0.0)
