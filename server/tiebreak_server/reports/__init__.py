@@ -2,5 +2,6 @@
 
 from tiebreak_server.reports.session import state_report
 from tiebreak_server.reports.static import static_report
+from tiebreak_server.reports.study import study_report
 
-__all__ = ["state_report", "static_report"]
+__all__ = ["state_report", "static_report", "study_report"]

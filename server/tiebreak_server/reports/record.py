@@ -6,10 +6,10 @@ from tiebreak_server.adaptive.engine import State
 from tiebreak_server.reports.layout import Action, Cell, Section, Table, number
 
 _BUTTONS = {
-    "counted": {"Retract": "Retract"},
-    "flagged": {"Accept": "Accept", "Retract": "Retract"},
-    "held": {"Accept": "Accept", "Retract": "Retract"},
-    "retracted": {"Accept": "Restore"},
+    "counted": {"retract": "Retract"},
+    "flagged": {"accept": "Accept", "retract": "Retract"},
+    "held": {"accept": "Accept", "retract": "Retract"},
+    "retracted": {"accept": "Restore"},
 }
 _MEANINGS = {
     "held": "too surprising to count until a repeat agrees or you accept",
