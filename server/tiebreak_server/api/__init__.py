@@ -1,0 +1,1 @@
+"""The network's way to the service: gRPC and HTTP, behind one gateway."""

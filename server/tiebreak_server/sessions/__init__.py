@@ -1,0 +1,1 @@
+"""The service that gRPC, HTTP and `embedded` share: compute, commit, then reply."""

@@ -1,0 +1,160 @@
+"""A whole session as one portable JSON text. On the way in, none of it is trusted."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from tiebreak import __version__
+from tiebreak.errors import InvalidArgument
+from tiebreak.results import Step
+from tiebreak_server.adaptive import log
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.modeling import limits as modeling_limits
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.functions import Plugins
+from tiebreak_server.modeling.observation import check_observation
+from tiebreak_server.sessions import limits, replies
+from tiebreak_server.storage import Header, Row
+
+Time = Annotated[float, Field(ge=0, lt=2**35)]
+_LARGEST_COUNT = 2**31 - 1
+
+
+class Item(BaseModel):
+    time: Time
+    request_id: str | None
+    entry: dict[str, Any]
+    reply: Step
+
+
+class Archive(BaseModel):
+    format: Literal["tiebreak-session-1"]
+    name: str
+    seed: Annotated[int, Field(ge=0, lt=2**63)]
+    spec: str
+    created: Time
+    reply: Step
+    entries: list[Item]
+
+
+_adapter = cache(TypeAdapter)
+
+
+def dumps(header: Header, rows: Sequence[Row]) -> str:
+    start = {"format": "tiebreak-session-1", "written_by": __version__, **header._asdict()}
+    entries = [
+        {
+            "time": row.time,
+            "request_id": row.request_id,
+            "entry": json.loads(row.entry),
+            "reply": json.loads(row.reply),
+        }
+        for row in rows
+    ]
+    content = {**start, "reply": json.loads(header.reply), "entries": entries}
+    return json.dumps(content, separators=(",", ":")) + "\n"
+
+
+def loads(text: str, plugins: Plugins) -> tuple[Header, list[Row], State]:
+    """Check an archive by replaying it. Return what to store, and the state at its end."""
+    try:
+        archive = Archive.model_validate_json(text.removeprefix("\ufeff"))
+    except ValidationError as error:
+        raise InvalidArgument(f"This is not an exported session: {_first(error)}.") from None
+    state = State.start(Experiment(archive.spec, plugins), archive.seed)
+    first_reply = _reply(archive.reply, state)
+    rows, request_ids = [], set()
+    for revision, item in enumerate(archive.entries, 1):
+        try:
+            state, entry = _replayed(state, _entry(item.entry))
+            limits.check_label(item.request_id or "", "request_id")
+            if item.request_id is not None and item.request_id in request_ids:
+                raise InvalidArgument("its request id is that of an earlier entry.")
+            reply, recorded = _reply(item.reply, state), len(state.record.observations)
+        except InvalidArgument as error:
+            raise type(error)(f"Entry {revision} of the exported session: {error}") from None
+        request_ids.add(item.request_id)
+        rows.append(Row(revision, item.time, item.request_id, recorded, reply, log.dumps(entry)))
+    header = Header(archive.name, archive.seed, archive.spec, archive.created, first_reply)
+    return header, rows, state
+
+
+def _first(error: ValidationError) -> str:
+    found = error.errors()[0]
+    return f"{'.'.join(map(str, found['loc']))[:200]} {found['msg']}".strip()
+
+
+def _reply(step: Step, state: State) -> str:
+    """Return the stored form of a reply, if it is one that this state could have given."""
+    standing = state.standing()
+    by_model = (step.probabilities, step.log_evidence, step.log_evidence_error, step.undefined)
+    if (
+        any(values.keys() != standing.probabilities.keys() for values in by_model)
+        or (step.observations, step.recorded)
+        != (standing.observations, len(state.record.observations))
+        or (tuple(step.held), tuple(step.flagged)) != (standing.held, standing.flagged)
+        or not all(0 <= p <= 1 for p in step.probabilities.values())
+    ):
+        raise InvalidArgument("a stored reply does not fit the log. Export the session again.")
+    state.experiment.check_design(step.design, partial=True)
+    return replies.dumps(step)
+
+
+def _entry(content: dict[str, Any]) -> log.Entry:
+    try:
+        text = json.dumps(content)
+        return _adapter(type(log.loads(text))).validate_json(text, strict=True)
+    except ValidationError as error:
+        raise InvalidArgument(f"it is malformed ({_first(error)}).") from None
+    except (KeyError, TypeError):
+        raise InvalidArgument("it is malformed.") from None
+
+
+def _replayed(state: State, entry: log.Entry) -> tuple[State, log.Entry]:
+    """Apply an entry with the checks of the call that made it, but keep its decisions."""
+    experiment = state.experiment
+    match entry:
+        case log.Retracted(numbers):
+            return state.retract(numbers)
+        case log.Accepted(numbers):
+            return state.accept(numbers)
+        case log.Abandoned(numbers):
+            return state.abandon(numbers)
+        case log.Amended(text):
+            return state.amend(text)
+        case log.Reserved(designs, given):
+            modeling_limits.IN_PROGRESS.check(len(state.record.in_progress) + len(designs))
+            designs = tuple(map(experiment.check_design, designs))
+            entry = log.Reserved(designs, experiment.check_given(given))
+            experiment.encode_given(entry.given)
+            if not designs:
+                raise InvalidArgument("it reserves nothing.")
+        case log.Observed(observations):
+            _check_numbers(state, entry)
+            checked = tuple(check_observation(experiment, item) for item in observations)
+            entry = replace(entry, observations=checked)
+    return state.apply(entry), entry
+
+
+def _check_numbers(state: State, entry: log.Observed) -> None:
+    record = state.record
+    own = range(
+        len(record.observations) + 1, len(record.observations) + len(entry.observations) + 1
+    )
+    held = {*record.numbers("held"), *entry.held}
+    among = [
+        (entry.held + entry.flagged, own),
+        (entry.released, held),
+        (entry.completed, record.in_progress),
+    ]
+    if not own or not all(
+        len(set(numbers)) == len(numbers) and all(number in allowed for number in numbers)
+        for numbers, allowed in among
+    ):
+        raise InvalidArgument("it names observations or reservations that do not exist.")
+    if not all(0 <= item.line <= _LARGEST_COUNT for item in entry.observations):
+        raise InvalidArgument("a line number is out of range.")

@@ -1,0 +1,107 @@
+"""The calls that add to a log. Each can be applied to a state, and can tell whether a stored entry
+came from the same content, which is what a repeated request id must have."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from tiebreak.errors import InvalidArgument
+from tiebreak_server.adaptive import log
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.results import Request
+from tiebreak_server.modeling.experiment import Experiment, meaning
+from tiebreak_server.modeling.observation import Observation, check_observation
+from tiebreak_server.modeling.variables import Value
+
+Values = Mapping[str, Value]
+
+
+class Observe(NamedTuple):
+    observations: Sequence[Observation]
+    table: bool
+
+    def apply(self, state: State) -> tuple[State, log.Entry]:
+        return (state.observe_table if self.table else state.observe)(self.observations)
+
+    def made(self, entry: log.Entry, experiment: Experiment) -> bool:
+        return (
+            isinstance(entry, log.Observed)
+            and len(entry.observations) == len(self.observations)
+            and all(
+                _same(stored, check_observation(experiment, sent), sent.given)
+                for stored, sent in zip(entry.observations, self.observations, strict=True)
+            )
+        )
+
+
+def _same(stored: Observation, sent: Observation, stated: Iterable[str]) -> bool:
+    """A row may have moved to another line, and an amendment may have changed the defaults."""
+    return (stored.design, stored.responses, stored.note) == (
+        sent.design,
+        sent.responses,
+        sent.note,
+    ) and all(stored.given.get(name) == sent.given[name] for name in stated)
+
+
+class Numbered(NamedTuple):
+    """A retraction, an acceptance or an abandonment."""
+
+    method: Callable[[State, Sequence[int]], tuple[State, log.Entry]]
+    kind: type[log.Retracted | log.Accepted | log.Abandoned]
+    numbers: Sequence[int]
+
+    def apply(self, state: State) -> tuple[State, log.Entry]:
+        return self.method(state, self.numbers)
+
+    def made(self, entry: log.Entry, experiment: Experiment) -> bool:
+        return isinstance(entry, self.kind) and set(entry.numbers) == set(self.numbers)
+
+
+class Amend(NamedTuple):
+    text: str
+
+    def apply(self, state: State) -> tuple[State, log.Entry]:
+        return state.amend(self.text)
+
+    def made(self, entry: log.Entry, experiment: Experiment) -> bool:
+        return isinstance(entry, log.Amended) and same_meaning(entry.text, self.text)
+
+
+class Reserve(NamedTuple):
+    size: int
+    request: Request
+
+    def apply(self, state: State) -> tuple[State, log.Entry]:
+        return state.reserve(self.size, self.request)
+
+    def made(self, entry: log.Entry, experiment: Experiment) -> bool:
+        if not isinstance(entry, log.Reserved) or len(entry.designs) != self.size:
+            return False
+        request = self.request
+        given = {name: experiment.check_given(request.given)[name] for name in request.given}
+        return _agrees(entry.given, [given]) and all(
+            _agrees(design, [request.fixed])
+            and _agrees({**design, **request.fixed}, _with(request.candidates, request.fixed))
+            for design in entry.designs
+        )
+
+
+def _with(candidates: Sequence[Values], fixed: Values) -> Iterable[Values]:
+    return ({**candidate, **fixed} for candidate in candidates or [{}])
+
+
+def _agrees(values: Values, options: Iterable[Values]) -> bool:
+    return any(option.items() <= values.items() for option in options)
+
+
+Change = Observe | Numbered | Amend | Reserve
+
+
+def made(change: Change, entry: log.Entry, experiment: Experiment) -> bool:
+    try:
+        return change.made(entry, experiment)
+    except InvalidArgument:
+        return False
+
+
+def same_meaning(first: str, second: str) -> bool:
+    return first == second or meaning(first) == meaning(second)

@@ -1,0 +1,55 @@
+"""A lab in the caller's own process: the SDK on the service, with no socket between them."""
+
+import os
+import time
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import Any
+
+from tiebreak.errors import DeadlineExceeded, FailedPrecondition
+from tiebreak.lab import Lab
+from tiebreak.wire import CALLS
+from tiebreak_server.sessions import limits
+from tiebreak_server.sessions.plugins import Source, load_plugins
+from tiebreak_server.sessions.service import Service
+from tiebreak_server.storage import open_store
+
+
+def embedded(
+    database: str | os.PathLike[str],
+    plugins: Source | Iterable[Source] | None = None,
+    *,
+    cache_megabytes: int = limits.CACHE_MEGABYTES,
+) -> Lab:
+    """Return the lab in a database: a file's path, a postgresql:// URL, or ":memory:" to keep nothing.
+
+    `plugins` are functions for formulas to call: a dict by name, a Python file, or a list of either.
+    """
+    loaded = load_plugins(plugins)
+    return Lab(Direct(Service(open_store(database), loaded, cache_megabytes=cache_megabytes)))
+
+
+class Direct:
+    def __init__(self, service: Service) -> None:
+        self._service: Service | None = service
+
+    def call(self, method: str, **request: Any) -> Any:
+        if self._service is None:
+            raise FailedPrecondition("The lab is closed. Open it again.")
+        return getattr(self._service, method)(**CALLS[method].check(request))
+
+    def stream(
+        self, method: str, timeout: float | None, **request: Any
+    ) -> Generator[Any, None, None]:
+        call, started = CALLS[method], time.monotonic()
+        with closing(self.call(method, **request)) as replies:
+            for reply in replies:
+                if timeout is not None and time.monotonic() - started > timeout:
+                    raise DeadlineExceeded(f"There was no result within {timeout:g} s.")
+                # This turns the solver's classes into the SDK's.
+                yield call.read_reply(call.write_reply(reply))
+
+    def close(self) -> None:
+        service, self._service = self._service, None
+        if service:
+            service.close()

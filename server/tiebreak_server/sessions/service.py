@@ -1,0 +1,294 @@
+"""The service. Each method is the call of its name in tiebreak.proto, in the plain values of
+`tiebreak.wire`, whose `check` has already seen to their types."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from tiebreak import results
+from tiebreak.errors import AlreadyExists, Busy, FailedPrecondition, InvalidArgument, PluginError
+from tiebreak.results import Design, SessionInfo, Step
+from tiebreak_server.adaptive import log
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.results import Request
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.functions import Plugins
+from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.modeling.problems import brief
+from tiebreak_server.sessions import archive as archives
+from tiebreak_server.sessions import changes, history, limits, replies, solving
+from tiebreak_server.sessions.cache import Cache
+from tiebreak_server.sessions.changes import Change, Values
+from tiebreak_server.sessions.live import Live, View, not_found
+from tiebreak_server.storage import Conflict, Header, Row, Store
+
+T = TypeVar("T")
+_ATTEMPTS = 10
+_POLL_SECONDS = 0.05
+
+
+class Service:
+    """Any thread may call it. It owns `store`, and `close` closes both."""
+
+    def __init__(
+        self,
+        store: Store,
+        plugins: Plugins | None = None,
+        *,
+        cache_megabytes: int = limits.CACHE_MEGABYTES,
+        solver: solving.Solver | None = None,
+    ) -> None:
+        self.store, self.plugins = store, dict(plugins or {})
+        self.cache = Cache(store, self.plugins, cache_megabytes * 2**20)
+        self._solver = solver or solving.ThreadSolver()
+        self._waiters = limits.Capacity(limits.WAITERS)
+        self._draining = threading.Event()
+
+    def drain(self) -> None:
+        """End the calls that only wait, and the static solves, ahead of a shutdown."""
+        self._draining.set()
+        self._solver.close()
+
+    def close(self) -> None:
+        self.drain()
+        self.cache.close()
+        self.store.close()
+
+    def _with(self, name: str, read: Callable[[Live], T]) -> T:
+        live = self.cache.acquire(name)
+        try:
+            return read(live)
+        finally:
+            self.cache.release(live)
+
+    def view(self, name: str) -> View:
+        """Return a session's latest record, which needs no plugin."""
+        return self._with(name, Live.current)
+
+    def state(self, name: str) -> State:
+        """Return a session's latest state."""
+        return self._with(name, Live.state)
+
+    # Sessions
+
+    def open_session(self, name: str, spec: str = "", seed: int | None = None) -> SessionInfo:
+        limits.check_name(name)
+        if seed is not None and seed < 0:
+            raise InvalidArgument(f"seed: must be 0 or more, not {seed}.")
+        if spec and not self.store.head(name):
+            started, experiment = time.perf_counter(), Experiment(spec, self.plugins)
+            stated = experiment.file.seed if seed is None else seed
+            state = State.start(experiment, secrets.randbits(32) if stated is None else stated)
+            reply = replies.dumps(replies.next_step(state))
+            self._create(Header(name, state.seed, spec, time.time(), reply), [], state, started)
+        info = self.get_session(name)
+        if spec and not changes.same_meaning(spec, info.spec):
+            raise FailedPrecondition(
+                f"Session {brief(name)} exists, and its experiment differs from this file. Open it "
+                "without a file, and amend it if you mean to change it; or choose a new name."
+            )
+        if seed is not None and seed != info.seed:
+            raise FailedPrecondition(
+                f"Session {brief(name)} exists with seed {info.seed}. Leave the seed out, or choose "
+                "a new name."
+            )
+        return info
+
+    def _create(self, header: Header, rows: Sequence[Row], state: State, started: float) -> None:
+        """Store a session, unless its name is taken. The caller compares what is then there."""
+        with suppress(Conflict):
+            self.store.create(header, rows)
+            self._with(header.name, lambda live: live.adopt(state, time.perf_counter() - started))
+
+    def get_session(
+        self, name: str, known_revision: int = 0, wait_seconds: float = 0
+    ) -> SessionInfo:
+        view = self.view(name)
+        if wait_seconds > 0 and view.record.entries == known_revision:
+            deadline = time.monotonic() + min(wait_seconds, limits.LONGEST_WAIT)
+            # Polling also sees other servers' writes, and costs a writer nothing.
+            with self._waiters.slot():
+                while time.monotonic() < deadline and not self._draining.wait(_POLL_SECONDS):
+                    if self.store.head(name) != (view.id, known_revision):
+                        break
+            view = self.view(name)
+        latest = view.header._replace(spec=view.record.text, reply=view.reply)
+        return replies.session_info(latest, view.record.entries, view.updated)
+
+    def list_sessions(
+        self, page_size: int = 0, page_token: str = ""
+    ) -> tuple[list[SessionInfo], str]:
+        limits.check_label(page_token, "page_token")
+        length = limits.page_length(page_size)
+        found = [replies.session_info(*row) for row in self.store.latest(page_token, length + 1)]
+        return found[:length], found[length - 1].name if len(found) > length else ""
+
+    def delete_session(self, name: str, confirm: str, allow_missing: bool = False) -> None:
+        limits.check_name(name)
+        if confirm != name:
+            raise InvalidArgument(
+                f"Deleting {brief(name)} loses its whole record for good. To confirm, give the "
+                "session's name again as confirm."
+            )
+        if head := self.store.head(name):
+            self.store.delete(head[0])
+            self._with(name, Live.forget)
+        elif not allow_missing:
+            raise not_found(name)
+
+    def export_session(self, name: str) -> str:
+        view = self.view(name)
+        return archives.dumps(view.header, self.store.rows(view.id, 0, view.record.entries))
+
+    def import_session(self, archive: str, name: str = "") -> SessionInfo:
+        started = time.perf_counter()
+        header, rows, state = archives.loads(archive, self.plugins)
+        header = header._replace(name=name or header.name)
+        limits.check_name(header.name)
+        self._create(header, rows, state, started)
+        view = self.view(header.name)
+        if view.header != header or self.store.rows(view.id, 0, len(rows)) != rows:
+            raise AlreadyExists(
+                f"Another session is named {brief(header.name)}. Import this one under a new name."
+            )
+        return self.get_session(header.name)
+
+    # Changes
+
+    def _commit(self, name: str, change: Change, request_id: str) -> tuple[log.Entry, Step]:
+        """Apply a change to the cached state, on the bet that no other server has moved on."""
+        live = self.cache.acquire(name)
+        try:
+            with live.lock:
+                for _ in range(_ATTEMPTS):
+                    view = live.synced()
+                    try:
+                        if request_id and (earlier := self._repeated(live, change, request_id)):
+                            return earlier
+                        return live.commit(change.apply, request_id)
+                    except Conflict:
+                        live.sync()
+                    except (InvalidArgument, PluginError):
+                        latest = live.sync()
+                        if (latest.id, latest.record.entries) == (view.id, view.record.entries):
+                            raise
+        finally:
+            self.cache.release(live)
+        raise Busy(f"Other servers keep changing session {brief(name)}.")
+
+    def _repeated(
+        self, live: Live, change: Change, request_id: str
+    ) -> tuple[log.Entry, Step] | None:
+        limits.check_label(request_id, "The request id")
+        if not (row := self.store.find(live.synced().id, request_id)):
+            return None
+        entry, step = log.loads(row.entry), replies.loads(row.reply)
+        if not changes.made(change, entry, live.ready().experiment):
+            raise AlreadyExists(
+                f"The id {brief(request_id)} was already used, with other content, at "
+                f"{replies.timestamp(row.time)}. Nothing was changed. Give a new request a new id."
+            )
+        step.duplicate = True
+        return entry, step
+
+    def observe(
+        self,
+        name: str,
+        design: Values,
+        responses: Values,
+        replicates: Sequence[Values],
+        given: Values,
+        note: str,
+        request_id: str,
+    ) -> Step:
+        observations = [Observation(design, responses, given, note)]
+        if replicates:
+            limits.REPLICATES.check(len(replicates) + 1)
+            observations += [Observation(design, other, given, note) for other in replicates]
+        return self._commit(name, changes.Observe(observations, False), request_id)[1]
+
+    def observe_many(
+        self, name: str, observations: Sequence[Mapping[str, Any]], request_id: str
+    ) -> Step:
+        if any(row["line"] < 0 for row in observations):
+            raise InvalidArgument("line: must be 0 or more.")
+        change = changes.Observe([Observation(**row) for row in observations], True)
+        return self._commit(name, change, request_id)[1]
+
+    def retract(self, name: str, numbers: Sequence[int], request_id: str) -> Step:
+        change = changes.Numbered(State.retract, log.Retracted, numbers)
+        return self._commit(name, change, request_id)[1]
+
+    def accept(self, name: str, numbers: Sequence[int], request_id: str) -> Step:
+        change = changes.Numbered(State.accept, log.Accepted, numbers)
+        return self._commit(name, change, request_id)[1]
+
+    def amend(self, name: str, spec: str, request_id: str) -> Step:
+        return self._commit(name, changes.Amend(spec), request_id)[1]
+
+    def reserve(self, name: str, count: int, request_id: str, **choice: Any) -> list[Design]:
+        entry, _ = self._commit(name, changes.Reserve(count, Request(**choice)), request_id)
+        assert isinstance(entry, log.Reserved)
+        return [dict(design) for design in entry.designs]
+
+    def abandon(self, name: str, numbers: Sequence[int], request_id: str) -> None:
+        self._commit(name, changes.Numbered(State.abandon, log.Abandoned, numbers), request_id)
+
+    # The record
+
+    def list_reservations(self, name: str) -> list[results.Reservation]:
+        return [
+            results.Reservation(number, dict(reserved.design), dict(reserved.given))
+            for number, reserved in self.view(name).record.in_progress.items()
+        ]
+
+    def list_observations(
+        self, name: str, page_size: int = 0, page_token: str = ""
+    ) -> tuple[list[results.Recorded], str]:
+        return history.observations(self.store, self.view(name), page_size, page_token)
+
+    def list_entries(
+        self, name: str, page_size: int = 0, page_token: str = "", after_revision: int = 0
+    ) -> tuple[list[results.Entry], str]:
+        return history.entries(self.store, self.view(name), page_size, page_token, after_revision)
+
+    # Questions for the numerics
+
+    def _ask(self, name: str, question: Callable[[State], T]) -> T:
+        return self._with(name, lambda live: question(live.state()))
+
+    def suggest(self, name: str, **choice: Any) -> Step:
+        request = Request(**choice) if any(choice.values()) else None
+        return self._ask(name, lambda state: replies.reply(state, state.step(request)))
+
+    def score_designs(self, name: str, designs: Sequence[Values], given: Values) -> list[float]:
+        return self._ask(name, lambda state: state.information(designs, given or None)).tolist()
+
+    def predict(
+        self, name: str, designs: Sequence[Values], given: Values, level: float
+    ) -> dict[str, dict[str, results.Band]]:
+        found = self._ask(name, lambda state: state.predict(designs, given or None, level or 0.95))
+        return {
+            model: {
+                response: results.Band(**{key: array.tolist() for key, array in vars(band).items()})
+                for response, band in bands.items()
+            }
+            for model, bands in found.items()
+        }
+
+    def get_posterior(self, name: str) -> dict[str, dict[str, results.Summary]]:
+        return {
+            model: {key: results.Summary(**vars(summary)) for key, summary in summaries.items()}
+            for model, summaries in self._ask(name, State.posterior).items()
+        }
+
+    def draw_posterior(self, name: str, model: str, count: int) -> dict[str, list[float]]:
+        draws = self._ask(name, lambda state: state.draws(model, count or 1000))
+        return {parameter: values.tolist() for parameter, values in draws.items()}
+
+    def solve_static(self, **request: Any) -> Generator[solving.Update, None, None]:
+        """Yield (progress, result) several times a second. Closing the generator stops the solve."""
+        return self._solver.solve(solving.Job(**request, plugins=self.plugins))

@@ -1,0 +1,29 @@
+"""Where sessions are kept: SQLite, or PostgreSQL for several servers. `Store` states the promises."""
+
+import os
+
+from tiebreak.errors import InvalidArgument
+from tiebreak_server.storage.sqlite import SqliteStore
+from tiebreak_server.storage.store import Conflict, Header, Row, Store
+
+__all__ = ["Conflict", "Header", "Row", "SqliteStore", "Store", "is_url", "open_store"]
+
+
+def is_url(database: str | os.PathLike[str]) -> bool:
+    return "://" in os.fspath(database)
+
+
+def open_store(database: str | os.PathLike[str]) -> Store:
+    """Open, and create or upgrade as needed, a file, ":memory:" or a postgresql:// URL."""
+    location = os.fspath(database)
+    if not location.strip():
+        raise InvalidArgument("Give the path of a database, or ':memory:' to keep nothing.")
+    if not is_url(location):
+        return SqliteStore(location)
+    if not location.startswith(("postgresql://", "postgres://")):
+        raise InvalidArgument("A database is a file's path, or a URL that starts postgresql://.")
+    try:
+        from tiebreak_server.storage.postgres import PostgresStore
+    except ModuleNotFoundError:
+        raise InvalidArgument("PostgreSQL needs an extra: pip install '.[postgres]'.") from None
+    return PostgresStore(location)
