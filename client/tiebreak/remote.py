@@ -142,7 +142,7 @@ class Remote:
 
     def _recover(self, peer: Peer, failure: grpc.RpcError, attempts: "Attempts") -> None:
         """Raise the failure as a Tiebreak error, or else wait and turn to the next server."""
-        error = _translated(failure, peer.address)
+        error = translated(failure, peer.address)
         if isinstance(error, errors.DeadlineExceeded):
             raise attempts.unresolved(error) from None
         if not isinstance(error, errors.Unavailable | errors.Busy):
@@ -199,7 +199,7 @@ def _written(call: wire.Call, request: dict[str, Any]) -> bytes:
     return data
 
 
-def _translated(failure: Any, address: str) -> errors.Error:
+def translated(failure: Any, address: str) -> errors.Error:
     details, code = failure.details() or "", failure.code()
     name = dict(failure.trailing_metadata() or ()).get(errors.METADATA_KEY)
     if name:

@@ -21,9 +21,9 @@ def embedded(
     *,
     cache_megabytes: int = limits.CACHE_MEGABYTES,
 ) -> Lab:
-    """Return the lab in a database: a file's path, a postgresql:// URL, or ":memory:" to keep nothing.
+    """Return the lab in a database: a path, a postgresql:// URL, or ":memory:" to keep nothing.
 
-    `plugins` are functions for formulas to call: a dict by name, a Python file, or a list of either.
+    `plugins` are functions for formulas: a dict by name, a Python file, or a list of these.
     """
     loaded = load_plugins(plugins)
     return Lab(Direct(Service(open_store(database), loaded, cache_megabytes=cache_megabytes)))

@@ -43,7 +43,7 @@ def not_found(name: str) -> NotFound:
 
 
 class Live:
-    """`sync`, `synced`, `ready` and `commit` need `lock`. The other methods take it if they must."""
+    """`sync`, `synced`, `ready` and `commit` need `lock`. The rest take it if they must."""
 
     def __init__(self, name: str, store: Store, plugins: Plugins) -> None:
         self.name, self._store, self._plugins = name, store, plugins
@@ -141,7 +141,7 @@ class Live:
         return entry, step
 
     def current(self) -> View:
-        """Return the latest committed view. It does not wait for a change that is being computed."""
+        """Return the latest committed view, without waiting for a change in progress."""
         view = self.view
         if view and self._store.head(self.name) == (view.id, view.record.entries):
             return view
@@ -155,7 +155,7 @@ class Live:
             return self.ready()
 
     def adopt(self, state: State, seconds: float) -> None:
-        """Keep the state that a new session was made from in `seconds`, if nothing has overtaken it."""
+        """Keep a new session's state, which took `seconds` to make, unless it is out of date."""
         with self.lock:
             view = self.sync()
             if not view.state and view.record == state.record and view.header.seed == state.seed:

@@ -92,8 +92,8 @@ class Service:
             )
         if seed is not None and seed != info.seed:
             raise FailedPrecondition(
-                f"Session {brief(name)} exists with seed {info.seed}. Leave the seed out, or choose "
-                "a new name."
+                f"Session {brief(name)} exists with seed {info.seed}. Leave the seed out, or "
+                "choose a new name."
             )
         return info
 
@@ -290,5 +290,5 @@ class Service:
         return {parameter: values.tolist() for parameter, values in draws.items()}
 
     def solve_static(self, **request: Any) -> Generator[solving.Update, None, None]:
-        """Yield (progress, result) several times a second. Closing the generator stops the solve."""
+        """Yield (progress, result) often. Closing the generator stops the solve."""
         return self._solver.solve(solving.Job(**request, plugins=self.plugins))

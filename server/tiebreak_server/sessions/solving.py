@@ -169,7 +169,7 @@ class Worker:
 
 
 def _work(pipe: Any) -> None:
-    """Run jobs until the server goes. Nothing is sent during a job, so a readable pipe is its end."""
+    """Run jobs until the server goes. During a job, a readable pipe means that it has."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threadpool_limits(1)
     with suppress(EOFError, OSError):

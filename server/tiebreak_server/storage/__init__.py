@@ -1,4 +1,4 @@
-"""Where sessions are kept: SQLite, or PostgreSQL for several servers. `Store` states the promises."""
+"""Where sessions are kept: SQLite, or PostgreSQL for replicas. `Store` states the promises."""
 
 import os
 
@@ -6,11 +6,7 @@ from tiebreak.errors import InvalidArgument
 from tiebreak_server.storage.sqlite import SqliteStore
 from tiebreak_server.storage.store import Conflict, Header, Row, Store
 
-__all__ = ["Conflict", "Header", "Row", "SqliteStore", "Store", "is_url", "open_store"]
-
-
-def is_url(database: str | os.PathLike[str]) -> bool:
-    return "://" in os.fspath(database)
+__all__ = ["Conflict", "Header", "Row", "SqliteStore", "Store", "open_store"]
 
 
 def open_store(database: str | os.PathLike[str]) -> Store:
@@ -18,7 +14,7 @@ def open_store(database: str | os.PathLike[str]) -> Store:
     location = os.fspath(database)
     if not location.strip():
         raise InvalidArgument("Give the path of a database, or ':memory:' to keep nothing.")
-    if not is_url(location):
+    if "://" not in location:
         return SqliteStore(location)
     if not location.startswith(("postgresql://", "postgres://")):
         raise InvalidArgument("A database is a file's path, or a URL that starts postgresql://.")

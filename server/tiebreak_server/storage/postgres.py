@@ -110,10 +110,11 @@ class PostgresStore(Store):
             cursor = connection.execute(_native(sql), parameters)
             return cursor.fetchall() if sql.startswith("select") else []
 
-    def create(self, header: Header, rows: Sequence[Row] = ()) -> None:
+    def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
         with self._connection() as connection, connection.transaction():
             [(session,)] = connection.execute(_native(f"{CREATE} returning id"), header)
             connection.cursor().executemany(_native(APPEND), [(session, *row) for row in rows])
+        return session
 
     def close(self) -> None:
         with suppress(IndexError):

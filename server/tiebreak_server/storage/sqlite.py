@@ -3,11 +3,10 @@
 import sqlite3
 import threading
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tiebreak.errors import AlreadyExists, Error, FailedPrecondition, StorageError, Unavailable
+from tiebreak.errors import Error, FailedPrecondition, StorageError, Unavailable
 from tiebreak_server.storage.store import APPEND, CREATE, Conflict, Header, Row, Store, refuse_newer
 
 MEMORY = ":memory:"
@@ -74,14 +73,15 @@ class SqliteStore(Store):
         except sqlite3.Error as error:
             raise _translated(error) from error
 
-    def create(self, header: Header, rows: Sequence[Row] = ()) -> None:
+    def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
         try:
             with self._lock, self._connection:
                 self._connection.execute("begin immediate")
-                session = self._connection.execute(CREATE, header).lastrowid
+                session = self._connection.execute(CREATE, header).lastrowid or 0
                 self._connection.executemany(APPEND, [(session, *row) for row in rows])
         except sqlite3.Error as error:
             raise _translated(error) from error
+        return session
 
     def close(self) -> None:
         with self._lock:
@@ -97,20 +97,3 @@ def _translated(error: sqlite3.Error) -> Exception:
         f"The database failed: {error}. Earlier observations are safe. Check the space on the "
         "server's disk, then send this again."
     )
-
-
-def backup(source: Path, target: Path) -> None:
-    """Write a consistent copy of a database that may be in use. No partial copy is left."""
-    if target.exists():
-        raise AlreadyExists(f"{target} exists, and a backup never overwrites. Give a new path.")
-    partial = target.with_name(f"{target.name}.partial")
-    try:
-        with (
-            closing(sqlite3.connect(f"{source.resolve().as_uri()}?mode=rw", uri=True)) as original,
-            closing(sqlite3.connect(partial)) as copy,
-        ):
-            original.backup(copy)
-        partial.replace(target)
-    except (sqlite3.Error, OSError) as error:
-        partial.unlink(missing_ok=True)
-        raise StorageError(f"Cannot copy {source} to {target}: {error}.") from None

@@ -8,7 +8,7 @@ from tiebreak.errors import FailedPrecondition
 
 
 class Conflict(Exception):
-    """A write was refused whole: its name, revision or request id is taken, or its session is gone."""
+    """A write was refused: its name, revision or request id is taken, or its session is gone."""
 
 
 class Header(NamedTuple):
@@ -59,7 +59,8 @@ class Store(ABC):
         """Run one statement, with ? for each parameter, as its own transaction."""
 
     @abstractmethod
-    def create(self, header: Header, rows: Sequence[Row] = ()) -> None: ...
+    def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
+        """Store a new session and the start of its log, and return its id."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -114,13 +115,14 @@ class Store(ABC):
 
     def save_snapshot(self, session: int, revision: int, data: bytes) -> None:
         sql = """insert into snapshots (session, revision, data) values (?, ?, ?)
-            on conflict (session) do update set revision = excluded.revision, data = excluded.data"""
+            on conflict (session)
+            do update set revision = excluded.revision, data = excluded.data"""
         self._run(sql, (session, revision, data))
 
 
 def refuse_newer(location: str, version: int, known: int) -> None:
     if version > known:
         raise FailedPrecondition(
-            f"{location} was written by a newer release of Tiebreak (format {version}; this release "
+            f"{location} was written by a newer release of Tiebreak (format {version}; this one "
             f"knows {known}). It is untouched. Upgrade Tiebreak to open it."
         )

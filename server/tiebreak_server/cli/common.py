@@ -1,0 +1,144 @@
+"""The options, and the reading and printing, that commands share."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tiebreak.errors import InvalidArgument, NotFound
+from tiebreak.spec import spec_text
+
+if TYPE_CHECKING:
+    from tiebreak import Lab
+    from tiebreak_server.modeling.experiment import Experiment
+    from tiebreak_server.modeling.functions import Plugins
+
+SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="The experiment file.")]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The session's name.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+SeedOption = Annotated[
+    int | None, typer.Option("--seed", min=0, max=2**63 - 1, help="Overrides the file's seed.")
+]
+ReportOption = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE", help="Also write figures, as HTML.")
+]
+PluginOption = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="A Python file of functions for formulas."),
+]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="NAME=HEADER", help="Read NAME from the column HEADER."),
+]
+GivenOption = Annotated[
+    list[str] | None,
+    typer.Option("--given", metavar="NAME=VALUE", help="A [given] value of the next measurement."),
+]
+DbOption = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        envvar="TIEBREAK_DB",
+        metavar="PATH_OR_URL",
+        help="An SQLite file or a postgresql:// URL. Default: a file in your own folders.",
+    ),
+]
+ServerOption = Annotated[
+    str | None,
+    typer.Option("--server", metavar="HOST:PORT", help="Ask this server, instead of opening --db."),
+]
+
+
+def default_database() -> Path:
+    """It does not depend on the working folder, so a restart from elsewhere finds the sessions."""
+    return Path(typer.get_app_dir("tiebreak")) / "tiebreak.db"
+
+
+def database(db: str | None, *, create: bool = False) -> str:
+    """Return the database that --db means. Unless `create`, a file must be there already."""
+    if db is None and create:
+        default_database().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    location = str(default_database()) if db is None else db
+    if not create and "://" not in location and not Path(location).expanduser().is_file():
+        raise NotFound(f"There is no database at {location}. Name one with --db.")
+    return location
+
+
+def open_lab(
+    db: str | None,
+    server: str | None,
+    plugin: Sequence[Path] | None = None,
+    *,
+    create: bool = False,
+) -> "Lab":
+    """Return the lab at --server, or else the one in --db, which may be in use by a server."""
+    if server:
+        from tiebreak import connect
+
+        return connect(server, patience=3)
+    from tiebreak_server import embedded
+
+    return embedded(database(db, create=create), plugin)
+
+
+def load_plugins(plugin: Sequence[Path] | None) -> "Plugins":
+    from tiebreak_server.sessions import plugins
+
+    return plugins.load_plugins(plugin)
+
+
+def read_experiment(spec: Path, plugin: Sequence[Path] | None = None) -> "Experiment":
+    text = spec_text(spec)
+    from tiebreak_server.modeling.experiment import Experiment
+
+    return Experiment(text, load_plugins(plugin))
+
+
+def pairs(items: Iterable[str] | None, option: str) -> dict[str, str]:
+    """Return the values of a repeated NAME=TEXT option, by name."""
+    found: dict[str, str] = {}
+    for item in items or ():
+        name, equals, text = item.partition("=")
+        if not equals or not name.strip():
+            raise InvalidArgument(f"{option}: write a name, = and its value, not {item!r}.")
+        if name.strip() in found:
+            raise InvalidArgument(f"{option}: {name.strip()} is given twice.")
+        found[name.strip()] = text
+    return found
+
+
+def say(remark: str) -> None:
+    """Print progress or a remark, on standard error."""
+    print(remark, file=sys.stderr)
+
+
+def print_json(content: Any) -> None:
+    """Print strict JSON, in which an infinite number is null. Dataclasses become objects."""
+    from pydantic_core import to_json
+
+    typer.echo(to_json(content, inf_nan_mode="null"))
+
+
+def printable(value: object) -> str:
+    """Return a number in brief, or users' text without anything that a terminal would obey."""
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    """Print rows under their keys, with no cell cut short or wrapped."""
+    from rich.console import Console
+    from rich.table import Table
+
+    headings = list(dict.fromkeys(key for row in rows for key in row))
+    table = Table(*map(printable, headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(printable(row.get(heading, "")) for heading in headings))
+    Console(markup=False, emoji=False, highlight=False, width=100_000).print(table)
+
+
+def write_report(path: Path, html: str) -> None:
+    path.write_text(html, encoding="utf-8")
+    say(f"Wrote {path}.")

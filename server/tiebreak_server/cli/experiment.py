@@ -1,0 +1,237 @@
+"""check and next: answers from an experiment file, with nothing stored."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tiebreak.errors import InvalidArgument
+from tiebreak_server.cli.common import (
+    ColumnOption,
+    GivenOption,
+    JsonOption,
+    PluginOption,
+    ReportOption,
+    SeedOption,
+    SpecArgument,
+    pairs,
+    print_json,
+    print_table,
+    printable,
+    read_experiment,
+    say,
+    write_report,
+)
+
+if TYPE_CHECKING:
+    from tiebreak.results import Design, Step
+    from tiebreak_server.adaptive.engine import State
+    from tiebreak_server.adaptive.results import Request
+    from tiebreak_server.modeling.experiment import Experiment
+
+_SHOWN_DESIGNS = 5
+
+
+def next_(
+    spec: SpecArgument,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The observations so far: CSV, TSV or xlsx.")
+    ] = None,
+    column: ColumnOption = None,
+    given: GivenOption = None,
+    fix: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Hold a design variable.")
+    ] = None,
+    seed: SeedOption = None,
+    report: ReportOption = None,
+    plugin: PluginOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give the model probabilities and the next design, for a table of data."""
+    experiment = read_experiment(spec, plugin)
+    from tiebreak_server.sessions.replies import reply
+    from tiebreak_server.tables import read_observations
+
+    state, request = _start(experiment, seed), _request(experiment, given, fix)
+    if data:
+        columns = pairs(column, "--column")
+        if rows := read_observations(data.read_bytes(), str(data), experiment, columns, tell=say):
+            state, _ = state.observe_table(rows)
+    elif column:
+        raise InvalidArgument("--column names a column of a table. Give the table with --data.")
+    step = reply(state, state.step(request))
+    if as_json:
+        print_json(step)
+    else:
+        print_step(step)
+    _report(report, state, spec, request)
+
+
+def check(
+    spec: SpecArgument,
+    given: GivenOption = None,
+    seed: SeedOption = None,
+    report: ReportOption = None,
+    plugin: PluginOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Validate an experiment file, and show what its priors predict."""
+    experiment = read_experiment(spec, plugin)
+    from tiebreak_server import static
+
+    static.check(experiment)
+    content: dict[str, Any] = {
+        "models": [model.name for model in experiment.models],
+        "design": experiment.space.names,
+        "responses": experiment.responses,
+        "remark": _without_priors(experiment),
+    }
+    if not content["remark"]:
+        state, request = _start(experiment, seed), _request(experiment, given, None)
+        content |= _prior_predictions(state, request)
+        _report(report, state, spec, request)
+    elif report:
+        raise InvalidArgument(f"There are no predictions to report. {content['remark']}")
+    if as_json:
+        print_json(content)
+    else:
+        _print_check(spec, content)
+
+
+def _start(experiment: "Experiment", seed: int | None) -> "State":
+    from tiebreak_server.adaptive.engine import State
+
+    # No seed is drawn, since nothing would keep it: the same command gives the same answer.
+    return State.start(experiment, experiment.file.seed or 0 if seed is None else seed)
+
+
+def _request(
+    experiment: "Experiment", given: list[str] | None, fix: list[str] | None
+) -> "Request | None":
+    from tiebreak_server.adaptive.results import Request
+
+    labelled = {variable.name for variable in experiment.space.variables if variable.labels}
+    labelled |= {name for name, variable in experiment.given.items() if variable.labelled}
+
+    def values(items: list[str] | None, option: str) -> "Design":
+        typed = pairs(items, option).items()
+        return {name: text if name in labelled else _number(text) for name, text in typed}
+
+    return Request(values(given, "--given"), values(fix, "--fix")) if given or fix else None
+
+
+def _number(text: str) -> float | str:
+    """Text that is no number is left for the experiment to refuse, by the variable's name."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _report(path: Path | None, state: "State", spec: Path, request: "Request | None") -> None:
+    if path:
+        from tiebreak_server.reports import state_report
+
+        write_report(path, state_report(state, spec.name, request))
+
+
+def _without_priors(experiment: "Experiment") -> str:
+    """Return why a file serves static designs only, or nothing if it serves sessions too."""
+    try:
+        experiment.require_priors()
+    except InvalidArgument as error:
+        return f"It serves static designs only. {error}"
+    return ""
+
+
+def _prior_predictions(state: "State", request: "Request | None") -> dict[str, Any]:
+    """Predict along the diagonal of the design space, and at the first suggestion."""
+    import numpy as np
+
+    experiment, given = state.experiment, request.given if request else {}
+    space, content = experiment.space, {"priors": state.posterior()}
+    try:
+        encoded = experiment.encode_given(checked := experiment.check_given(given))
+    except InvalidArgument:
+        if given:
+            raise
+        needed = [name for name, value in experiment.given.items() if value.default is None]
+        return {**content, "remark": f"For predictions, add --given {needed[0]}=VALUE."}
+    diagonal = np.linspace(0, np.ones(len(space.names)), _SHOWN_DESIGNS)
+    points = np.unique(space.from_unit(diagonal), axis=0)
+    step = state.step(request)
+    designs = [space.decode(point) for point in points[space.allows(points, encoded)]]
+    designs += [] if step.design in designs else [step.design]
+    predictions = [
+        {"design": design, "model": model, "response": response}
+        | {key: float(values[index]) for key, values in vars(band).items()}
+        for model, bands in state.predict(designs, checked).items()
+        for response, band in bands.items()
+        for index, design in enumerate(designs)
+    ]
+    first = {"design": step.design, "information": step.information, "message": step.message}
+    return {**content, "predictions": predictions, "first": first}
+
+
+def _print_check(spec: Path, content: dict[str, Any]) -> None:
+    from tiebreak.results import describe
+
+    models, variables = (printable(", ".join(content[key])) for key in ("models", "design"))
+    print(f"{spec} is valid.\nModels: {models}\nDesign: {variables}")
+    if priors := [
+        {
+            "Model": model,
+            "Parameter": name,
+            "Median": f"{p.median:.4g}",
+            "95% of the prior": _span(p.low, p.high),
+        }
+        for model, parameters in content.get("priors", {}).items()
+        for name, p in parameters.items()
+    ]:
+        print()
+        print_table(priors)
+    if predictions := content.get("predictions"):
+        print("\nWhat the priors predict:")
+        print_table(
+            [
+                {
+                    "Model": p["model"],
+                    "Design": describe(p["design"]),
+                    "Response": p["response"],
+                    "Mean": f"{p['mean']:.4g}",
+                    "95% of means": _span(p["low"], p["high"]),
+                    "95% of readings": _span(p["reading_low"], p["reading_high"]),
+                }
+                for p in predictions
+            ]
+        )
+        first = content["first"]
+        print(
+            f"\nFirst design: {printable(describe(first['design']))} ({first['information']:.3g} nats)"
+        )
+        print(printable(first["message"]))
+    if content["remark"]:
+        print(f"\n{printable(content['remark'])}")
+
+
+def _span(low: float, high: float) -> str:
+    return f"{low:.4g} to {high:.4g}"
+
+
+def print_step(step: "Step") -> None:
+    from tiebreak.results import describe
+
+    print_table(
+        [
+            {
+                "Model": model,
+                "Probability": f"{probability:.4f}",
+                "Log evidence": f"{step.log_evidence[model]:.3f}",
+                "Error": f"{step.log_evidence_error[model]:.3f}",
+            }
+            for model, probability in step.probabilities.items()
+        ]
+    )
+    stop = f"Stop ({step.reason}). " if step.done else ""
+    print(f"\n{step.observations} observation(s). {stop}{printable(step.message)}")
+    print(f"Next: {printable(describe(step.design))} ({step.information:.3g} nats)")
