@@ -1,0 +1,167 @@
+"""One rival against many atoms, evaluated in a batch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array, Values, blocks
+from tiebreak_server.modeling.model import Prediction
+from tiebreak_server.modeling.problems import problem
+from tiebreak_server.static.box import Box
+from tiebreak_server.static.comparisons import Atoms, Pair
+from tiebreak_server.static.divergence import Quadrature, varies
+from tiebreak_server.static.joint import Target
+from tiebreak_server.static.limits import Clock
+
+# Stands for an infinite or undefined divergence, so that a weight of 0 times it is still 0.
+CEILING = 1e150
+# A weighted sum above this has such a term.
+INFINITE = 1e100
+
+
+@dataclass(frozen=True)
+class View:
+    """What one contest needs to know of a list of designs."""
+
+    # The design variables as (designs, 1) columns, and the given values.
+    values: Values
+    target: Target
+    size: int
+
+    @property
+    def width(self) -> int:
+        """Roughly the elements of work for one rival against one atom."""
+        gauges = self.target.gauges.values()
+        return self.size * sum(len(g.parts[0]) if type(g) is Quadrature else 1 for g in gauges)
+
+
+def reshaped(prediction: Prediction, shape: tuple[int, int]) -> Prediction:
+    """Give each array the axes (designs, variants, atoms); its parameters had `shape`, flattened."""
+    count = shape[0] * shape[1]
+
+    def arrange(value: Array) -> Array:
+        return value.reshape(-1, *shape) if value.shape[-1] == count else value.reshape(-1, 1, 1)
+
+    return Prediction(
+        {name: part.map(arrange) for name, part in prediction.responses.items()},
+        {pair: arrange(rho) if rho.ndim else rho for pair, rho in prediction.correlations.items()},
+    )
+
+
+class Contest:
+    """The comparisons that share a rival, and whose truths have the same families.
+
+    Their atoms are laid end to end, and each has a weight in the criterion.
+    """
+
+    def __init__(self, pairs: Sequence[Pair], atoms: Sequence[Atoms], clock: Clock) -> None:
+        self.pairs, self.rival, self.clock = tuple(pairs), pairs[0].rival, clock
+        self.box = Box(self.rival)
+        counts = [len(each.weights) for each in atoms]
+        ends = np.cumsum(counts).tolist()
+        self.spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
+        self.weights = np.concatenate(
+            [pair.weight * each.weights for pair, each in zip(pairs, atoms, strict=True)]
+        )
+        self.namesakes = np.hstack([self.box.namesakes(a.columns, len(a.weights)) for a in atoms])
+        # For each atom, the divergence that cannot be told from 0. `Criterion` measures it.
+        self.floor = np.zeros(ends[-1])
+        # The relative step of finite differences, which must stand clear of the model's noise.
+        self.step = 1e-5 if self.rival.dynamics else 1e-7
+
+    def view(self, values: Values, size: int, truths: Sequence[Prediction]) -> View:
+        """Prepare for `size` designs, given each truth's predictions there."""
+
+        truth = truths[0] if len(truths) == 1 else self._joined(truths)
+        target = Target.of(truth, self.rival.families, lambda: self._example(values))
+        return View(values, target, size)
+
+    def _example(self, values: Values) -> Prediction:
+        """Predict with two variants, to show which arguments depend on the parameters."""
+        return self._predict(values, np.clip([0.5, 1.0], self.box.low, self.box.high)[:, :, None])
+
+    def _joined(self, truths: Sequence[Prediction]) -> Prediction:
+        def join(parts: Sequence[Array]) -> Array:
+            if all(part.ndim == 0 and part == parts[0] for part in parts):
+                return parts[0]
+            joined = np.empty((max(len(p) if p.ndim else 1 for p in parts), 1, len(self.weights)))
+            for part, span in zip(parts, self.spans, strict=True):
+                joined[..., span] = part
+            return joined
+
+        responses = {}
+        for name, first in truths[0].responses.items():
+            responses[name] = first.map(lambda argument: argument)
+            columns = zip(*(truth.responses[name].arguments for truth in truths), strict=True)
+            responses[name].arguments = tuple(map(join, columns))
+        pairs = truths[0].correlations
+        return Prediction(responses, {p: join([t.correlations[p] for t in truths]) for p in pairs})
+
+    def check_support(self, values: Values) -> None:
+        """Refuse a rival whose possible outcomes depend on its parameters."""
+        for name, rival in self._example(values).responses.items():
+            if any(map(varies, rival.support())):
+                raise problem(
+                    f"{self.rival.place}.responses.{name}",
+                    f"the outcomes that this {rival.name} allows depend on fitted parameters, so "
+                    "the criterion jumps and no design can be certified. Fix its limits, use a "
+                    f"family without moving limits, or make {self.rival.name} only a truth.",
+                )
+
+    def _predict(self, values: Values, theta: Array) -> Prediction:
+        """Predict for parameters of shape (parameters, variants, fits)."""
+        self.clock.tick()
+        shape = theta.shape[1:]
+        rows = theta.reshape(len(theta), shape[0] * shape[1])
+        parameters = dict(zip(self.box.names, rows, strict=True))
+        return reshaped(self.rival.predict({**values, **parameters}), shape)
+
+    def divergences(self, view: View, atoms: Array, theta: Array) -> Array:
+        """Return the divergence at each design of each fit from its atom, (designs, fits)."""
+        result = np.empty((view.size, len(atoms)))
+        for block in blocks(len(atoms), view.width):
+            rival = self._predict(view.values, theta[:, None, block])
+            found = view.target.atoms(atoms[block]).divergence(rival)
+            np.fmin(found, CEILING, out=result[:, None, block])
+        return result
+
+    def table(self, view: View, weights: Array, atoms: Array, theta: Array) -> Array:
+        """Return the weighted divergence of every column of `theta` from every one of `atoms`."""
+        result = np.empty((theta.shape[1], len(atoms)))
+        for some in blocks(len(atoms), 8 * view.width):
+            target = view.target.atoms(atoms[some])
+            for block in blocks(len(result), view.width * len(atoms[some]), 65_536):
+                found = target.divergence(self._predict(view.values, theta[:, block, None]))
+                found = np.broadcast_to(found, (view.size, *result[block, some].shape))
+                result[block, some] = np.einsum("k,kvn->vn", weights, found)
+        return np.fmin(result, CEILING)
+
+    def differences(
+        self, view: View, atoms: Array, theta: Array, steps: Array
+    ) -> Iterator[tuple[slice, Array, list[Array]]]:
+        """Move each parameter by its step in turn, for one block of fits at a time.
+
+        Yields the block; the divergences, (designs, 1 + parameters, fits), with the unmoved fit
+        first; and the tangents, each (designs, parameters, fits).
+        """
+        count = len(theta)
+        moves = _moves(count)
+        for block in blocks(len(atoms), view.width * (count + 1), 65_536):
+            variants = theta[:, None, block] + moves * steps[:, None, block]
+            rival = self._predict(view.values, variants)
+            target = view.target.atoms(atoms[block])
+            size = variants.shape[2]
+            found = _spread(target.divergence(rival), (view.size, count + 1, size))
+            tangents = [_spread(t, (view.size, count, size)) for t in target.tangents(rival)]
+            yield block, found, tangents
+
+
+@cache
+def _moves(count: int) -> Array:
+    return np.eye(count, count + 1, 1)[:, :, None]
+
+
+def _spread(values: Array, shape: tuple[int, ...]) -> Array:
+    return values if values.shape == shape else np.broadcast_to(values, shape)

@@ -1,0 +1,253 @@
+"""KL(truth || rival) for one response, in closed form where there is one.
+
+Arrays here are 0-d or have the axes (designs, variants, atoms), where any may have length 1. A
+truth has one variant; a rival has one for each set of parameters tried against the same atom.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from tiebreak_server.modeling import continuous, discrete
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.distribution import Distribution
+from tiebreak_server.static.quadrature import log_density_at, rule
+
+# Outcomes that the rival cannot give are ignored if the truth gives them less often than this.
+NEGLIGIBLE = 1e-7
+
+
+def varies(value: Array) -> bool:
+    return np.ndim(value) > 0 and value.shape[-2] > 1
+
+
+def base(value: Array) -> Array:
+    return value[..., :1, :] if varies(value) else value
+
+
+def change(value: Array) -> Array:
+    """Return each later variant's difference from the first."""
+    return value[..., 1:, :] - value[..., :1, :]
+
+
+class Gauge:
+    """One truth's side of the divergence, prepared once and applied to many rivals."""
+
+    parts: tuple[Array, ...]
+
+    def __call__(self, rival: Distribution) -> Array:
+        """Return the divergence in nats. It is NaN where the rival is undefined."""
+        raise NotImplementedError
+
+    def tangents(self, rival: Distribution) -> list[Array]:
+        """Return the variants' changes, in coordinates whose Fisher information is the identity."""
+        if not any(map(varies, rival.arguments)):
+            return []
+        nodes = rule(rival.map(base), fine=False)
+        scores = change(log_density_at(rival, nodes.outcomes))
+        return list(np.where(nodes.weights > 1e-12, np.sqrt(nodes.weights) * scores, 0.0))
+
+    def map(self, index: Callable[[Array], Array]) -> Self:
+        other = copy.copy(self)
+        other.parts = tuple([index(part) if part.ndim else part for part in self.parts])
+        return other
+
+
+class Quadrature(Gauge):
+    def __init__(self, truth: Distribution) -> None:
+        nodes = rule(truth)
+        # Outcomes without weight stand in for one that has some, so that sums need no mask.
+        likeliest = nodes.weights.argmax(axis=0)[None]
+        outcomes, weights, log_density = np.broadcast_arrays(*nodes)
+        outcomes, log_density = (
+            np.where(weights > 0, part, np.take_along_axis(part, likeliest, axis=0))
+            for part in (outcomes, log_density)
+        )
+        self.parts = (outcomes, nodes.weights, log_density)
+
+    def __call__(self, rival: Distribution) -> Array:
+        outcomes, weights, log_density = self.parts
+        log_ratio = log_density - log_density_at(rival, outcomes)
+        total = np.einsum("m...,m...->...", weights, log_ratio)
+        if not np.isfinite(total).all():
+            outside = log_ratio == np.inf
+            total = (weights * np.where(outside, 0.0, log_ratio)).sum(axis=0)
+            return np.where((weights * outside).sum(axis=0) > NEGLIGIBLE, np.inf, total)
+        return total
+
+
+class Gaussian(Gauge):
+    """A normal or lognormal rival.
+
+    It sees only the truth's mean and sd on its own axis. So the divergence is that from the truth
+    to the member with those moments, which is fixed, plus that from this member to the rival.
+    """
+
+    def __init__(self, truth: Distribution, family: type[Distribution]) -> None:
+        if type(truth) is family:
+            self.parts = (*truth.arguments, np.float64(0))
+            return
+        nodes = rule(truth)
+        values = family.axis.forward(nodes.outcomes)
+        seen = nodes._replace(weights=np.where(np.isfinite(values), nodes.weights, 0.0))
+        mean = seen.mean(values)
+        variance = seen.mean((values - mean) ** 2)
+        # A variance that is still growing at the rule's last outcome is infinite.
+        endless = (seen.weights * (values - mean) ** 2)[-1] > 1e-3 * variance
+        sd = np.sqrt(variance)
+        self.parts = (mean, sd, np.where(endless, np.inf, Quadrature(truth)(family(mean, sd))))
+
+    def __call__(self, rival: Distribution) -> Array:
+        mean, sd, offset = self.parts
+        rival_mean, rival_sd = rival.arguments
+        ratio = sd / rival_sd
+        excess = ratio - 1
+        fixed = excess * (1 + excess / 2) - np.log(ratio) + offset
+        result = (rival_mean - mean) * (np.sqrt(0.5) / rival_sd)
+        result *= result
+        return result + fixed if fixed.ndim or fixed else result
+
+    def tangents(self, rival: Distribution) -> list[Array]:
+        sd = base(rival.arguments[1])
+        scaled = zip(rival.arguments, (1.0, np.sqrt(2)), strict=True)
+        return [change(argument) * (factor / sd) for argument, factor in scaled if varies(argument)]
+
+
+def _mean_tangents(rival: Distribution) -> list[Array]:
+    """The tangent of an exponential family in its mean."""
+    mean, sd = rival.mean_sd()
+    return [change(mean) / np.maximum(base(sd), 1e-150)] if varies(mean) else []
+
+
+def _count_term(mean: Array, rival_mean: Array) -> Array:
+    """Return m log(m / r) - m + r, without cancellation where they are close."""
+    # Rounding can take a tiny rival mean to 0, which must not make the divergence infinite.
+    rival_mean = np.maximum(rival_mean, np.where(mean < NEGLIGIBLE, NEGLIGIBLE * mean, 0.0))
+    ratio = rival_mean / mean
+    return np.where(mean > 1e-290, mean * (ratio - 1 - np.log(ratio)), rival_mean)
+
+
+class Poisson(Gauge):
+    """A Poisson rival, which sees only the truth's mean."""
+
+    def __init__(self, truth: Distribution) -> None:
+        if type(truth) is discrete.Poisson:
+            self.parts = (truth.arguments[0], np.float64(0))
+        else:
+            nodes = rule(truth)
+            mean = nodes.mean(nodes.outcomes)
+            self.parts = (mean, Quadrature(truth)(discrete.Poisson(mean)))
+
+    def __call__(self, rival: Distribution) -> Array:
+        return _count_term(self.parts[0], rival.arguments[0]) + self.parts[1]
+
+    def tangents(self, rival: Distribution) -> list[Array]:
+        return _mean_tangents(rival)
+
+
+class Binomial(Poisson):
+    """A binomial or Bernoulli rival with a fixed number of `trials`."""
+
+    def __init__(self, truth: Distribution, trials: Array) -> None:
+        if type(truth) in _BINOMIALS and np.all(truth.support()[1] == trials):
+            self.parts = (truth.arguments[-1], trials, np.float64(0))
+        else:
+            nodes = rule(truth)
+            p = np.minimum(nodes.mean(nodes.outcomes) / np.maximum(trials, 1), 1)
+            self.parts = (p, trials, Quadrature(truth)(discrete.Binomial(trials, p)))
+
+    def __call__(self, rival: Distribution) -> Array:
+        (p, trials, offset), q = self.parts, rival.arguments[-1]
+        each = _count_term(p, q) + _count_term(1 - p, 1 - q)
+        return (trials * each if np.all(trials) else np.where(trials, trials * each, 0.0)) + offset
+
+
+class NegBinomial(Poisson):
+    """Two negative binomials of one fixed size."""
+
+    def __init__(self, truth: Distribution) -> None:
+        self.parts = truth.arguments
+
+    def __call__(self, rival: Distribution) -> Array:
+        (mean, size), rival_mean = self.parts, rival.arguments[0]
+        return _count_term(mean, rival_mean) - _count_term(mean + size, rival_mean + size)
+
+
+class SameFamily(Gauge):
+    def __init__(self, truth: Distribution) -> None:
+        self.parts = truth.arguments
+
+
+def _shape_rate(arguments: tuple[Array, ...]) -> tuple[Array, ...]:
+    return arguments if len(arguments) == 2 else (np.float64(1), *arguments)
+
+
+class Gamma(SameFamily):
+    def __call__(self, rival: Distribution) -> Array:
+        (a, rate), (b, rival_rate) = _shape_rate(self.parts), _shape_rate(rival.arguments)
+        ratio = (a / rate) * (rival_rate / b)
+        shapes = (a - b) * (special.digamma(a) - 1) + b * np.log(a / b)
+        shapes += special.gammaln(b) - special.gammaln(a)
+        return b * (ratio - 1 - np.log(ratio)) + shapes
+
+    def tangents(self, rival: Distribution) -> list[Array]:
+        shape = _shape_rate(rival.arguments)[0]
+        if not varies(shape):
+            return _mean_tangents(rival)
+        information = special.zeta(2, base(shape)) - 1 / base(shape)
+        return [*_mean_tangents(rival), change(shape) * np.sqrt(abs(information))]
+
+
+class Beta(SameFamily):
+    def __call__(self, rival: Distribution) -> Array:
+        (a, b), (c, d) = self.parts, rival.arguments
+        total = special.digamma(a + b)
+        slopes = (a - c) * (special.digamma(a) - total) + (b - d) * (special.digamma(b) - total)
+        return special.betaln(c, d) - special.betaln(a, b) + slopes
+
+
+class HalfNormal(SameFamily):
+    def __call__(self, rival: Distribution) -> Array:
+        ratio = self.parts[0] / rival.arguments[0]
+        return (ratio - 1) * (ratio + 1) / 2 - np.log(ratio)
+
+
+_BINOMIALS = (discrete.Binomial, discrete.Bernoulli)
+_SAME_FAMILY: dict[type[Distribution], type[SameFamily]] = {
+    continuous.Gamma: Gamma,
+    continuous.Exponential: Gamma,
+    continuous.Beta: Beta,
+    continuous.HalfNormal: HalfNormal,
+}
+
+
+def has_closed_form(truth: type[Distribution], rival: type[Distribution]) -> bool:
+    """Return whether every rival of this family can be fitted without quadrature."""
+    same = rival in _SAME_FAMILY and _SAME_FAMILY[rival] is _SAME_FAMILY.get(truth)
+    return same or rival in (continuous.Normal, continuous.LogNormal, discrete.Poisson, *_BINOMIALS)
+
+
+def gauge(
+    truth: Distribution, family: type[Distribution], example: Callable[[], Distribution]
+) -> Gauge:
+    """Prepare `truth` for rivals of `family`.
+
+    `example` returns such a rival with several variants, to show which arguments are fixed.
+    Families are matched exactly, since a subclass may have another density.
+    """
+    if family in (continuous.Normal, continuous.LogNormal):
+        return Gaussian(truth, family)
+    if family is discrete.Poisson:
+        return Poisson(truth)
+    if family in _BINOMIALS:
+        return Binomial(truth, np.asarray(example().support()[1]))
+    if family is type(truth) is discrete.NegBinomial:
+        size = example().arguments[1]
+        if not varies(size) and np.all(size == truth.arguments[1]):
+            return NegBinomial(truth)
+    return (
+        _SAME_FAMILY[family](truth) if has_closed_form(type(truth), family) else Quadrature(truth)
+    )

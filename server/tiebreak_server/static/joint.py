@@ -1,0 +1,128 @@
+"""The divergence of a whole observation: several responses, some of them correlated."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.distribution import Distribution
+from tiebreak_server.modeling.model import Prediction
+from tiebreak_server.static.divergence import Gauge, gauge
+
+Correlations = Mapping[tuple[str, str], Array]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a rival is fitted to: the predictions of some atoms at some designs."""
+
+    gauges: dict[str, Gauge]
+    correlations: Correlations
+
+    @classmethod
+    def of(
+        cls,
+        truth: Prediction,
+        families: Mapping[str, type[Distribution]],
+        example: Callable[[], Prediction],
+    ) -> "Target":
+        """Prepare `truth` for a rival with these `families`, of which `example` gives one."""
+
+        def prepare(name: str) -> Gauge:
+            return gauge(truth.responses[name], families[name], lambda: example().responses[name])
+
+        return cls({name: prepare(name) for name in families}, truth.correlations)
+
+    def map(self, index: Callable[[Array], Array]) -> "Target":
+        return Target(
+            {name: part.map(index) for name, part in self.gauges.items()},
+            {pair: index(rho) if rho.ndim else rho for pair, rho in self.correlations.items()},
+        )
+
+    def atoms(self, chosen: Array) -> "Target":
+        return self.map(lambda part: part.take(chosen, axis=-1) if part.shape[-1] > 1 else part)
+
+    def designs(self, chosen: Array) -> "Target":
+        return self.map(lambda part: part.take(chosen, axis=-3) if part.shape[-3] > 1 else part)
+
+    def divergence(self, rival: Prediction) -> Array:
+        """Return the sum of the responses' divergences, plus what each side's correlations add."""
+        first, *others = (part(rival.responses[name]) for name, part in self.gauges.items())
+        total = sum(others, first)
+        if self.correlations:
+            total = total - log_determinant(self.correlations) / 2
+        return total + self._dependence(rival) if rival.correlations else total
+
+    def _dependence(self, rival: Prediction) -> Array:
+        """Return minus the expected log density, under the truth, of the rival's copula."""
+        names = _names(rival.correlations)
+        whitener, log_det = _whitener(_matrix(rival.correlations, names))
+        mean, sd = (_vector([self.gauges[name].parts[i] for name in names]) for i in (0, 1))
+        rival_mean, rival_sd = _moments(rival, names)
+        moments = _outer(sd / rival_sd) * _matrix(self.correlations, names)
+        moments = moments + _outer((mean - rival_mean) / rival_sd)
+        excess = whitener.mT @ whitener - np.eye(len(names))
+        return (log_det + (excess * moments).sum(axis=(-2, -1))) / 2
+
+    def tangents(self, rival: Prediction) -> list[Array]:
+        """Return arrays whose outer products sum to the Fisher information between variants."""
+        names = _names(rival.correlations)
+        alone = (name for name in self.gauges if name not in names)
+        found = [t for name in alone for t in self.gauges[name].tangents(rival.responses[name])]
+        return found + _joint_tangents(rival, names) if names else found
+
+
+def _joint_tangents(rival: Prediction, names: Sequence[str]) -> list[Array]:
+    mean, sd = _moments(rival, names)
+    correlation = _matrix(rival.correlations, names)
+    whitener = _whitener(correlation[:, :1])[0] / sd[:, :1, :, None, :]
+    covariance = correlation * _outer(sd)
+    found: list[Array] = []
+    if mean.shape[1] > 1:
+        shift = whitener @ (mean[:, 1:] - mean[:, :1])[..., None]
+        found += list(np.moveaxis(shift[..., 0], -1, 0))
+    if covariance.shape[1] > 1:
+        stretch = whitener @ (covariance[:, 1:] - covariance[:, :1]) @ whitener.mT / np.sqrt(2)
+        found += list(np.moveaxis(stretch.reshape(*stretch.shape[:3], -1), -1, 0))
+    return found
+
+
+def log_determinant(correlations: Correlations) -> Array:
+    """Return the log determinant of the correlation matrix; NaN if it is not positive definite."""
+    return _whitener(_matrix(correlations, _names(correlations)))[1]
+
+
+def _names(correlations: Correlations) -> list[str]:
+    return list(dict.fromkeys(name for pair in correlations for name in pair))
+
+
+def _vector(values: Sequence[Array]) -> Array:
+    return np.stack(np.broadcast_arrays(*values, np.empty((1, 1, 1)))[:-1], axis=-1)
+
+
+def _outer(vector: Array) -> Array:
+    return vector[..., :, None] * vector[..., None, :]
+
+
+def _moments(prediction: Prediction, names: Sequence[str]) -> tuple[Array, Array]:
+    means, sds = zip(*(prediction.responses[name].arguments for name in names), strict=True)
+    return _vector(means), _vector(sds)
+
+
+def _matrix(correlations: Correlations, names: Sequence[str]) -> Array:
+    entries = [
+        correlations.get((a, b), correlations.get((b, a), float(a == b)))
+        for a in names
+        for b in names
+    ]
+    flat = _vector(entries)
+    return flat.reshape(*flat.shape[:-1], len(names), len(names))
+
+
+def _whitener(matrix: Array) -> tuple[Array, Array]:
+    """Return W with W' W the inverse of `matrix`, and the log determinant of `matrix`."""
+    valid = (abs(matrix) <= 1).all(axis=(-2, -1), keepdims=True)
+    values, vectors = np.linalg.eigh(np.where(valid, matrix, 0.0))
+    values = np.where(values > 1e-14, values, np.nan)
+    return vectors.mT / np.sqrt(values)[..., None], np.log(values).sum(axis=-1)

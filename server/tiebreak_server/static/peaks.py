@@ -1,0 +1,159 @@
+"""The local maxima of s(x): a scan of the whole region, then a climb from each summit."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.static.criterion import Criterion, Rivals
+from tiebreak_server.static.region import lattice
+
+# The truths' predictions on a scan are kept between rounds if they have fewer elements than this.
+_MOST_KEPT = 8_000_000
+
+
+class Peaks(NamedTuple):
+    """Points of the unit cube and the value of s at each, highest first."""
+
+    unit: Array
+    height: Array
+
+
+class Scan:
+    """A lattice over the region, and scattered points where a lattice alone would be too coarse."""
+
+    def __init__(self, criterion: Criterion, budget: int) -> None:
+        self.criterion = criterion
+        region, rng = criterion.region, criterion.rng
+        self.axes = axes = region.axes(budget)
+        count = len(region.levels)
+        on_lattice, self._allowed = np.empty((0, count)), np.empty(0, dtype=bool)
+        spacing = on_lattice
+        if axes is not None:
+            spacing = lattice([_spacing(axis) for axis in axes])
+            on_lattice, self._allowed = region.repair(lattice(axes), spacing, rng)
+        # True if the scan holds every design, so that there is nothing left to climb.
+        self.complete = len(on_lattice) == criterion.space.size
+        loose = criterion.sample
+        if not self.complete and (count > 3 or self._allowed.sum() < budget / 4):
+            loose = np.vstack([loose, region.scatter(budget, rng)])
+        elif self.complete or not criterion.space.constraints:
+            loose = loose[:0]
+        self.unit = np.vstack([on_lattice[self._allowed], loose])
+        self._spacing = np.vstack([spacing[self._allowed], np.full(loose.shape, 0.25)])
+        self._sites = None
+        if len(self.unit) * criterion.width < _MOST_KEPT:
+            designs = criterion.space.from_unit(self.unit)
+            parts = blocks(len(designs), criterion.width, 1_000_000)
+            self._sites = [criterion.at(designs[part]) for part in parts]
+        self._latest: tuple[Rivals | None, Array] = (None, None)
+
+    def heights(self, rivals: Rivals) -> Array:
+        """Return s at each point of the scan."""
+        if self._latest[0] is not rivals:
+            if self._sites is None:
+                heights = self.criterion.sensitivity_at(self.unit, rivals)
+            else:
+                heights = np.hstack([self.criterion.sensitivity(s, rivals) for s in self._sites])
+            self._latest = (rivals, heights)
+        return self._latest[1]
+
+    def _summits(self, heights: Array, most: int) -> Array:
+        """Return the indices of points above their lattice neighbours, and the best loose ones."""
+        count = int(self._allowed.sum())
+        chosen = np.ones(len(heights), dtype=bool)
+        if self.axes is not None:
+            table = np.full(len(self._allowed), -np.inf)
+            table[self._allowed] = heights[:count]
+            table = table.reshape([len(axis) for axis in self.axes])
+            summit = np.ones(table.shape, dtype=bool)
+            for i, variable in enumerate(self.criterion.space.variables):
+                if not variable.labels:
+                    values, marks = table.swapaxes(0, i), summit.swapaxes(0, i)
+                    # On a plateau, only the first point counts.
+                    rises = values[1:] > values[:-1] * (1 + 1e-12)
+                    marks[1:] &= rises
+                    marks[:-1] &= ~rises
+            chosen[:count] = summit.ravel()[self._allowed]
+        chosen[count + np.argsort(-heights[count:])[most // 2 :]] = False
+        (found,) = np.nonzero(chosen & (heights > 0.3 * heights.max()))
+        return found[np.argsort(-heights[found])[:most]] if len(found) else heights.argmax()[None]
+
+    def peaks(self, rivals: Rivals, starts: Array, precision: float, most: int) -> Peaks:
+        """Climb from up to `most` summits of the scan, and from `starts`.
+
+        A climb ends when the values around it differ by less than `precision`, relatively.
+        """
+        heights = self.heights(rivals)
+        summits = self._summits(heights, most)
+        unit, height = self.unit[summits], heights[summits]
+        if self.complete:
+            return Peaks(unit, height)
+        spacing = self._spacing[summits]
+        if len(starts):
+            nearest = abs(starts[:, None] - self.unit).sum(axis=2).argmin(axis=1)
+            # A start next to a summit would only repeat its climb.
+            apart = (abs(starts[:, None] - unit) > spacing / 2).any(axis=2).all(axis=1)
+            apart |= unit.shape[1] > 1
+            unit = np.vstack([unit, starts[apart]])
+            spacing = np.vstack([spacing, self._spacing[nearest[apart]]])
+        unit, height = _climb(self.criterion, rivals, unit, spacing, precision)
+        order = np.argsort(-height)
+        unit, height, spacing = unit[order], height[order], spacing[order]
+        near = (abs(unit[:, None] - unit) <= spacing / 20).all(axis=2)
+        first = ~np.tril(near, -1).any(axis=1)
+        return Peaks(unit[first], height[first])
+
+
+def _spacing(axis: Array) -> Array:
+    gaps = np.diff(axis, prepend=axis[0], append=axis[-1])
+    return np.maximum(gaps[1:], gaps[:-1])
+
+
+def _stencil(movable: Array, rng: np.random.Generator) -> Array:
+    """Return moves within [-1, 1] for the `movable` variables. The first stays in place."""
+    count = int(movable.sum())
+    if count == 1:
+        moves = np.array([0, -1, -2, -3, -4, -5, -6, 1, 2, 3, 4, 5, 6])[:, None] / 6
+    else:
+        axes = np.vstack([np.eye(count), -np.eye(count)])
+        slants = rng.uniform(-1, 1, (2 * count, count)) * rng.uniform(0.3, 1, (2 * count, 1))
+        moves = np.vstack([np.zeros((1, count)), axes, axes / 3, slants, -slants])
+    stencil = np.zeros((len(moves), len(movable)))
+    stencil[:, movable] = moves
+    return stencil
+
+
+def _climb(
+    criterion: Criterion, rivals: Rivals, unit: Array, reach: Array, precision: float
+) -> Peaks:
+    """Run a pattern search from each point. It needs no gradient, so kinks and edges suit it."""
+    region, rng = criterion.region, criterion.rng
+    unit, reach, height = unit.copy(), reach.copy(), np.full(len(unit), -np.inf)
+    movable = region.levels != 1
+    zoom = 6 if movable.sum() == 1 else 3
+    live = np.arange(len(unit))
+    for _ in range(25 * math.ceil(math.sqrt(movable.sum()))):
+        stencil = _stencil(movable, rng)
+        span = np.maximum(reach[live], region.grain)[:, None]
+        shape = (len(live), len(stencil))
+        trials = region.snap(unit[live, None] + stencil * span).reshape(-1, len(movable))
+        trials, allowed = region.repair(trials, 3 * span.repeat(shape[1], axis=0)[:, 0], rng)
+        values = np.full(len(trials), -np.inf)
+        values[allowed] = criterion.sensitivity_at(trials[allowed], rivals)
+        values, rows = values.reshape(shape), np.arange(len(live))
+        best = values.argmax(axis=1)
+        best[values[rows, best] <= values[:, 0] * (1 + 1e-12)] = 0
+        unit[live], height[live] = trials.reshape(*shape, -1)[rows, best], values[rows, best]
+        travelling = abs(stencil[best]).max(axis=1) > 0.6 + 0.3 * (zoom == 6)
+        reach[live] *= np.where(travelling, 1.5, 1 / zoom)[:, None]
+        # What is left to gain is about the spread of the values, over the square of the zoom.
+        lowest = np.where(values > -np.inf, values, np.inf).min(axis=1)
+        spread = (height[live] - lowest) / (zoom**2 if zoom == 6 else 1)
+        top = height.max()
+        unsettled = spread > precision * top + 0.02 * (top - height[live])
+        finest = (span[:, 0] <= np.maximum(region.grain, 1e-12)).all(axis=1) & (best == 0)
+        if not len(live := live[(unsettled | travelling) & ~finest]):
+            break
+    return Peaks(unit, height)

@@ -1,0 +1,100 @@
+"""Turn the search's cloud of weighted points into a short list that is as good."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.static.ascent import Ascent
+from tiebreak_server.static.criterion import Criterion, Rivals, Sites
+from tiebreak_server.static.fitting import Fits
+from tiebreak_server.static.region import Region
+
+# From bold to timid: the distance within which points merge, the least weight kept, and the
+# significant digits kept of each continuous variable.
+_TIDINESS = ((0.05, 1e-3, 5), (0.02, 1e-4, 6), (2e-3, 1e-5, 7), (1e-5, 1e-7, 10), (0.0, 0.0, 17))
+# The relative accuracy of a criterion that is to be reported.
+TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A design, with the rivals fitted to it."""
+
+    sites: Sites
+    weights: Array
+    rivals: Rivals
+    value: float
+
+    @classmethod
+    def locally(
+        cls, criterion: Criterion, sites: Sites, weights: Array, starts: Rivals
+    ) -> "Scored":
+        rivals = criterion.refit(sites, weights, starts, TOLERANCE)
+        return cls(sites, weights, rivals, criterion.value(rivals))
+
+    def certified(self, criterion: Criterion) -> "Scored":
+        """Return this design with the rivals sought again from fresh starts."""
+        rivals = criterion.explore(self.sites, self.weights, self.rivals, passes=5)
+        if criterion.value(rivals) < (1 - TOLERANCE) * self.value:
+            rivals = criterion.refit(self.sites, self.weights, rivals, TOLERANCE, iterations=200)
+        return replace(self, rivals=rivals, value=criterion.value(rivals))
+
+
+def pooled(first: Rivals, second: Rivals) -> Rivals:
+    """Return the fits of both, with the mixtures of the first."""
+    pairs = zip(first, second, strict=True)
+    return [Fits.joined([a, b._replace(share=0 * b.share)]) for a, b in pairs]
+
+
+def tidy(ascent: Ascent, starts: Rivals, enough: float) -> Scored:
+    """Return the simplest form of the current design whose criterion is `enough`, or the best."""
+    criterion, tried = ascent.criterion, []
+    for distance, least, digits in _TIDINESS:
+        kept = ascent.support if least else np.arange(len(ascent.weights))
+        if not len(kept):
+            kept = np.arange(len(ascent.weights))
+        unit, weights = _merged(ascent, kept, distance)
+        heavy = weights >= min(least, weights.max())
+        sites = criterion.at(_rounded(criterion.region, unit[heavy], digits))
+        if sites.defined.all():
+            weights = weights[heavy] / weights[heavy].sum()
+            tried.append(Scored.locally(criterion, sites, weights, starts))
+            if tried[-1].value >= enough:
+                break
+    return max(tried, key=lambda scored: scored.value)
+
+
+def _merged(ascent: Ascent, kept: Array, distance: float) -> tuple[Array, Array]:
+    """Replace each cluster by its weighted mean, which changes the fits only to second order."""
+    region = ascent.criterion.region
+    kept = kept[np.argsort(-ascent.weights[kept])]
+    unit, weights = ascent.unit[kept], ascent.weights[kept]
+    # Near the low end of a range, points that are close can still differ by a large factor.
+    reach = distance * np.minimum(1, 10 * np.maximum(unit[:, None], unit)) * region.continuous
+    near = (abs(unit[:, None] - unit) <= reach).all(axis=2)
+    leaders = np.arange(len(unit))
+    for i in range(len(unit)):
+        leaders[i] = np.argmax(near[i, : i + 1] & (leaders[: i + 1] == np.arange(i + 1)))
+    heads = np.unique(leaders)
+    members = (leaders == heads[:, None]) * weights
+    totals = members.sum(axis=1)
+    centres = unit[heads] + members @ (unit - unit[leaders]) / totals[:, None]
+    # A cluster led by a point on the edge of the range stays there.
+    centres = np.where(np.isin(unit[heads], (0, 1)), unit[heads], centres)
+    shift = 2 * abs(centres - unit[heads]).max(axis=1, keepdims=True)
+    centres, allowed = region.repair(centres, shift, ascent.criterion.rng)
+    return np.where(allowed[:, None], centres, unit[heads]), totals
+
+
+def _rounded(region: Region, unit: Array, digits: int) -> Array:
+    """Return the designs with numbers that a user can type, where the region allows them."""
+    space = region.space
+    exact = space.from_unit(unit)
+    short = np.array([[float(f"{x:.{digits}g}") for x in row] for row in exact.tolist()])
+    for column, variable in zip(short.T, space.variables, strict=True):
+        if variable.low < 0 < variable.high:
+            column[abs(column) < 0.1**digits * (variable.high - variable.low)] = 0
+        column.clip(variable.low, variable.high, out=column)
+    short = np.where(region.continuous, short, exact)
+    return np.where(space.allows(short, region.given)[:, None], short, exact)
