@@ -1,11 +1,13 @@
 """What a session's log amounts to, without any numerics: it can be read with no plugin at hand."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import log
 from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.modeling.problems import brief
 from tiebreak_server.modeling.variables import Value
 
 # A flagged observation counts, but awaits review. Held and retracted ones do not count.
@@ -46,6 +48,27 @@ class Record:
         left_out = {number for number, status in self.exceptions.items() if status != "flagged"}
         return [o for number, o in enumerate(self.observations, 1) if number not in left_out]
 
+    def check_numbers(self, numbers: Sequence[int], unless: Status) -> tuple[int, ...]:
+        """Return the distinct numbers of observations that exist and are not `unless` already."""
+        for number in _some(numbers, "observation"):
+            if not 1 <= number <= len(self.observations):
+                raise InvalidArgument(
+                    f"There is no observation {number}: the record has {len(self.observations)}, "
+                    "numbered from 1."
+                )
+            if self.status(number) == unless:
+                raise InvalidArgument(f"Observation {number} is already {unless}.")
+        return tuple(sorted(set(numbers)))
+
+    def check_reservations(self, numbers: Sequence[int]) -> tuple[int, ...]:
+        for number in _some(numbers, "reservation"):
+            if number not in self.in_progress:
+                raise InvalidArgument(
+                    f"Reservation {number} is not in progress. These are: "
+                    f"{brief(list(self.in_progress))}."
+                )
+        return tuple(sorted(set(numbers)))
+
     def after(self, entries: Iterable[log.Entry]) -> "Record":
         text, count, reserved = self.text, self.entries, self.reserved
         exceptions, in_progress = dict(self.exceptions), dict(self.in_progress)
@@ -83,3 +106,9 @@ class Record:
                         del in_progress[number]
         observations = self.observations + tuple(added)
         return Record(text, count, observations, exceptions, tuple(streak), in_progress, reserved)
+
+
+def _some(numbers: Sequence[int], kind: str) -> Sequence[int]:
+    if not numbers:
+        raise InvalidArgument(f"Give the number of at least one {kind}.")
+    return numbers

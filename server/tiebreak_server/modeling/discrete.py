@@ -84,6 +84,9 @@ class Bernoulli(Binomial):
     def _n_p(self) -> tuple[Array, ...]:
         return np.float64(1), self.arguments[0]
 
+    def mass(self, k: float) -> Array:
+        return self.arguments[0] if k == 1 else super().mass(k)
+
     def _log_mass(self, k: Array) -> Array:
         return np.log((1 - k) + (2 * k - 1) * self.arguments[0])
 

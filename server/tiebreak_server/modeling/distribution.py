@@ -185,6 +185,9 @@ class Discrete(Distribution):
         possible = (y >= 0) & (y <= self.support()[1]) & (y == np.floor(y))
         return self._inside(y, self._log_mass(y), possible)
 
+    def mass(self, k: float) -> Array:
+        return np.exp(self.log_density(np.float64(k)))
+
     def cdf(self, y: Array) -> Array:
         return self._tail(self._cdf, y, 0.0)
 

@@ -41,7 +41,12 @@ class Experiment:
         self.responses = tuple(self.models[0].families)
         self._check_responses()
         self._check_size()
+        self._check_precision()
         self.log_prior = self._log_prior()
+        # With one model there is nothing to discriminate.
+        self.goal = file.goal if len(self.models) > 1 else "estimate"
+        used = self.space.inputs.union(*(model.inputs for model in self.models))
+        self.needed_given = [name for name in self.given if name in used]
 
     def _check_names(self) -> None:
         file = self.file
@@ -83,13 +88,21 @@ class Experiment:
         operations = sum(len(model.program.instructions) for model in self.models)
         limits.PARTICLE_WORK.check(particles * operations, "particles")
 
-    def _log_prior(self) -> Array:
+    def _check_precision(self) -> None:
+        parameters = [name for model in self.models for name in model.parameters]
+        for name in self.file.stop.precision:
+            if name not in parameters:
+                raise unknown("stop.precision", "parameter", name, parameters)
+            if self.file.goal == "discriminate" and len(self.models) > 1:
+                raise problem("stop.precision", 'needs goal = "estimate" or goal = "both".')
+
+    def _log_prior(self) -> list[float]:
         stated = {model.name: model.section.probability for model in self.models}
         absent = [name for name, weight in stated.items() if weight is None]
         if absent and len(absent) < len(stated):
             raise problem(f"models.{absent[0]}", "give a probability for every model or for none.")
         log_weights = np.log([weight or 1.0 for weight in stated.values()])
-        return log_weights - np.logaddexp.reduce(log_weights)
+        return (log_weights - np.logaddexp.reduce(log_weights)).tolist()
 
     def model(self, name: str) -> Model:
         for model in self.models:
@@ -129,10 +142,8 @@ class Experiment:
 
     def encode_given(self, given: Mapping[str, Value]) -> dict[str, Array]:
         """Return checked given values as formulas read them. A group's label may be absent."""
-        for name in self.given:
-            if name not in given and any(
-                name in user.inputs for user in (self.space, *self.models)
-            ):
+        for name in self.needed_given:
+            if name not in given:
                 raise problem(
                     f"Given value {name}",
                     "is missing. Send it with the request, or give it a default under [given].",

@@ -1,9 +1,11 @@
 """One rival model: its prior, and the distribution of each response at any design."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values, quiet
@@ -30,6 +32,13 @@ class Prediction(NamedTuple):
     responses: dict[str, Distribution]
     correlations: dict[tuple[str, str], Array]
 
+    def map(self, change: Callable[[Array], Array]) -> "Prediction":
+        """Return this prediction with each of its arrays indexed or reshaped by `change`."""
+        return Prediction(
+            {name: distribution.map(change) for name, distribution in self.responses.items()},
+            {pair: change(r) if r.ndim else r for pair, r in self.correlations.items()},
+        )
+
 
 @dataclass(frozen=True)
 class GroupEffect:
@@ -50,6 +59,13 @@ def check_name(name: str, place: str, taken: Collection[str] = ()) -> None:
         )
     if name in taken:
         raise problem(place, f"the name {name} already means something else. Rename one of them.")
+
+
+@quiet
+def _greatest(family: type[Distribution], constants: list[Array]) -> float:
+    unknown_as_nan = [np.float64(np.nan) if value is None else value for value in constants]
+    most = float(family(*unknown_as_nan).support()[1])
+    return most if family.discrete and not np.isnan(most) else np.inf
 
 
 class Model:
@@ -139,6 +155,11 @@ class Model:
         constants = [self.program.slots[slot] for slot in self.program.outputs]
         for name, span in self._spans.items():
             check_constants(self.families[name], constants[span], f"{self.place}.responses.{name}")
+        # Each response's greatest count, where the file alone fixes it; otherwise infinite.
+        self.greatest = {
+            name: _greatest(self.families[name], constants[span])
+            for name, span in self._spans.items()
+        }
 
     def _correlations(self) -> dict[tuple[str, str], Formula]:
         found: dict[tuple[str, str], Formula] = {}

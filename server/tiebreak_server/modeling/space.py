@@ -35,6 +35,7 @@ class DesignSpace:
         self.has_cost = bool(cost)
         used = {*self._constraints.inputs, *self._cost.inputs}
         self._moving = [name for name in self.names if f"previous({name})" in used]
+        self.constrains_moves = any(name.endswith(")") for name in self._constraints.inputs)
         # The [given] values that the constraints and the cost read.
         self.inputs = used
 
@@ -79,6 +80,9 @@ class DesignSpace:
 
     def decode(self, design: Array) -> dict[str, Value]:
         return {v.name: v.decode(x) for v, x in zip(self.variables, design.tolist(), strict=True)}
+
+    def is_near(self, first: Mapping[str, Value], second: Mapping[str, Value]) -> bool:
+        return all(v.is_near(first[v.name], second[v.name]) for v in self.variables)
 
     def _values(self, designs: Array, given: Values, previous: Array | None) -> Values:
         values = {**given, **dict(zip(self.names, designs.T, strict=True))}

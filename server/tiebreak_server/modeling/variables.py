@@ -70,6 +70,23 @@ class DesignVariable:
             inner = self.low + (self.high - self.low) * unit
         return np.where(unit >= 1, self.high, np.minimum(inner, self.high))
 
+    def to_unit(self, number: float) -> float:
+        """Invert `from_unit`. A number outside the range or off the grid goes to the nearest."""
+        if self.levels is not None:
+            return (int(abs(self.levels - number).argmin()) + 0.5) / len(self.levels)
+        number = min(max(number, self.low), self.high)
+        if self.log:
+            return math.log(number / self.low) / math.log(self.high / self.low)
+        return (number - self.low) / (self.high - self.low)
+
+    def is_near(self, first: Value, second: Value) -> bool:
+        """Return whether two values are one setting, as rounded or read back by an instrument."""
+        if first == second or isinstance(first, str) or isinstance(second, str):
+            return first == second
+        size = max(abs(first), abs(second)) if self.log else self.high - self.low
+        near = abs(first - second) <= 0.005 * size
+        return near and (self.levels is None or self.to_unit(first) == self.to_unit(second))
+
 
 def design_variable(name: str, section: VariableSection) -> DesignVariable:
     place = f"design.{name}"

@@ -1,0 +1,99 @@
+"""A predictive check: could even this model's best parameters have given the data?"""
+
+import numpy as np
+from scipy import special
+
+from tiebreak_server.inference import groups
+from tiebreak_server.inference.data import MISSING, Data
+from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.inference.readings import conditionals, tails
+from tiebreak_server.modeling.arrays import Array, Values
+
+
+def _best_values(posterior: Posterior, data: Data) -> Values:
+    """Return the settings of `data` with the particle of highest posterior density."""
+    cloud, model = posterior.cloud, posterior.model
+    scores = cloud.points.scores
+    best = (cloud.log_likelihood - np.einsum("ij,ij->j", scores, scores) / 2).argmax()
+    values = {name: column[best : best + 1] for name, column in cloud.points.values.items()}
+    if model.group:
+        integrand = groups.Integrand.of(model, values, posterior.data)
+        effects = model.group.marginal.from_normal(integrand.mode_and_width(1)[0], values)
+        labels = np.unique(posterior.data.column(model.group.given))
+        values[model.group.parameter] = effects[labels.searchsorted(data.column(model.group.given))]
+    return {**values, **data.settings}
+
+
+def normal_scores(posterior: Posterior, data: Data, rng: np.random.Generator | None) -> Array:
+    """Return each reading's quantile as a normal score, (rows, responses); NaN where missing.
+
+    A count or a censored reading spans a range of quantiles. With `rng` one is drawn from it, so
+    that the scores are exactly normal if the model is right; without, the middle is taken.
+    """
+    prediction = posterior.model.predict(_best_values(posterior, data))
+    distributions = conditionals(prediction, data)
+    scores = np.empty((len(data), len(data.responses)))
+    for r, name in enumerate(data.responses):
+        side, y = data.readings[name]
+        at_most, at_least = tails(distributions[name], side, y)
+        share = rng.random((len(data), 1)) if rng else 0.5
+        overlap = np.maximum(at_most + at_least - 1, 0)
+        below, above = at_most - (1 - share) * overlap, at_least - share * overlap
+        score = special.ndtri(np.fmax(np.minimum(below, above), 1e-300)) * np.sign(above - below)
+        scores[:, r : r + 1] = np.where(side == MISSING, np.nan, score)
+    return scores
+
+
+def p_value(posterior: Posterior) -> float:
+    """Return the chance of residuals this large, or this patterned, if the model were right.
+
+    Fitting shrinks the residuals, which makes the test cautious.
+    """
+    data = posterior.data
+    if not len(data):
+        return 1.0
+    scores = normal_scores(posterior, data, np.random.default_rng([posterior.seed, len(data)]))
+    measured = ~np.isnan(scores)
+    scores = np.where(measured, scores, 0.0)
+    count, total = int(measured.sum()), float((scores * scores).sum())
+    chances = [special.chdtrc(count, total)]
+    patterns = [
+        _pattern_chance(label, scores, measured, count, total) for label in _groupings(data)
+    ]
+    if patterns:
+        chances.append(min(patterns) * len(patterns))
+    return min(1.0, float(min(chances)) * len(chances))
+
+
+def _groupings(data: Data) -> list[Array]:
+    """Return ways to put like rows together: by each variable's rank, and by the whole setting."""
+    rows = len(data)
+    if rows < 6:
+        return []
+    bins = min(max(int(1.5 * rows ** (1 / 3)), 3), 12)
+    groupings = []
+    for column in data.rows[:, : len(data.variables)].T:
+        ordered = np.sort(column)
+        if ordered[0] < ordered[-1]:
+            # Equal values share the middle of their ranks.
+            ranks = ordered.searchsorted(column) + ordered.searchsorted(column, side="right")
+            groupings.append(ranks * bins // (2 * rows))
+    if len(groupings) > 1:
+        cells = np.unique(sum(g * 13**i for i, g in enumerate(groupings)), return_inverse=True)[1]
+        groupings.append(cells)
+    return groupings
+
+
+def _pattern_chance(
+    label: Array, scores: Array, measured: Array, count: int, total: float
+) -> float:
+    """Test whether the groups' mean residuals are 0, against the model's noise and the data's."""
+    sums = np.array([np.bincount(label, column) for column in scores.T])
+    sizes = np.array([np.bincount(label, column) for column in measured.T])
+    between, cells = float((sums**2 / np.maximum(sizes, 1)).sum()), int((sizes > 0).sum())
+    chance = special.chdtrc(cells, between)
+    if count > cells + 2 and between > 2 * cells:
+        # A free noise level swells to hide a misfit, which only the ratio then reveals.
+        within = max(total - between, 1e-12) / (count - cells)
+        chance = min(chance, special.fdtrc(cells, count - cells, between / cells / within))
+    return 2 * float(chance)

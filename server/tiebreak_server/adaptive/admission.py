@@ -1,0 +1,156 @@
+"""Refuse designs at which a model is undefined, and readings that no model could ever give.
+
+Both are judged on draws from the priors, so the answer does not depend on the data so far.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NoReturn
+
+import numpy as np
+
+from tiebreak.errors import InvalidArgument
+from tiebreak_server.inference import sobol
+from tiebreak_server.inference.data import MISSING, Data
+from tiebreak_server.inference.readings import log_probability
+from tiebreak_server.modeling.arrays import Array, Values, blocks
+from tiebreak_server.modeling.distribution import Distribution
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.model import Model, Prediction
+from tiebreak_server.modeling.observation import EXACT
+
+# Most designs and readings pass on a few draws. Only the rest are tried on more.
+_DRAWS = (4, 64, 1024)
+
+
+@lru_cache(maxsize=256)
+def _prior_draws(model: Model, count: int) -> Values:
+    scores = sobol.normal(len(model.prior.names) + 1, count)
+    values = model.prior.from_normal(scores[:-1])
+    if model.group:
+        values[model.group.parameter] = model.group.marginal.from_normal(scores[-1], values)
+    return values
+
+
+def _ever(model: Model, rows: int, holds: Callable[[Values, Array], Array]) -> Array:
+    """Return, for each row, whether `holds(draws, rows)` is true for any draw from the prior."""
+    passed = np.zeros(rows, dtype=bool)
+    for count in _DRAWS:
+        (waiting,) = np.nonzero(~passed)
+        for block in blocks(len(waiting), count):
+            result = holds(_prior_draws(model, count), waiting[block])
+            passed[waiting[block]] = np.atleast_2d(result).any(axis=1)
+    return passed
+
+
+def _is_defined(prediction: Prediction) -> Array:
+    return np.isfinite(sum(a for d in prediction.responses.values() for a in d.arguments))
+
+
+def _defined(model: Model, experiment: Experiment, designs: Array, given: Values) -> Array:
+    def holds(draws: Values, rows: Array) -> Array:
+        own = {name: v[rows] if v.ndim else v for name, v in given.items()}
+        settings = experiment.space.columns(designs[rows])
+        return _is_defined(model.predict({**draws, **own, **settings}, rough=True))
+
+    return _ever(model, len(designs), holds)
+
+
+def defined(experiment: Experiment, designs: Array, given: Values) -> Array:
+    """Return whether every model is defined at each design."""
+    return np.all([_defined(m, experiment, designs, given) for m in experiment.models], axis=0)
+
+
+def refuse_undefined(
+    experiment: Experiment, design: Array, given: Values, place: str = ""
+) -> NoReturn:
+    model = next(
+        m for m in experiment.models if not _defined(m, experiment, design[None], given)[0]
+    )
+    settings = experiment.space.columns(design[None])
+    responses = model.predict({**_prior_draws(model, _DRAWS[1]), **given, **settings}).responses
+    causes = [
+        f"in {name} = {distribution.signature()}, {argument} must be {domain.description}"
+        for name, distribution in responses.items()
+        for (argument, domain), value in zip(
+            distribution.domains.items(), distribution.arguments, strict=False
+        )
+        if not np.isfinite(value).any()
+    ]
+    raise InvalidArgument(
+        f"{place}Model {model.name} is undefined at {experiment.space.decode(design)}"
+        f"{': ' + causes[0] if causes else ''}. Check the design, its units and the formulas."
+    )
+
+
+def check(experiment: Experiment, data: Data, place: Callable[[int], str]) -> None:
+    """Raise for the first row that cannot be taken. `place(row)` starts the message."""
+    designs = data.rows[:, : len(experiment.space.names)]
+    given = {name: data.column(name)[:, None] for name in experiment.given}
+    if not (passed := defined(experiment, designs, given)).all():
+        row = int(passed.argmin())
+        own = {name: column[row, 0] for name, column in given.items()}
+        refuse_undefined(experiment, designs[row], own, place(row))
+    (waiting,) = np.nonzero(passed)
+    for model in experiment.models:
+        waiting = waiting[~_possible(model, data[waiting])]
+    if len(waiting):
+        raise _impossible(experiment, data[waiting[:1]], place(int(waiting[0])))
+
+
+def check_censoring(experiment: Experiment, data: Data, place: Callable[[int], str]) -> None:
+    for model in experiment.models:
+        names = sorted({name for pair in model.correlated for name in pair})
+        censored = np.ravel(sum(abs(data.readings[name][0]) == 1 for name in names))
+        if censored.max() > 1:
+            raise InvalidArgument(
+                f"{place(int(censored.argmax()))}At most one of the correlated responses "
+                f"({', '.join(names)}) may be beyond a detection limit. Leave the others out."
+            )
+
+
+def _possible(model: Model, data: Data) -> Array:
+    def holds(draws: Values, rows: Array) -> Array:
+        chosen = data[rows]
+        prediction = model.predict({**draws, **chosen.settings}, rough=True)
+        possible = np.atleast_2d(log_probability(prediction, chosen) > -np.inf)
+        return possible.any(axis=1, keepdims=True) | _between_supports(prediction, chosen)
+
+    return _ever(model, len(data), holds)
+
+
+def _between_supports(prediction: Prediction, data: Data) -> Array:
+    """A narrow support that moves with the parameters may fall between the draws."""
+    inside, moves = np.True_, False
+    for name, distribution in prediction.responses.items():
+        (side, y), (low, high) = data.readings[name], _hull(distribution)
+        whole = not distribution.discrete or y == np.floor(y)
+        inside = inside & ((side != EXACT) | ((low < y) & (y < high) & whole))
+        moves |= np.shape(distribution.support()[1])[-1:] not in ((), (1,))
+    return inside & moves
+
+
+def _hull(distribution: Distribution) -> tuple[Array, Array]:
+    low, high = map(np.atleast_2d, distribution.support())
+    return np.fmin.reduce(low, axis=1, keepdims=True), np.fmax.reduce(high, axis=1, keepdims=True)
+
+
+def _impossible(experiment: Experiment, row: Data, place: str) -> InvalidArgument:
+    model = experiment.models[0]
+    measured = [name for name in row.responses if row.readings[name][0] != MISSING]
+    alone = {name: row.with_reading(name, *row.readings[name]) for name in measured}
+    name = next((name for name in measured if not _possible(model, alone[name])[0]), measured[0])
+    side, y = row.readings[name]
+    distribution = model.predict({**_prior_draws(model, _DRAWS[1]), **row.settings}).responses[name]
+    low, high = (limit.item() for limit in _hull(distribution))
+    if distribution.discrete and not (low <= y <= high and y == int(y)):
+        rule = f"it must be a whole number from 0 {f'to {high:g}' if high < np.inf else 'up'}"
+    elif not distribution.discrete and not low < y < high:
+        rule = f"it must be above {low:g}{f' and below {high:g}' if high < np.inf else ''}"
+    else:
+        rule = "its probability is 0"
+    design = experiment.space.decode(row.rows[0, : len(experiment.space.names)])
+    return InvalidArgument(
+        f"{place}No model allows {name} {'<=>'[int(side) + 1]} {y:g} at {design}: {rule}. "
+        "The session is unchanged; check the value and its units."
+    )

@@ -1,0 +1,62 @@
+"""Check a new experiment file against a session, and carry over what it leaves unchanged."""
+
+from dataclasses import replace
+
+from tiebreak_server.adaptive import admission
+from tiebreak_server.adaptive.belief import Belief
+from tiebreak_server.adaptive.record import Record
+from tiebreak_server.inference.data import Data
+from tiebreak_server.modeling.experiment import Experiment, meaning
+from tiebreak_server.modeling.problems import problem
+
+
+def check(old: Experiment, new: Experiment, seed: int, record: Record) -> None:
+    """Refuse a file under which the stored observations or reservations would lose their meaning."""
+    place = "The amendment"
+    if new.file.seed not in (None, seed):
+        raise problem(place, f"the session's seed is {seed} and cannot change. Leave it out.")
+    if not (record.observations or record.in_progress):
+        return
+    if _kinds(old) != _kinds(new):
+        raise problem(
+            place,
+            "the design variables must keep their names and kinds, since the record uses them: "
+            f"{', '.join(old.space.names)}. To stop varying one, give it a single value.",
+        )
+    if absent := [name for name in old.responses if name not in new.responses]:
+        raise problem(place, f"the response {absent[0]} cannot be removed. Start a new session.")
+    for name, given in new.given.items():
+        if name in old.given and old.given[name].labelled != given.labelled:
+            raise problem(place, f"given.{name} cannot change between numbers and labels.")
+        if given.default is None and any(name not in o.given for o in record.observations):
+            raise problem(place, f"give given.{name} a default, for the earlier observations.")
+    numbers = [n for n in range(1, len(record.observations) + 1) if record.status(n) != "retracted"]
+    if numbers:
+        data = Data.of(new, [record.observations[n - 1] for n in numbers])
+
+        def name_row(row: int) -> str:
+            return f"{place} does not suit observation {numbers[row]}. "
+
+        admission.check_censoring(new, data, name_row)
+        admission.check(new, data, name_row)
+
+
+def _kinds(experiment: Experiment) -> dict[str, bool]:
+    return {variable.name: bool(variable.labels) for variable in experiment.space.variables}
+
+
+def amended(belief: Belief, new: Experiment, seed: int, record: Record) -> Belief:
+    """Return the belief under `new`. A model that is unchanged keeps its particles."""
+    data = Data.of(new, record.counted())
+    before, after = meaning(belief.experiment.text), meaning(new.text)
+    for model in (*before["models"].values(), *after["models"].values()):
+        del model["probability"]
+    same_ground = all(before[key] == after[key] for key in ("particles", "given"))
+    known = [
+        replace(posterior, model=new.model(name), data=data)
+        for posterior in belief.posteriors
+        if same_ground
+        and before["models"][name := posterior.model.name] == after["models"].get(name)
+        and posterior.model.prior.names == new.model(name).prior.names
+    ]
+    return Belief.from_data(new, seed, data, known)

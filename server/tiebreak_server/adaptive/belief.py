@@ -1,0 +1,77 @@
+"""Every model's posterior for the observations that count."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tiebreak.errors import InvalidArgument
+from tiebreak_server.adaptive import stopping
+from tiebreak_server.adaptive.outlook import Outlook, log_probabilities
+from tiebreak_server.adaptive.stopping import FitCheck
+from tiebreak_server.inference.data import Data
+from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.experiment import Experiment
+
+# A reading this many nats less probable than the average so far is cause to check the fit.
+_JOLT = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    experiment: Experiment
+    posteriors: tuple[Posterior, ...]
+    log_prob: list[float]
+    goal_is_met: bool
+    fit: FitCheck
+
+    @classmethod
+    def of(
+        cls, experiment: Experiment, posteriors: Sequence[Posterior], fit: FitCheck | None = None
+    ) -> "Belief":
+        """Weigh the models. Their fit is checked, unless an earlier `fit` check still serves."""
+        if not any(posterior.cloud.alive for posterior in posteriors):
+            raise InvalidArgument(
+                "No model allows all of these observations together, with any parameters. The "
+                "session is unchanged; check the values, retract one, or add a wider rival."
+            )
+        log_prob = log_probabilities(experiment, posteriors)
+        met = stopping.goal_is_met(experiment, posteriors, log_prob)
+        if not fit or fit.is_due(len(posteriors[0].data), log_prob.index(max(log_prob)), met):
+            fit = stopping.check_fit(posteriors, log_prob, met)
+        return cls(experiment, tuple(posteriors), log_prob, met, fit)
+
+    @classmethod
+    def from_data(
+        cls, experiment: Experiment, seed: int, data: Data, known: Sequence[Posterior] = ()
+    ) -> "Belief":
+        """Fit each model to `data` from its prior, unless its posterior is `known`."""
+        posteriors = {posterior.model.name: posterior for posterior in known}
+        for model in experiment.models:
+            if model.name not in posteriors:
+                prior = Posterior.prior(model, seed, experiment.file.particles, data[:0])
+                posteriors[model.name] = prior.update(data, data) if len(data) else prior
+        return cls.of(experiment, [posteriors[model.name] for model in experiment.models])
+
+    @property
+    def data(self) -> Data:
+        return self.posteriors[0].data
+
+    @property
+    def leader(self) -> int:
+        return self.log_prob.index(max(self.log_prob))
+
+    def after(self, new: Data, both: Data | None = None, gains: Sequence[Array] = ()) -> "Belief":
+        """Absorb `new`. `both` is all the data, if not in this order; `gains` saves recomputing."""
+        both = both or self.data + new
+        gains = gains or [None] * len(self.posteriors)
+        posteriors = [p.update(new, both, g) for p, g in zip(self.posteriors, gains, strict=True)]
+        before = self.posteriors[self.leader].cloud.log_evidence
+        change = posteriors[self.leader].cloud.log_evidence - before
+        routine = len(new) == 1 and change > before / max(len(self.data), 1) - _JOLT
+        return Belief.of(self.experiment, posteriors, self.fit if routine else None)
+
+    def outlook(self, given: Values, models: Sequence[int] | None = None) -> Outlook:
+        if models is None:
+            return Outlook(self.experiment, self.posteriors, self.log_prob, given)
+        chosen = [self.posteriors[m] for m in models], [self.log_prob[m] for m in models]
+        return Outlook(self.experiment, *chosen, given)

@@ -1,0 +1,244 @@
+"""Information for several responses at once, in time linear in the particles.
+
+For each design, a tree groups each model's particles into leaves. A leaf predicts the responses
+that are normal, or whose noise is too narrow for its shape to matter, by one normal with the leaf's
+mean and covariance; it predicts the others exactly as its most typical particle does. The
+information between these mixtures is then averaged over quasi-random outcomes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import entr
+
+from tiebreak_server.adaptive.information.base import (
+    Information,
+    Resolution,
+    table,
+    weighted_moments,
+)
+from tiebreak_server.adaptive.outlook import Outlook, Sample
+from tiebreak_server.inference import sobol
+from tiebreak_server.inference.leaves import leaf_moments
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, Distribution
+from tiebreak_server.modeling.model import Prediction
+
+# The noise's shape is ignored where predictions spread over this many times its sd.
+_WIDE = 5.0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """One model's prediction, with locations and scales of shape (responses, designs, particles)."""
+
+    prediction: Prediction
+    location: Array
+    scale: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, outlook: Outlook, sample: Sample, designs: Array) -> "Forecast":
+        prediction = sample.predict(outlook.experiment.space.columns(designs))
+        both = np.empty((2, len(prediction.responses), len(designs), len(sample)))
+        for r, name in enumerate(outlook.experiment.responses):
+            both[0, r], both[1, r] = prediction.responses[name].location_scale(outlook.axis(name))
+        return cls(prediction, both[0], both[1], sample.weights)
+
+    def at(self, rows: Array) -> "Forecast":
+        prediction = self.prediction.map(lambda a: a[rows] if a.ndim == 2 else a)
+        return Forecast(prediction, self.location[:, rows], self.scale[:, rows], self.weights)
+
+    def average(self, values: Array) -> tuple[Array, Array]:
+        """Return the mean and variance over particles, each (responses, designs)."""
+        flat = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
+        mean, variance = weighted_moments(flat, self.weights)
+        return mean.reshape(values.shape[:2]), variance.reshape(values.shape[:2])
+
+
+class Leaves:
+    """One model's predictive at each design, as a mixture. Arrays start with (designs, leaves)."""
+
+    def __init__(self, forecast: Forecast, names: tuple[str, ...], smooth: Array, depth: int):
+        _, designs, size = forecast.location.shape
+        count = 2 ** min(depth, size.bit_length() - 1)
+        features, weights = _features(forecast)
+        leaf = _grow(features, weights, designs, count)
+
+        def average(values: Array) -> Array:
+            weighted = np.where(weights > 0, weights * table(values, designs, size).ravel(), 0.0)
+            return (np.bincount(leaf, weighted, len(mass)) / mass).reshape(designs, count)
+
+        locations = np.where(weights > 0, forecast.location.reshape(len(names), -1), 0.0)
+        mass, _, mean, spread, _ = leaf_moments(locations, weights, leaf, designs * count)
+        total = mass.reshape(designs, count).sum(axis=1, keepdims=True)
+        self.defined = total[:, 0] > 1e-200
+        self.weight = mass.reshape(designs, count) / total
+        spread = spread.reshape(designs, count, len(names), len(names))
+        noise = _noise(forecast, names, average)
+        empty = self.weight < 1e-100
+        noise[empty | ~self.defined[:, None]] = np.eye(len(names))
+        self.within = np.linalg.slogdet(spread + noise)[1] - np.linalg.slogdet(noise)[1]
+        self.within = np.nan_to_num(self.within / 2)
+        self.mean = mean.reshape(designs, count, -1)[:, :, smooth]
+        self.factor = _cholesky((spread + noise)[:, :, smooth][:, :, :, smooth])
+        self.exact: list[Distribution] = []
+        if not smooth.all():
+            particle = _typical(features, weights, leaf, designs * count).reshape(designs, count)
+            typical = forecast.prediction.map(lambda a: table(a, designs, size).ravel()[particle])
+            self.exact = [typical.responses[n] for n, s in zip(names, smooth, strict=True) if not s]
+
+    def draw(self, points: Array, quasi: bool) -> tuple[Array, list[Array]]:
+        """Return the normal responses, (designs, outcomes, responses), and a list of the others."""
+        cumulative = np.cumsum(self.weight, axis=1)[:, None, :-1]
+        picks = (np.arange(points.shape[1]) + 0.5) / points.shape[1]
+        at = np.arange(len(self.weight))[:, None], (cumulative < picks[:, None]).sum(axis=2)
+        count = self.mean.shape[2]
+        normal = self.mean[at] + np.einsum("dsij,js->dsi", self.factor[at], points[:count])
+        others, rng = [], np.random.default_rng(0)
+        for distribution, z in zip(self.exact, points[count:], strict=True):
+            own, shape = distribution.map(lambda a: a[at]), at[1].shape
+            z = np.broadcast_to(z, shape)
+            others.append(own.from_normal(z) if quasi else own.sample(rng, shape))
+        return normal, others
+
+    def log_joint(self, normal: Array, others: list[Array]) -> Array:
+        """Return log p(leaf, outcome), (designs, leaves, outcomes)."""
+        diagonal = np.diagonal(self.factor, axis1=2, axis2=3)
+        result = (np.log(self.weight) - (np.log(diagonal) + LOG_SQRT_2PI).sum(axis=2))[:, :, None]
+        white: list[Array] = []
+        for i in range(normal.shape[2]):
+            row = np.ascontiguousarray(normal[:, None, :, i]) - self.mean[:, :, i, None]
+            for j, earlier in enumerate(white):
+                row -= self.factor[:, :, i, j, None] * earlier
+            row *= 1 / diagonal[:, :, i, None]
+            white.append(row)
+            result = result - 0.5 * row * row
+        for distribution, y in zip(self.exact, others, strict=True):
+            result = result + distribution.map(lambda a: a[:, :, None]).log_density(y[:, None])
+        return np.fmax(result, -1e300)
+
+
+def _features(forecast: Forecast) -> tuple[Array, Array]:
+    """Return what tells particles apart, in units of the noise, and weights; both flattened."""
+    log_scale = np.log(forecast.scale + 1e-100)
+    centre, unevenness = forecast.average(log_scale)
+    features = forecast.location / (np.exp(centre)[:, :, None] + 1e-100)
+    features = np.concatenate([features, np.sqrt(2) * log_scale[(unevenness > 1e-12).any(axis=1)]])
+    defined = abs(features).sum(axis=0) + forecast.scale.sum(axis=0) < 1e120
+    weights = np.where(defined & (forecast.weights > 1e-30), forecast.weights, 0.0).ravel()
+    return np.where(weights > 0, features.reshape(len(features), -1), 0.0), weights
+
+
+def _grow(features: Array, weights: Array, designs: int, count: int) -> Array:
+    """Halve each leaf at the mean of its most varied feature, until each design has `count`."""
+    leaf, leaves = np.repeat(np.arange(designs), len(weights) // designs), designs
+    everyone = np.arange(len(leaf))
+    while leaves < designs * count:
+        _, _, mean, covariance, _ = leaf_moments(features, weights, leaf, leaves)
+        widest = np.diagonal(covariance, axis1=1, axis2=2).argmax(axis=1)
+        cut = mean[np.arange(leaves), widest]
+        upper = features.ravel().take((widest * len(leaf)).take(leaf) + everyone) > cut.take(leaf)
+        leaf, leaves = 2 * leaf + upper, 2 * leaves
+    return leaf
+
+
+def _typical(features: Array, weights: Array, leaf: Array, leaves: int) -> Array:
+    """Return the index of the particle nearest to each leaf's mean."""
+    mean = leaf_moments(features, weights, leaf, leaves)[2]
+    distance = np.where(weights > 0, ((features - mean[leaf].T) ** 2).sum(axis=0), np.inf)
+    least, particle = np.full(leaves, np.inf), np.zeros(leaves, dtype=np.intp)
+    np.minimum.at(least, leaf, distance)
+    (nearest,) = np.nonzero(distance == least[leaf])
+    particle[leaf[nearest]] = nearest
+    return particle
+
+
+def _noise(forecast: Forecast, names: tuple[str, ...], average: Array) -> Array:
+    """Return each leaf's mean covariance of the noise, (designs, leaves, responses, responses)."""
+    variances = np.stack([average(scale**2) + 1e-200 for scale in forecast.scale], axis=-1)
+    noise = variances[..., None] * np.eye(len(names))
+    for pair, correlation in forecast.prediction.correlations.items():
+        i, j = map(names.index, pair)
+        covariance = np.clip(correlation, -1, 1) * forecast.scale[i] * forecast.scale[j]
+        noise[..., i, j] = noise[..., j, i] = average(covariance)
+    return noise
+
+
+def _cholesky(covariance: Array) -> Array:
+    """Factorise many small matrices. One that is not positive definite is made just so."""
+    factor = np.zeros_like(covariance)
+    for i in range(covariance.shape[-1]):
+        rest = covariance[..., i:, i] - (factor[..., i:, :i] * factor[..., i, None, :i]).sum(-1)
+        rest[..., 0] = np.fmax(rest[..., 0], 1e-12 * covariance[..., i, i])
+        factor[..., i:, i] = rest / np.sqrt(rest[..., :1])
+    return factor
+
+
+def _smooth(outlook: Outlook, forecasts: list[Forecast]) -> Array:
+    """Return whether each response may be treated as normal, (responses, designs)."""
+    names = outlook.experiment.responses
+    smooth = np.ones(forecasts[0].location.shape[:2], dtype=bool)
+    for r, name in enumerate(names):
+        if any(name in pair for f in forecasts for pair in f.prediction.correlations):
+            continue
+        for forecast in forecasts:
+            family = forecast.prediction.responses[name]
+            if not (family.gaussian and family.axis is outlook.axis(name)):
+                spread = weighted_moments(forecast.location[r], forecast.weights)[1]
+                scale = weighted_moments(forecast.scale[r], forecast.weights)[0]
+                smooth[r] &= spread > (_WIDE * np.maximum(scale, 2.0 * family.discrete)) ** 2
+    return smooth
+
+
+def measure(
+    outlook: Outlook, designs: Array, fineness: Resolution, parameters: bool
+) -> Information:
+    forecasts = [Forecast.of(outlook, s, designs) for s in outlook.samples(fineness.particles)]
+    smooth = _smooth(outlook, forecasts)
+    if smooth.all():
+        return _measure(outlook, forecasts, smooth[:, 0], fineness, parameters)
+    result = np.zeros((2, len(designs)))
+    patterns, pattern_of = np.unique(smooth, axis=1, return_inverse=True)
+    for k, pattern in enumerate(patterns.T):
+        rows = pattern_of.ravel() == k
+        alike = [forecast.at(rows) for forecast in forecasts]
+        result[0, rows], result[1, rows] = _measure(outlook, alike, pattern, fineness, parameters)
+    return Information(*result)
+
+
+def _measure(
+    outlook: Outlook,
+    forecasts: list[Forecast],
+    smooth: Array,
+    fineness: Resolution,
+    parameters: bool,
+) -> Information:
+    names, probabilities = outlook.experiment.responses, outlook.probabilities
+    # A typical particle carries none of its leaf's spread, so leaves must then be smaller.
+    depth = fineness.depth + 2 * (not smooth.all())
+    models = [Leaves(forecast, names, smooth, depth) for forecast in forecasts]
+    each = max(sobol.power_of_two(fineness.outcomes // len(models)), 32)
+    points = sobol.normal(len(names), each)
+    drawn = [model.draw(points, quasi=fineness.particles is None) for model in models]
+    normal = np.concatenate([outcomes[0] for outcomes in drawn], axis=1)
+    others = [np.concatenate(parts, axis=1) for parts in zip(*(o[1] for o in drawn), strict=True)]
+    log_density, learnt = np.empty((len(models), *normal.shape[:2])), 0.0
+    for m, model in enumerate(models):
+        joint = model.log_joint(normal, others)
+        top = joint.max(axis=1)
+        joint -= top[:, None]
+        joint = np.exp(np.maximum(joint, -300.0, out=joint), out=joint)
+        total = joint.sum(axis=1)
+        log_density[m] = np.where(model.defined[:, None], top + np.log(total), np.nan)
+        if parameters:
+            own = slice(m * each, (m + 1) * each)
+            shares = joint[:, :, own] / total[:, None, own]
+            prior = np.log(model.weight + 1e-300)[:, :, None]
+            between = -(entr(shares) + shares * prior).sum(axis=1).mean(axis=1)
+            learnt += probabilities[m] * (between + (model.weight * model.within).sum(axis=1))
+    # Every model gave as many outcomes, so each outcome is weighted by mixture / proposal.
+    density = np.exp(np.maximum(log_density - log_density.max(axis=0), -300.0))
+    weighted = probabilities[:, None, None] * density
+    terms = (weighted * np.log(density / weighted.sum(axis=0))).sum(axis=0) / density.mean(axis=0)
+    return Information(np.maximum(terms.mean(axis=1), 0.0), learnt)

@@ -1,0 +1,83 @@
+"""An instrument that follows a model, for rehearsals, demonstrations and tests."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array, quiet
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.model import Model, Prediction
+from tiebreak_server.modeling.problems import problem, unknown
+from tiebreak_server.modeling.variables import Value, encode
+
+
+@quiet
+def draw_parameters(
+    model: Model, rng: np.random.Generator, fixed: Mapping[str, float] | None = None
+) -> dict[str, float]:
+    """Draw parameters from the prior, given the `fixed` ones."""
+    fixed = fixed or {}
+    for name in fixed:
+        if name not in model.prior.names:
+            raise unknown(f"Model {model.name}", "parameter", name, model.prior.names)
+    values: dict[str, Array] = {}
+    for name, marginal in model.prior.marginals.items():
+        drawn = marginal.from_normal(rng.standard_normal(1), values)
+        values[name] = np.array([fixed[name]], dtype=float) if name in fixed else drawn
+    return {name: float(value[0]) for name, value in values.items()}
+
+
+def draw_readings(
+    prediction: Prediction, rng: np.random.Generator, shape: tuple[int, ...]
+) -> dict[str, Array]:
+    """Draw each response, as an array of `shape`, to which the prediction must broadcast."""
+    responses = prediction.responses
+    linked = [name for name in responses if any(name in pair for pair in prediction.correlations)]
+    readings = {n: d.sample(rng, shape) for n, d in responses.items() if n not in linked}
+    if linked:
+        matrix = np.tile(np.eye(len(linked)), (*shape, 1, 1))
+        for pair, value in prediction.correlations.items():
+            i, j = map(linked.index, pair)
+            matrix[..., i, j] = matrix[..., j, i] = np.nan_to_num(value)
+        variances, directions = np.linalg.eigh(matrix)
+        noise = np.sqrt(np.maximum(variances, 0)) * rng.standard_normal(variances.shape)
+        scores = np.einsum("...ij,...j->i...", directions, noise)
+        readings |= {n: responses[n].from_normal(z) for n, z in zip(linked, scores, strict=True)}
+    return readings
+
+
+class Instrument:
+    def __init__(
+        self,
+        experiment: Experiment,
+        model: Model,
+        parameters: Mapping[str, float],
+        rng: np.random.Generator,
+    ) -> None:
+        self.experiment, self.model, self.rng = experiment, model, rng
+        self._values = {name: np.float64(value) for name, value in parameters.items()}
+        self._effects: dict[Value | None, Array] = {}
+
+    @quiet
+    def measure(
+        self, design: Mapping[str, Value], given: Mapping[str, Value] | None = None
+    ) -> dict[str, float]:
+        """Return one noisy reading of every response. Each group keeps its own parameter."""
+        values = self._values | {name: np.float64(encode(value)) for name, value in design.items()}
+        if self.experiment.given:
+            given = self.experiment.check_given(given or {})
+            values |= self.experiment.encode_given(given)
+        if group := self.model.group:
+            label = (given or {}).get(group.given)
+            if label not in self._effects:
+                z = self.rng.standard_normal(1)
+                self._effects[label] = group.marginal.from_normal(z, self._values)[0]
+            values[group.parameter] = self._effects[label]
+        drawn = draw_readings(self.model.predict(values), self.rng, ())
+        readings = {name: float(drawn[name]) for name in self.experiment.responses}
+        if not all(abs(value) < 1e300 for value in readings.values()):
+            parameters = {name: float(value) for name, value in self._values.items()}
+            raise problem(
+                f"Model {self.model.name}", f"is undefined at {design} with {parameters}."
+            )
+        return readings

@@ -1,0 +1,145 @@
+"""When to stop, and why. docs/adaptive.md gives the reasons for each threshold."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiebreak_server.adaptive import adequacy, information
+from tiebreak_server.adaptive.information import moments
+from tiebreak_server.adaptive.outlook import Outlook
+from tiebreak_server.adaptive.predictions import summarise
+from tiebreak_server.adaptive.region import Region
+from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling.experiment import Experiment
+
+# This many held readings in a row need review.
+MOST_HELD = 3
+# A model does not fit below the first p-value, and is not declared the winner below the second.
+MISFIT, DOUBTFUL = 1e-4, 5e-3
+# Models less probable than this are not checked for fit, nor held to a target precision.
+_PLAUSIBLE = math.log(1e-3)
+# Models cannot be told apart if, over the rest of the budget, the best design is expected to move
+# their log odds by less than these: through the shape of the noise, and through their predictions.
+_SHAPE_NATS, _PREDICTION_NATS = 1.0, 0.05
+_LEAST_HORIZON, _LEAST_OBSERVATIONS = 1_000, 8
+
+
+@dataclass(frozen=True)
+class FitCheck:
+    """The latest predictive check. It is repeated when there is cause, not at every step."""
+
+    observations: int = 0
+    leader: int = -1
+    decided: bool = False
+    # The p-value of the leader, and the greatest of any plausible model.
+    of_leader: float = 1.0
+    of_best: float = 1.0
+
+    def is_due(self, observations: int, leader: int, decided: bool) -> bool:
+        worried = self.of_leader < 10 * DOUBTFUL
+        if (decided and not self.decided) or (leader != self.leader and (decided or worried)):
+            return True
+        return observations >= max(
+            self.observations * (1.02 if worried else 1.3), 4 * (not worried)
+        )
+
+
+def check_fit(
+    posteriors: Sequence[Posterior], log_prob: Sequence[float], decided: bool
+) -> FitCheck:
+    leader, *rivals = sorted(range(len(log_prob)), key=log_prob.__getitem__, reverse=True)
+    of_leader = of_best = adequacy.p_value(posteriors[leader])
+    for m in rivals:
+        if of_best < MISFIT and log_prob[m] > _PLAUSIBLE:
+            of_best = max(of_best, adequacy.p_value(posteriors[m]))
+    return FitCheck(len(posteriors[0].data), leader, decided, of_leader, of_best)
+
+
+def goal_is_met(
+    experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
+) -> bool:
+    stop, goal = experiment.file.stop, experiment.goal
+    if not len(posteriors[0].data):
+        return False
+    if goal != "estimate" and not _has_winner(posteriors, log_prob, stop.probability):
+        return False
+    if goal == "discriminate" or not stop.precision:
+        return goal != "estimate"
+    return _is_precise(experiment, posteriors, log_prob)
+
+
+def _is_precise(
+    experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
+) -> bool:
+    found = [
+        summarise(posterior, name).sd <= target
+        for posterior, log_p in zip(posteriors, log_prob, strict=True)
+        for name, target in experiment.file.stop.precision.items()
+        if log_p > _PLAUSIBLE and name in posterior.model.prior.names
+    ]
+    return all(found) and (bool(found) or experiment.goal == "both")
+
+
+def _has_winner(posteriors: Sequence[Posterior], log_prob: Sequence[float], wanted: float) -> bool:
+    """Return whether the leader passes even with each rival's odds raised by two errors."""
+    top = max(log_prob)
+    if wanted == 1 or math.exp(top) < wanted:
+        return False
+    leader = log_prob.index(top)
+    against = sum(
+        math.exp(
+            min(log_p - top + 2 * math.hypot(p.cloud.error, posteriors[leader].cloud.error), 9)
+        )
+        for m, (p, log_p) in enumerate(zip(posteriors, log_prob, strict=True))
+        if m != leader
+    )
+    return 1 / (1 + against) >= wanted
+
+
+def contenders(log_prob: Sequence[float], wanted: float) -> list[int]:
+    """Return the fewest models whose probabilities together reach `wanted`."""
+    chosen, total = [], 0.0
+    for m in sorted(range(len(log_prob)), key=log_prob.__getitem__, reverse=True):
+        chosen.append(m)
+        total += math.exp(log_prob[m])
+        if total >= min(wanted, 1 - 1e-9):
+            break
+    return chosen
+
+
+def worth_comparing(
+    experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
+) -> bool:
+    """Return whether there are rivals left, and enough data to ask if they can be told apart."""
+    stop = experiment.file.stop
+    if experiment.goal == "estimate" or stop.probability == 1:
+        return False
+    if (
+        experiment.goal == "both"
+        and stop.precision
+        and not _is_precise(experiment, posteriors, log_prob)
+    ):
+        return False
+    rivals = [posteriors[m] for m in contenders(log_prob, stop.probability)]
+    parameters = max(len(rival.model.prior.names) for rival in rivals)
+    return len(rivals) > 1 and len(rivals[0].data) >= _LEAST_OBSERVATIONS + 2 * parameters
+
+
+def are_indistinguishable(outlook: Outlook, region: Region, remaining: int) -> bool:
+    """Return whether no design can separate the models of `outlook`, now or once it is repeated."""
+    horizon = max(remaining, _LEAST_HORIZON)
+    few = region.listed[np.linspace(0, len(region.listed) - 1, 5).astype(int)]
+    # Most pairs of models fail on a few designs and particles, at little cost.
+    for designs, particles, slack in ((few, 128, 6), (region.listed, 2048, 1)):
+        mean, spread, noise = moments.of(outlook, designs, particles)
+        # The mean of many readings has this variance.
+        apart = moments.divergences(mean, spread + noise / horizon + 1e-18 * mean**2 + 1e-300)
+        if not np.nanmax(apart, initial=0) < slack * _PREDICTION_NATS:
+            return False
+    some = designs[:: -(-len(designs) // 32)]
+    about_model = information.measure(outlook, some, information.FINE, False).model
+    # For models this close, I(M; Y) is their KL times the chance that two draws differ, over 2.
+    divergence = 2 * np.nanmedian(about_model) / (1 - (outlook.probabilities**2).sum())
+    return bool(divergence * _LEAST_HORIZON < _SHAPE_NATS)

@@ -1,0 +1,108 @@
+"""Weighted particles for one model, with the evidence that their weights imply."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.model import Model
+
+# The evidence's standard error comes from the spread among this many runs of consecutive points.
+_RUNS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Where the particles are. Clouds share one of these until the particles are next renewed."""
+
+    # Normal scores, (parameters, particles), and the parameter values that they stand for.
+    scores: Array
+    values: dict[str, Array]
+    # log(prior / proposal), so that log_ratio + log likelihood is a particle's log weight.
+    log_ratio: Array
+    # The error that the log evidence had when these points were made by resampling; else 0.
+    inherited_error: float = 0.0
+    # Tables derived from the points. They may be dropped at any time, and change no result.
+    cache: dict[Any, Any] = field(default_factory=dict)
+
+    @classmethod
+    def at(cls, model: Model, scores: Array, log_ratio: Array, error: float = 0.0) -> "Points":
+        return cls(scores, model.prior.from_normal(scores), log_ratio, error)
+
+    def __len__(self) -> int:
+        return len(self.log_ratio)
+
+
+@kernel
+def _normalise(weights: Array, runs: int) -> tuple[float, float, float]:
+    """Scale weights to sum to 1. Return their sum, effective size and the mean's relative error."""
+    length = len(weights) // runs
+    total = squares = run_squares = 0.0
+    for run in range(runs):
+        part = weights[run * length : (run + 1) * length]
+        run_total = 0.0
+        for i in range(length):
+            run_total += part[i]
+            squares += part[i] * part[i]
+        total += run_total
+        run_squares += run_total * run_total
+    for i in range(len(weights)):
+        weights[i] /= total
+    variance = (runs * run_squares / (total * total) - 1) / max(runs - 1, 1)
+    return total, total * total / squares, math.sqrt(max(variance, 0.0))
+
+
+class Cloud:
+    """Immutable. A NaN log likelihood counts as -inf: that particle gets no weight."""
+
+    __slots__ = ("error", "ess", "log_evidence", "log_likelihood", "points", "weights")
+
+    def __init__(self, points: Points, log_likelihood: Array) -> None:
+        log_weights = points.log_ratio + log_likelihood
+        top = log_weights.max()
+        if not top < np.inf:
+            log_likelihood = np.where(log_weights < np.inf, log_likelihood, -np.inf)
+            log_weights = points.log_ratio + log_likelihood
+            top = log_weights.max()
+        self.points, self.log_likelihood = points, log_likelihood
+        size = len(log_weights)
+        if top == -np.inf:
+            self.weights, self.log_evidence = np.zeros(size), -math.inf
+            self.ess = self.error = 0.0
+            return
+        log_weights -= top
+        # Denormal numbers would slow every later sum by a factor of ten or more.
+        self.weights = np.exp(np.maximum(log_weights, -500.0, out=log_weights), out=log_weights)
+        total, self.ess, error = _normalise(self.weights, min(_RUNS, size))
+        self.log_evidence = float(top) + math.log(total / size)
+        self.error = math.hypot(error, points.inherited_error)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def alive(self) -> bool:
+        return self.log_evidence > -math.inf
+
+    def resample(self, count: int, offset: float = 0.5) -> Array:
+        """Return `count` indices in proportion to the weights, by systematic resampling."""
+        return systematic(self.weights, count, offset)
+
+
+def systematic(weights: Array, count: int, offset: float = 0.5) -> Array:
+    cumulative = np.cumsum(weights)
+    marks = (np.arange(count) + offset) * (cumulative[-1] / count)
+    return np.minimum(np.searchsorted(cumulative, marks), len(weights) - 1)
+
+
+def quantiles(values: Array, weights: Array, levels: Array) -> Array:
+    """Return weighted quantiles along the last axis, (levels, ...), leaving out NaN values."""
+    order = np.argsort(values, axis=-1)
+    ordered = np.take_along_axis(values, order, axis=-1)
+    cumulative = np.cumsum(np.where(np.isnan(ordered), 0.0, weights[order]), axis=-1)
+    places = [
+        (cumulative < level * cumulative[..., -1:]).sum(-1, keepdims=True) for level in levels
+    ]
+    return np.array([np.take_along_axis(ordered, place, axis=-1)[..., 0] for place in places])

@@ -1,0 +1,98 @@
+"""Integrate out a parameter that varies by group, by adaptive Gauss-Hermite quadrature.
+
+The integral is over the parameter's normal score, separately for each group and particle. Newton
+steps find the integrand's mode and width, and the nodes are placed there.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from tiebreak_server.inference.data import Data
+from tiebreak_server.inference.readings import log_probability
+from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
+from tiebreak_server.modeling.model import Model
+
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+_NEWTON_STEPS = 12
+# Particles this many nats below the best have no weight, so their integrals may stay rough.
+_NEGLIGIBLE = 60.0
+
+
+@dataclass(frozen=True)
+class Integrand:
+    """log N(z) + log p(a group's rows | particle, z), for scores z of shape (groups, particles)."""
+
+    model: Model
+    values: Values
+    # Sorted by group.
+    data: Data
+    starts: Array
+    group_of_row: Array
+
+    @classmethod
+    def of(cls, model: Model, values: Values, data: Data) -> "Integrand":
+        assert model.group
+        data = data[np.argsort(data.column(model.group.given), kind="stable")]
+        labels = data.column(model.group.given)
+        _, starts, group_of_row = np.unique(labels, return_index=True, return_inverse=True)
+        return cls(model, values, data, starts, group_of_row)
+
+    def row_values(self, z: Array) -> Values:
+        group = self.model.group
+        assert group
+        effect = group.marginal.from_normal(z, self.values)[self.group_of_row]
+        return {**self.values, **self.data.settings, group.parameter: effect}
+
+    def __call__(self, z: Array) -> Array:
+        terms = log_probability(self.model.predict(self.row_values(z)), self.data)
+        terms = np.broadcast_to(terms, (len(self.data), z.shape[1]))
+        # A score at which the model is undefined has no likelihood; the others still count.
+        return np.fmax(np.add.reduceat(terms, self.starts) - (z * z / 2 + LOG_SQRT_2PI), -np.inf)
+
+    def mode_and_width(self, size: int) -> tuple[Array, Array]:
+        mode, width = np.zeros((len(self.starts), size)), np.ones((len(self.starts), size))
+        for _ in range(_NEWTON_STEPS):
+            left, middle, right = self(mode - width), self(mode), self(mode + width)
+            bend = 2 * middle - left - right
+            peaked = (bend > 0) & (bend < np.inf)
+            uphill = np.nan_to_num(np.sign(right - left)) * (np.maximum(left, right) > middle)
+            step = width * np.where(peaked, (right - left) / (2 * bend), uphill)
+            step = np.clip(step, -2 - abs(mode), 2 + abs(mode))
+            narrowing = np.where(peaked, bend**-0.5, np.where(uphill == 0, 0.5, 1.5))
+            mode, width = mode + step, np.minimum(width * narrowing, 2.0)
+            moving = (abs(step) > 0.3 * width) | (abs(narrowing - 1) > 0.25)
+            height = middle.sum(axis=0)
+            if not np.any(moving & (height > height.max() - _NEGLIGIBLE)):
+                break
+        return mode, width
+
+
+def integrate(model: Model, values: Values, size: int, data: Data) -> Array:
+    """Return log p(data | shared parameters), (size,)."""
+    integrand = Integrand.of(model, values, data)
+    mode, width = integrand.mode_and_width(size)
+    terms = [
+        integrand(mode + width * node) + (np.log(weight) + node**2 / 2)
+        for node, weight in zip(_NODES, _WEIGHTS, strict=True)
+    ]
+    return (logsumexp(terms, axis=0) + np.log(width)).sum(axis=0)
+
+
+def draw_effect(model: Model, values: Values, own: Data, noise: Array) -> tuple[Array, Array]:
+    """Draw one group's parameter for each particle, given that group's `own` rows.
+
+    noise: standard normal, (particles,). Returns the values and their log importance weights.
+    """
+    assert model.group
+    if not len(own):
+        return model.group.marginal.from_normal(noise, values), np.zeros(len(noise))
+    integrand = Integrand.of(model, values, own)
+    mode, width = integrand.mode_and_width(len(noise))
+    z = mode + width * noise
+    log_ratio = integrand(z)[0] + noise**2 / 2 + np.log(width[0])
+    log_weights = log_ratio - integrate(model, values, len(noise), own)
+    # The cap guards against a particle whose integral is rough.
+    return model.group.marginal.from_normal(z[0], values), np.minimum(log_weights, 3.0)

@@ -1,0 +1,165 @@
+"""Renew particles: draw them afresh from a fitted proposal, tempering where the step is large."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tiebreak_server.inference import proposal, sobol
+from tiebreak_server.inference.cloud import Cloud, Points
+from tiebreak_server.inference.moves import resample_move
+from tiebreak_server.inference.target import Population, Target
+from tiebreak_server.modeling.model import Model
+
+# The standard error of the log evidence that a renewal aims for, at 2,048 particles.
+GOOD_ERROR = 0.008
+_MOST_DEPTH = 7
+_MOST_DOUBLINGS = 4
+_MOST_SIZE = 2**19
+_ATTEMPTS = 7
+# Each tempering stage keeps this share of the effective sample size.
+_KEPT = 0.3
+# After this many stages the power must grow by a fixed factor, so that tempering always ends.
+_PATIENT_STAGES, _HASTY_GROWTH, _MOST_STAGES = 40, 1.5, 120
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard a posterior has proved: the depth of the proposal's tree, and doublings of draws."""
+
+    depth: int = 0
+    doublings: int = 0
+
+    def eased(self) -> "Effort":
+        return Effort(self.depth, self.doublings - 1) if self.doublings else Effort(self.depth // 2)
+
+
+def from_prior(model: Model, size: int, rng: np.random.Generator) -> Cloud:
+    d = len(model.prior.names)
+    size = size if d else 1
+    return Cloud(Points.at(model, sobol.normal(d, size, rng), np.zeros(size)), np.zeros(size))
+
+
+def good_error(particles: int) -> float:
+    return GOOD_ERROR * math.sqrt(2048 / particles)
+
+
+class Sampler:
+    """One renewal. It raises its `effort` until the draws fit the target."""
+
+    def __init__(self, particles: int, effort: Effort, rng: np.random.Generator) -> None:
+        self.particles, self.effort, self.rng = particles, effort, rng
+        self.stages = 0
+
+    def size(self, d: int) -> int:
+        # A covariance in many dimensions needs more particles than a user may have asked for.
+        least = sobol.power_of_two(16 * proposal.fewest_particles(d))
+        return min(max(self.particles, least) << self.effort.doublings, _MOST_SIZE)
+
+    def temper(self, population: Population, target: Target, floor: float = -math.inf) -> Cloud:
+        """Raise the new data's power from 0 to 1, and return the reweighted particles.
+
+        Gives up early once the log evidence is below `floor`.
+        """
+        power = 0.0
+        for stage in range(_MOST_STAGES + 1):
+            least = power * (_HASTY_GROWTH - 1) if stage > _PATIENT_STAGES else 0.0
+            step = 1 - power if stage == _MOST_STAGES else _next_step(population, least, 1 - power)
+            population = population.heated(step)
+            if step == 1 - power or population.cloud.log_evidence <= floor:
+                break
+            power += step
+            self.stages += 1
+            population = self._renew(population, target.at(power), final=False)
+        return population.cloud
+
+    def refresh(self, cloud: Cloud, target: Target) -> Cloud:
+        """Return fresh particles for the target that `cloud` already follows, if thinly."""
+        population = Population(cloud, np.zeros(len(cloud)))
+        return self._renew(population, target, final=True).cloud
+
+    def _renew(self, known: Population, target: Target, final: bool) -> Population:
+        d = len(known.cloud.points.scores)
+        best = None
+        for _ in range(_ATTEMPTS if final else 3):
+            if known.cloud.ess < 2 * proposal.fewest_particles(d):
+                known = self._move(known, target)
+            drawn = self._draw(known.cloud, target)
+            sound = _accounts_for(drawn.cloud, known.cloud)
+            if sound and self._suffices(drawn.cloud, final):
+                return drawn
+            if sound and (best is None or drawn.cloud.error < best.cloud.error):
+                best = drawn
+            raised = self._try_harder(drawn.cloud, sound)
+            if sound and drawn.cloud.ess > known.cloud.ess / 2:
+                if not raised and drawn.cloud.ess < 1.5 * known.cloud.ess:
+                    break
+                known = drawn
+            elif sound and drawn.cloud.log_evidence > known.cloud.log_evidence + 1:
+                # A few draws found mass that the particles had missed. Spread them over it.
+                known = self._move(drawn, target)
+            elif not raised:
+                break
+        if best and best.cloud.ess > self.size(d) / 100 + 4 * proposal.fewest_particles(d):
+            return best
+        return self._move(known, target)
+
+    def _draw(self, cloud: Cloud, target: Target) -> Population:
+        scores = cloud.points.scores
+        mixture = proposal.fit(scores, cloud.weights, self.effort.depth)
+        drawn = mixture.draw(self.size(len(scores)), self.rng)
+        return target.weigh(Points.at(target.model, drawn, mixture.log_ratio(drawn)))
+
+    def _move(self, population: Population, target: Target) -> Population:
+        size = min(self.size(len(population.cloud.points.scores)), 4 * max(self.particles, 1024))
+        return resample_move(population, target, size, self.effort.depth, self.rng)
+
+    def _suffices(self, cloud: Cloud, final: bool) -> bool:
+        least = 6 * proposal.fewest_particles(len(cloud.points.scores))
+        if not final:
+            return cloud.ess > max(0.3 * self.particles, least)
+        return cloud.ess > max(0.5 * self.particles, least) and cloud.error < good_error(
+            self.particles
+        )
+
+    def _try_harder(self, cloud: Cloud, sound: bool) -> bool:
+        """Mend a poor fit with more components, and mere noise with more draws."""
+        before = depth, doublings = self.effort.depth, self.effort.doublings
+        poor = not sound or cloud.ess < 0.55 * len(cloud)
+        if poor:
+            depth = min(depth + 2, _MOST_DEPTH)
+        if not poor or depth > 3:
+            doublings = min(doublings + 1, _MOST_DOUBLINGS)
+        self.effort = replace(self.effort, depth=depth, doublings=doublings)
+        return (depth, doublings) != before
+
+
+def _accounts_for(drawn: Cloud, known: Cloud) -> bool:
+    """Return False if the fresh draws show less evidence than is known: they missed a mode."""
+    allowed = 0.02 + 4 * math.hypot(min(drawn.error, 0.1), known.error)
+    return drawn.log_evidence > known.log_evidence - allowed
+
+
+def _next_step(population: Population, least: float, most: float) -> float:
+    """Return the largest rise in power, to within 10%, that keeps enough effective particles."""
+    possible = population.gain > -np.inf
+    weights, gain = population.cloud.weights[possible], population.gain[possible]
+    if not len(gain):
+        return most
+    log_weights, gain = np.log(weights), gain - gain.max()
+
+    def ess(step: float) -> float:
+        tilted = log_weights + step * gain
+        tilted = np.exp(np.maximum(tilted - tilted.max(), -300.0))
+        return float(tilted.sum() ** 2 / (tilted * tilted).sum())
+
+    wanted = _KEPT * ess(0.0)
+    if least >= most or ess(most) >= wanted / 2:
+        return most
+    high, low = most, most / 8
+    while low > max(least, 1e-280) and ess(low) < wanted:
+        high, low = low, low * (low / most)
+    while high > 1.1 * low > 0:
+        middle = math.sqrt(low) * math.sqrt(high)
+        low, high = (middle, high) if ess(middle) >= wanted else (low, middle)
+    return max(low, least, 1e-280)
