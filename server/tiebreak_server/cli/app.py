@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import tiebreak
-from tiebreak_server.cli import demo, experiment, server, sessions
+from tiebreak_server.cli import demo, experiment, server, sessions, static
 
 
 def _group(summary: str) -> typer.Typer:
@@ -44,6 +44,7 @@ app.command()(demo.demo)
 app.command()(server.serve)
 app.command()(experiment.check)
 app.command("next")(experiment.next_)
+app.command()(static.static)
 app.command()(server.backup)
 app.command()(server.credentials)
 app.command()(server.health)

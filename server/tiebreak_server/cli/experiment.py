@@ -206,9 +206,8 @@ def _print_check(spec: Path, content: dict[str, Any]) -> None:
             ]
         )
         first = content["first"]
-        print(
-            f"\nFirst design: {printable(describe(first['design']))} ({first['information']:.3g} nats)"
-        )
+        design = printable(describe(first["design"]))
+        print(f"\nFirst design: {design} ({first['information']:.3g} nats)")
         print(printable(first["message"]))
     if content["remark"]:
         print(f"\n{printable(content['remark'])}")
