@@ -1,0 +1,79 @@
+"""What all the runs of a study have in common, checked once and sent to every worker."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tiebreak_server.modeling.arrays import Values
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.functions import Plugins
+from tiebreak_server.modeling.problems import problem, unknown
+from tiebreak_server.modeling.variables import Value, finite_number
+from tiebreak_server.static.result import Point
+
+
+@dataclass(frozen=True)
+class Setting:
+    # The experiment file, with the study's own [stop].
+    text: str
+    plugins: Plugins
+    seed: int
+    steps: int
+    warmup: int
+    strategies: tuple[str, ...]
+    truth: str | None
+    # The true parameters that are not drawn, and the given values of every reading.
+    parameters: Mapping[str, float]
+    given: Mapping[str, Value]
+    # The static design, if a strategy follows it.
+    static_points: tuple[Point, ...] = ()
+
+    @property
+    def experiment(self) -> Experiment:
+        return _compiled(self.text, tuple(self.plugins.items()))
+
+    @property
+    def encoded_given(self) -> Values:
+        return self.experiment.encode_given(self.given)
+
+
+@lru_cache(maxsize=4)
+def _compiled(text: str, plugins: tuple) -> Experiment:
+    """Each worker compiles a file once, so that its runs share the engine's caches."""
+    return Experiment(text, dict(plugins))
+
+
+def with_stop(experiment: Experiment, probability: float, observations: int) -> str:
+    """Return an experiment's file with other stopping rules."""
+    content = experiment.file.model_dump(exclude_unset=True)
+    stop = {"probability": probability, "max_observations": observations}
+    return json.dumps(content | {"stop": content.get("stop", {}) | stop})
+
+
+def split_values(
+    experiment: Experiment, truth: str | None, values: Mapping[str, Value]
+) -> tuple[dict[str, float], dict[str, Value]]:
+    """Sort the values that a user has set into true parameters and given values."""
+    if truth is not None and truth not in experiment.file.models:
+        raise unknown("truth", "model", truth, experiment.file.models)
+    models = experiment.models if truth is None else [experiment.model(truth)]
+    free = [name for model in models for name in model.prior.names]
+    parameters, given = {}, {}
+    for name, value in values.items():
+        if name in experiment.given:
+            given[name] = value
+        elif name in free:
+            parameters[name] = finite_number(value, f"The value set for {name}")
+        elif any(name in model.fixed for model in models):
+            raise problem("set", f"the file fixes {name}. Change it there, or give it a prior.")
+        else:
+            raise unknown("set", "parameter or given value", name, [*free, *experiment.given])
+    # With no label named, all readings come from one group.
+    groups = {model.group.given for model in experiment.models if model.group}
+    labels = {name: (*experiment.given[name].labels, "1")[0] for name in groups}
+    given = labels | experiment.check_given(given)
+    if absent := [name for name in experiment.given if name not in given]:
+        cause = f"has no default, so a simulation needs its value: set {absent[0]}=VALUE."
+        raise problem(f"given.{absent[0]}", cause)
+    return parameters, given

@@ -1,0 +1,107 @@
+"""The ways of choosing designs that a study can compare."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from tiebreak_server.adaptive import admission
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.region import region
+from tiebreak_server.adaptive.results import Request
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.problems import problem
+from tiebreak_server.modeling.variables import Value
+from tiebreak_server.studies import box_hill
+from tiebreak_server.studies.setting import Setting
+
+# Gives the next design for a state. A strategy makes one for each run.
+Chooser: TypeAlias = Callable[[State], Mapping[str, Value]]
+Strategy: TypeAlias = Callable[[Setting, np.random.Generator], Chooser]
+
+# How many designs to draw before concluding that the constraints allow none.
+_MOST_DRAWS = 2**20
+
+
+def _previous(state: State) -> Array | None:
+    latest = state.record.observations[-1:]
+    return state.experiment.space.encode([latest[0].design])[0] if latest else None
+
+
+class _Sequence:
+    """Takes designs in turn from points of the unit cube, passing over any that are not allowed."""
+
+    def __init__(self, setting: Setting, draw: Callable[[int], Array]) -> None:
+        self._experiment, self._draw = setting.experiment, draw
+        self._space, self._given = setting.experiment.space, setting.encoded_given
+        self._waiting = np.empty((0, len(self._space.names)))
+
+    def __call__(self, state: State) -> Mapping[str, Value]:
+        size, previous = 16, _previous(state) if self._space.constraints else None
+        while not (allowed := self._space.allows(self._waiting, self._given, previous)).any():
+            if (size := 4 * size) > _MOST_DRAWS:
+                raise problem("search.constraints", "no random design meets them. Loosen them.")
+            designs = self._space.from_unit(self._draw(size))
+            designs = designs[self._space.allows(designs, self._given, previous)][:64]
+            if len(designs):
+                self._waiting = designs[admission.defined(self._experiment, designs, self._given)]
+        first = allowed.argmax()
+        design, self._waiting = self._waiting[first], self._waiting[first + 1 :]
+        return self._space.decode(design)
+
+
+def information(setting: Setting, rng: np.random.Generator) -> Chooser:
+    request = Request(given=setting.given) if setting.given else None
+    return lambda state: state.step(request).design
+
+
+def random(setting: Setting, rng: np.random.Generator) -> Chooser:
+    dimensions = len(setting.experiment.space.names)
+    return _Sequence(setting, lambda count: rng.random((count, dimensions)))
+
+
+def space_filling(setting: Setting, rng: np.random.Generator) -> Chooser:
+    from scipy.stats import qmc
+
+    return _Sequence(setting, qmc.Halton(len(setting.experiment.space.names), rng=rng).random)
+
+
+def static(setting: Setting, rng: np.random.Generator) -> Chooser:
+    """Keep the runs so far as near as can be to the static design's weights."""
+    designs = [point.design for point in setting.static_points]
+    weights = np.array([point.weight for point in setting.static_points])
+    counts = np.zeros(len(weights))
+
+    def choose(state: State) -> Mapping[str, Value]:
+        best = int(np.argmax(weights / (counts + 0.5)))
+        counts[best] += 1
+        return designs[best]
+
+    return choose
+
+
+def greatest_box_hill(setting: Setting, rng: np.random.Generator) -> Chooser:
+    """Choose among the designs that the engine's own search starts from, per unit of cost."""
+    space, given = setting.experiment.space, setting.encoded_given
+    listed = region(setting.experiment, tuple(given.items()), (), ()).listed
+    fallback = random(setting, rng)
+
+    def choose(state: State) -> Mapping[str, Value]:
+        designs = listed[space.allows(listed, given, _previous(state))]
+        if not len(designs):
+            return fallback(state)
+        scores = box_hill.criterion(state, designs, given, rng)
+        return space.decode(
+            designs[np.argmax(scores / space.cost(designs, given, _previous(state)))]
+        )
+
+    return choose
+
+
+STRATEGIES: dict[str, Strategy] = {
+    "information": information,
+    "random": random,
+    "space-filling": space_filling,
+    "static": static,
+    "box-hill": greatest_box_hill,
+}
