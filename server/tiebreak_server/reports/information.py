@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.adaptive import admission
+from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.reports import plotting
 from tiebreak_server.reports.layout import Section
@@ -25,9 +26,7 @@ def information_section(scene: Scene) -> Section:
         figures = [_map(scene, *variables)]
     else:
         figures = [_line(scene, v, _LINE if len(variables) == 1 else _SLICE) for v in variables]
-    caption = (
-        f"What one more reading is expected to teach about {_GOALS[scene.experiment.file.goal]}"
-    )
+    caption = f"What one more reading is expected to teach about {_GOALS[scene.experiment.goal]}"
     caption += ", divided by its cost." if scene.space.has_cost else "."
     if len(variables) > 2:
         caption += " Each figure is a slice through the next setting."
@@ -40,12 +39,14 @@ def _unit(scene: Scene) -> str:
     return "nats per unit cost" if scene.space.has_cost else "information (nats)"
 
 
+@quiet
 def _worth(scene: Scene, designs: Sequence[Mapping[str, Value]]) -> Array:
     """Return what the search maximises, and NaN where it may not go."""
     space, given = scene.space, scene.experiment.encode_given(scene.given)
     encoded = space.encode(designs)
     previous = scene.measured[-1] if scene.observations else None
-    allowed = np.flatnonzero(space.allows(encoded, given, previous)).tolist()
+    defined = admission.defined(scene.experiment, encoded, given)
+    allowed = np.flatnonzero(defined & space.allows(encoded, given, previous)).tolist()
     worth = np.full(len(designs), np.nan)
     if allowed:
         information = scene.state.information([designs[i] for i in allowed], scene.given)

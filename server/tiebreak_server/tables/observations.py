@@ -1,10 +1,10 @@
 """An experiment's observations from a table, and its record as one that reads back the same."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from unicodedata import normalize
 
 from tiebreak.errors import InvalidArgument
-from tiebreak_server.adaptive.record import Record
+from tiebreak.results import Recorded
 from tiebreak_server.modeling import schema
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation, check_observation
@@ -14,14 +14,12 @@ from tiebreak_server.tables.header import Column
 from tiebreak_server.tables.rows import Row, read_rows
 from tiebreak_server.tables.writing import write_csv
 
+# The headings in an exported record, and those that people write.
+_STATUS, _NOTE = ("record status", "status"), ("record note", "note")
+
 
 def design_columns(experiment: Experiment) -> list[Column]:
     return [Column(v.name, "text" if v.labels else "number") for v in experiment.space.variables]
-
-
-def _own(name: str, taken: Collection[str]) -> str:
-    """Return the heading of one of the record's own columns, clear of the experiment's names."""
-    return _own(f"tiebreak_{name}", taken) if name in taken else name
 
 
 def read_observations(
@@ -39,27 +37,32 @@ def read_observations(
     wanted = design_columns(experiment)
     wanted += [Column(name, "reading") for name in experiment.responses]
     for given in experiment.given.values():
-        kind = "text" if given.labelled else "number"
-        wanted.append(Column(given.name, kind, required=given.default is None))  # type: ignore[arg-type]
-    names = [column.name for column in wanted]
-    status, note = _own("status", names), _own("note", names)
-    wanted += [Column(name, "remark", required=False) for name in (status, note)]
+        required = given.default is None
+        wanted.append(Column(given.name, "text" if given.labelled else "number", required))
+    taken = {column.name for column in wanted}
+    remarks = [name for name in (*_STATUS, *_NOTE) if name not in taken]
+    wanted += [Column(name, "remark", required=False) for name in remarks]
 
     observations = []
     left_out: dict[str, list[int]] = {}
     for row in read_rows(data, filename, wanted, columns):
-        if (mark := str(row.values.get(status, "")).casefold()) in ("held", "retracted"):
+        said = {name: str(row.values[name]) for name in remarks if name in row.values}
+        if (mark := _first(said, _STATUS).casefold()) in ("held", "retracted"):
             left_out.setdefault(f"marked as {mark}", []).append(row.line)
         elif row.values.keys().isdisjoint(experiment.responses):
             left_out.setdefault("with no reading", []).append(row.line)
         else:
-            observations.append(_observation(experiment, row, str(row.values.get(note, ""))))
+            observations.append(_observation(experiment, row, _first(said, _NOTE)))
     if left_out.keys() == {"with no reading"} and not observations:
         raise problem(filename, f"no row has a value for {' or '.join(experiment.responses)}.")
     for reason, lines in left_out.items():
         listed = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
         tell(f"{filename}: left out {len(lines)} row(s) {reason} (line {listed}).")
     return observations
+
+
+def _first(said: Mapping[str, str], names: Sequence[str]) -> str:
+    return next((said[name] for name in names if name in said), "")
 
 
 def _observation(experiment: Experiment, row: Row, note: str) -> Observation:
@@ -82,13 +85,10 @@ def _spelt(value: Value, labels: Sequence[str]) -> Value:
     return alike[0] if len(alike) == 1 else value
 
 
-def record_csv(record: Record) -> str:
-    """Return every observation with its number and status. This needs no plugin."""
-    file = schema.read(record.text)
-    names = [*file.design, *file.given, *next(iter(file.models.values())).responses]
-    number, status, note = (_own(name, names) for name in ("number", "status", "note"))
-    rows = (
-        {number: n, status: record.status(n), note: o.note, **o.design, **o.given, **o.responses}
-        for n, o in enumerate(record.observations, 1)
-    )
-    return write_csv(rows, [number, status, *names, note])
+def record_csv(experiment_text: str, history: Sequence[Recorded]) -> str:
+    """Return every observation with its status. This needs no plugin."""
+    file = schema.read(experiment_text)
+    names = ["#", *file.design, *file.given, *next(iter(file.models.values())).responses]
+    text = write_csv((recorded.row() for recorded in history), names)
+    # Without the mark, Excel garbles whatever is not ASCII.
+    return text if text.isascii() else "\ufeff" + text

@@ -1,0 +1,47 @@
+"""What only a stored session can show: its probabilities over time, and when it was made."""
+
+from functools import lru_cache
+
+from tiebreak_server.reports.probabilities import Moment
+from tiebreak_server.reports.session import state_report
+from tiebreak_server.sessions import replies
+from tiebreak_server.sessions.live import View, not_found
+from tiebreak_server.sessions.service import Service
+from tiebreak_server.storage import Store
+
+
+def _sampled(last: int) -> list[int]:
+    """Return every revision to 128, then 64 in each doubling. A longer log only adds to them."""
+    revisions, revision = [], 1
+    while revision < last:
+        revisions.append(revision)
+        revision += 1 << max(0, revision.bit_length() - 7)
+    return [*revisions, last] if last else []
+
+
+class History:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._moment = lru_cache(maxsize=8192)(self._read)
+
+    def moments(self, view: View) -> list[Moment]:
+        first = Moment(0, replies.loads(view.header.reply).probabilities)
+        later = (self._moment(view.id, view.header.name, r) for r in _sampled(view.record.entries))
+        return [first, *later]
+
+    def _read(self, session: int, name: str, revision: int) -> Moment:
+        for row in self._store.rows(session, revision - 1, revision):
+            return Moment(row.recorded, replies.loads(row.reply).probabilities)
+        raise not_found(name)
+
+
+def session_report(service: Service, name: str) -> str:
+    view = service.view(name)
+    facts = {
+        "Started": replies.timestamp(view.header.created),
+        "Last change": replies.timestamp(view.updated),
+    }
+    if view.record.text != view.header.spec:
+        facts["Amended"] = "Yes. The latest file is below; an export of the session has them all."
+    moments = History(service.store).moments(view)
+    return state_report(view.state or service.state(name), name, None, moments, facts)

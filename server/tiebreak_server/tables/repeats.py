@@ -1,0 +1,68 @@
+"""Notices a table whose rows a session already holds, so that no evidence counts twice."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from tiebreak.errors import AlreadyExists
+from tiebreak.results import Recorded
+from tiebreak_server.modeling.observation import Observation
+
+# A row's design, given values and responses.
+Key = tuple[frozenset[tuple[str, object]], ...]
+
+
+def _key(row: Observation | Recorded) -> Key:
+    return tuple(frozenset(part.items()) for part in (row.design, row.given, row.responses))
+
+
+def unseen(
+    rows: Sequence[Observation], history: Sequence[Recorded], filename: str, *, may_have_grown: bool
+) -> list[Observation]:
+    """Return the rows to add: all of them or, if the file may have grown, those at its end.
+
+    Equal rows can be honest replicates, so any likeness is for the user to settle.
+    """
+    imported = (row for row in history if row.line)
+    tables = [list(map(_key, table)) for _, table in groupby(imported, lambda row: row.revision)]
+    # What an export of the record would bring back.
+    record = [_key(row) for row in history if row.status in ("counted", "flagged")]
+    keys = list(map(_key, rows))
+    counts = Counter(keys)
+    start = 0
+    for table in tables:
+        start += len(table) * (keys[start : start + len(table)] == table)
+    start = max(start, len(record) * (keys[: len(record)] == record))
+    if any(len(known) == len(keys) and Counter(known) == counts for known in [*tables, record]):
+        start = len(keys)
+    if start and may_have_grown:
+        return list(rows[start:])
+    if start == len(keys):
+        raise AlreadyExists(
+            f"{filename} is in the record already. Nothing was changed. If these are new "
+            "measurements, add --again."
+        )
+    if start:
+        raise AlreadyExists(
+            f"The first {start} row(s) of {filename} are in the record already. Nothing was "
+            "changed. Add --new-rows to import only the rest, or --again if all are new "
+            "measurements."
+        )
+    if any(_alike(keys, counts, known) for known in [*tables, list(map(_key, history))] if known):
+        raise AlreadyExists(
+            f"Many rows of {filename} are in the record already. Nothing was changed. Remove "
+            "them from the table, or add --again if all are new measurements."
+        )
+    return list(rows)
+
+
+def _alike(keys: list[Key], counts: Counter[Key], known: list[Key]) -> bool:
+    """Whole numbers often agree by chance, so they must agree row for row, or very nearly."""
+    size = min(len(keys), len(known))
+    in_place = sum(a == b for a, b in zip(keys, known, strict=False))
+    measured = sum(
+        count
+        for (_, _, responses), count in (Counter(known) & counts).items()
+        if any(isinstance(value, float) and not value.is_integer() for _, value in responses)
+    )
+    return 2 * measured >= max(size, 4) or (size >= 10 and in_place >= 0.9 * size)
