@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from tiebreak_server.adaptive.results import Band, ParameterSummary, Reason, Req
 from tiebreak_server.inference.data import Data
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, quiet
+from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.observation import Observation
@@ -183,9 +183,13 @@ class State:
             record.numbers("flagged") if record.exceptions else (),
         )
 
-    @quiet
     def verdict(self) -> Reason | None:
         """Return why to stop, if at all, without searching for a design."""
+        return self._verdict
+
+    @cached
+    @quiet
+    def _verdict(self) -> Reason | None:
         return advice.verdict(self.belief, self.record, self.seed)
 
     def step(self, request: Request | None = None) -> Step:
@@ -193,7 +197,7 @@ class State:
         value with no default is not in the request."""
         return self._usual_step if request in (None, _NO_REQUEST) else self._step(request)
 
-    @cached_property
+    @cached
     def _usual_step(self) -> Step:
         return self._step(None)
 
@@ -273,15 +277,18 @@ class State:
         return particles + _BYTES_PER_OBSERVATION * len(self.record.observations)
 
 
-_WARM_UP = """
-design.x = { values = [1, 2, 3, 4, 5] }
-models.a = { parameters.p = "normal(0, 1)", responses.y = "normal(p * p * x, 0.1)" }
-models.b = { parameters.p = "normal(0, 1)", responses.y = "normal(p, 0.1)" }
-"""
+# Between them, these use every kernel.
+_WARM_UP = (
+    'responses.y = "normal(p * p * x, 0.1)"',
+    'responses = { y = "normal(p, 1)", z = "normal(p, 1)" }',
+    'ode = { time = "x", initial.s = 1, rates.s = "-p * s" }\nresponses.y = "normal(s, 1)"',
+)
 
 
 def warm_up() -> None:
     """Load (or, on a first run, compile) the kernels, so that no caller waits for them."""
-    state = State.start(Experiment(_WARM_UP), seed=0)
-    state.step()
-    state.observe([Observation({"x": 1}, {"y": 1.0})])
+    for responses in _WARM_UP:
+        text = f"design.x.values = [1, 2, 3, 4]\n[models.a]\nparameters.p = 'normal(0, 1)'\n{responses}"
+        state = State.start(Experiment(text), seed=0)
+        state.step()
+        state.observe([Observation({"x": 1}, {"y": 1.0})])

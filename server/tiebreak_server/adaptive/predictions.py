@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tiebreak_server.adaptive.information.base import table, weighted_moments
+from tiebreak_server.adaptive.information.base import table
 from tiebreak_server.adaptive.outlook import thin
 from tiebreak_server.adaptive.results import Band, ParameterSummary
 from tiebreak_server.inference import sobol
-from tiebreak_server.inference.cloud import quantiles
+from tiebreak_server.inference.cloud import quantiles, weighted_moments
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.space import DesignSpace

@@ -11,7 +11,7 @@ import numpy as np
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import information
-from tiebreak_server.adaptive.information import COARSE, FINE, Information, Resolution, moments
+from tiebreak_server.adaptive.information import COARSE, FINAL, Information, Resolution, moments
 from tiebreak_server.adaptive.information.dispatch import few_outcomes
 from tiebreak_server.adaptive.outlook import Outlook
 from tiebreak_server.adaptive.pattern import Moves
@@ -23,7 +23,7 @@ Goal = Literal["discriminate", "estimate", "both"]
 _SHORTLIST, _SPREAD, _FINALISTS = 10, 4, 3
 # If a design scores this many times what screening foresaw, the models differ in shape, which
 # screening cannot see, and up to _THOROUGH designs are scored instead.
-_MISLED, _THOROUGH = 2.0, 128
+_MISLED, _THOROUGH = 2.0, 64
 # Information about the model below this share of that about the parameters is lost in numerical
 # error. No design separates the models yet, so the search turns to learning the parameters.
 _UNSEPARATED = 0.002
@@ -101,7 +101,7 @@ def _search(objective: Objective, region: Region | Array) -> Choice:
         if len(designs) > _FINALISTS:
             designs = designs[_shortlist(objective, designs, objective.screen(designs, keep))]
     finalists = designs[:_FINALISTS]
-    found = objective.measure(finalists, FINE)
+    found = objective.measure(finalists, FINAL)
     scores = objective.rank(found, finalists, objective.previous)
     best = int(scores.argmax())
     if scores[best] < -0.5:

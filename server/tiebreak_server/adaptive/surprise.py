@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tiebreak_server.adaptive import adequacy
-from tiebreak_server.adaptive.information.base import table, weighted_mean
+from tiebreak_server.adaptive.information.base import table
 from tiebreak_server.adaptive.outlook import Sample, thin
+from tiebreak_server.inference.cloud import weighted_mean
 from tiebreak_server.inference.data import MISSING, Data
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.inference.readings import log_probability, tails

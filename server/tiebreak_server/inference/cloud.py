@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,10 +92,17 @@ class Cloud:
         return systematic(self.weights, count, offset)
 
 
+@lru_cache(maxsize=32)
+def _shuffled(size: int) -> Array:
+    return np.random.default_rng(size).permutation(size)
+
+
 def systematic(weights: Array, count: int, offset: float = 0.5) -> Array:
-    cumulative = np.cumsum(weights)
+    # Shuffled first, since every 8th point of a Sobol sequence lies in the same corner.
+    order = _shuffled(len(weights))
+    cumulative = weights.take(order).cumsum()
     marks = (np.arange(count) + offset) * (cumulative[-1] / count)
-    return np.minimum(np.searchsorted(cumulative, marks), len(weights) - 1)
+    return order.take(cumulative.searchsorted(marks), mode="clip")
 
 
 def quantiles(values: Array, weights: Array, levels: Array) -> Array:
@@ -106,3 +114,28 @@ def quantiles(values: Array, weights: Array, levels: Array) -> Array:
         (cumulative < level * cumulative[..., -1:]).sum(-1, keepdims=True) for level in levels
     ]
     return np.array([np.take_along_axis(ordered, place, axis=-1)[..., 0] for place in places])
+
+
+@kernel
+def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Return each row's mean and variance, leaving out undefined values."""
+    rows, size = values.shape
+    mean, variance = np.empty(rows), np.empty(rows)
+    for row in range(rows):
+        total = first = second = 0.0
+        for n in range(size):
+            defined = abs(values[row, n]) < 1e100
+            total += weights[n] if defined else 0.0
+            first += weights[n] * values[row, n] if defined else 0.0
+        centre = first / total
+        for n in range(size):
+            offset = values[row, n] - centre
+            second += weights[n] * offset * offset if abs(values[row, n]) < 1e100 else 0.0
+        mean[row], variance[row] = centre, second / total
+    return mean, variance
+
+
+def weighted_mean(values: Array, weights: Array) -> Array:
+    """Return the mean of each row, leaving out undefined values."""
+    mean = np.einsum("ij,j->i", values, weights)
+    return mean if math.isfinite(mean.sum()) else weighted_moments(values, weights)[0]

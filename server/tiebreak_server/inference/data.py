@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation, split
 from tiebreak_server.modeling.variables import encode
@@ -62,17 +62,17 @@ class Data:
         rows[:, start : start + 2] = side, value
         return Data(self.variables, self.responses, rows)
 
-    @cached_property
+    @cached
     def _columns(self) -> Array:
         # Arithmetic on scalars is quicker than on arrays of one element.
         return self.rows[0] if len(self.rows) == 1 else self.rows.T[:, :, None]
 
-    @cached_property
+    @cached
     def settings(self) -> dict[str, Array]:
         """Each variable as a (rows, 1) column, or as a scalar if there is one row."""
         return dict(zip(self.variables, self._columns, strict=False))
 
-    @cached_property
+    @cached
     def readings(self) -> dict[str, tuple[Array, Array]]:
         """Each response's sides and values, shaped like `settings`."""
         start, columns = len(self.variables), self._columns
@@ -81,7 +81,7 @@ class Data:
             for i, name in enumerate(self.responses)
         }
 
-    @cached_property
+    @cached
     def parts(self) -> tuple["Part", ...]:
         """The distinct rows, in parts that are small enough to evaluate at once."""
         return tuple(self._parts())

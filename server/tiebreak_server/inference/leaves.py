@@ -7,32 +7,44 @@ from tiebreak_server.modeling.arrays import Array, kernel
 
 @kernel
 def leaf_moments(scores: Array, weights: Array, leaf: Array, count: int) -> tuple[Array, ...]:
-    """Return each leaf's mass, effective size, mean, covariance and third central moments."""
+    """Return each leaf's mass, effective size, mean and covariance."""
     d, size = scores.shape
-    mass, squares = np.full(count, 1e-300), np.full(count, 1e-300)
-    mean, third = np.zeros((count, d)), np.zeros((count, d))
-    covariance, offset = np.zeros((count, d, d)), np.empty(d)
+    # Sorting by leaf lets every sum run over adjacent numbers, which vectorises.
+    starts = np.zeros(count + 2, dtype=np.intp)
     for n in range(size):
-        mass[leaf[n]] += weights[n]
-        squares[leaf[n]] += weights[n] * weights[n]
-        for i in range(d):
-            mean[leaf[n], i] += weights[n] * scores[i, n]
+        starts[leaf[n] + 2] += 1
     for k in range(count):
-        squares[k] = mass[k] * mass[k] / squares[k]
-        for i in range(d):
-            mean[k, i] /= mass[k]
+        starts[k + 2] += starts[k + 1]
+    rows = np.empty((d + 1, size))
     for n in range(size):
-        k = leaf[n]
-        weight = weights[n] / mass[k]
+        place = starts[leaf[n] + 1]
+        starts[leaf[n] + 1] += 1
+        rows[d, place] = weights[n]
         for i in range(d):
-            offset[i] = scores[i, n] - mean[k, i]
-            third[k, i] += weight * offset[i] * offset[i] * offset[i]
+            rows[i, place] = scores[i, n]
+    mass, ess = np.empty(count), np.empty(count)
+    mean, covariance = np.empty((count, d)), np.empty((count, d, d))
+    for k in range(count):
+        # Unsigned indices spare Numba its check for negative ones.
+        members = range(np.uint64(starts[k]), np.uint64(starts[k + 1]))
+        total = squares = 1e-300
+        for n in members:
+            total += rows[d, n]
+            squares += rows[d, n] * rows[d, n]
+        mass[k], ess[k] = total, total * total / squares
+        for i in range(d):
+            first = 0.0
+            for n in members:
+                first += rows[d, n] * rows[i, n]
+            centre = first / total
+            for n in members:
+                rows[i, n] -= centre
+            mean[k, i] = centre
             for j in range(i + 1):
-                covariance[k, i, j] += weight * offset[i] * offset[j]
-    for k in range(count):
-        for i in range(d):
-            # Keeps the factorisation sound where the particles lie on a line or a point.
+                second = 0.0
+                for n in members:
+                    second += rows[d, n] * rows[i, n] * rows[j, n]
+                covariance[k, i, j] = covariance[k, j, i] = second / total
+            # Keeps a factorisation sound where the particles lie on a line or a point.
             covariance[k, i, i] = covariance[k, i, i] * (1 + 1e-12) + 1e-26
-            for j in range(i):
-                covariance[k, j, i] = covariance[k, i, j]
-    return mass, squares, mean, covariance, third
+    return mass, ess, mean, covariance

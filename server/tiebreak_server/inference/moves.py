@@ -49,8 +49,8 @@ def resample_move(
 def _jump(scores: Array, depth: int, rng: np.random.Generator) -> tuple[Array, Array]:
     size = scores.shape[1]
     mixture = proposal.fit(scores, np.full(size, 1 / size), depth)
-    tried = mixture.draw(size, rng).take(rng.permutation(size), axis=1)
-    return tried, mixture.log_ratio(tried) - mixture.log_ratio(scores)
+    (tried, log_ratio), order = mixture.draw(size, rng), rng.permutation(size)
+    return tried.take(order, axis=1), log_ratio[order] - mixture.log_ratio(scores)
 
 
 def _walk(scores: Array, stride: float, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -6,18 +6,19 @@ renewed, and the evidence is taken afresh from the new weights, so errors do not
 
 import math
 import zlib
+from collections import deque
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from tiebreak_server.inference import proposal, sobol
-from tiebreak_server.inference.cloud import Cloud, Points
+from tiebreak_server.inference.cloud import Cloud, Points, weighted_moments
 from tiebreak_server.inference.data import Data
 from tiebreak_server.inference.likelihood import log_likelihood, log_predictive
 from tiebreak_server.inference.sampler import Effort, Sampler, from_prior, good_error
 from tiebreak_server.inference.target import Population, Target
 from tiebreak_server.modeling.arrays import Array, quiet
+from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.model import Model
 
 # Particles are renewed when their effective size falls to these shares of what it was: before the
@@ -25,8 +26,8 @@ from tiebreak_server.modeling.model import Model
 _STALE, _STARVED = 0.45, 0.3
 # A table longer than this is absorbed in rounds that each quadruple the rows.
 _LONG_TABLE = 256
-# Tempering for longer than this means that the data have moved far from what was expected.
-_LONG_BRIDGE = 3
+# A parameter that moves by this many sds shows that the new data conflict with the old.
+_CONFLICT = 3.5
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,19 @@ class Posterior:
             return reweighted
         if not cloud.alive and len(new) > 1:
             return start._update_in_two(new, both, np.arange(len(new)) % 2 == 0)
-        return reweighted._renewed(start, new, gain)
+        sampler = reweighted._sampler(1)
+        enough = max(0.04 * self.particles, 4 * proposal.fewest_particles(len(cloud.points.scores)))
+        if cloud.ess >= enough and (self.data or len(new) == 1):
+            return reweighted._renewed(sampler, cloud)
+        return reweighted._renewed(
+            sampler, start._bridge(sampler, new, gain) if self.data else None
+        )
 
-    @cached_property
+    @cached
     def _refreshed(self) -> "Posterior | None":
-        return quiet(self._renewed)() if self.cloud.alive and self._is_worn(_STALE) else None
+        if self.cloud.alive and self._is_worn(_STALE):
+            return quiet(self._renewed)(self._sampler(1), self.cloud)
+        return None
 
     @property
     def settled(self) -> "Posterior":
@@ -108,14 +117,13 @@ class Posterior:
         """
         start = self.settled
         gain = np.fmax(start.gain(event), -np.inf)
-        sampler, before = start._sampler(2), start.cloud.log_evidence
         if not self.model.prior.names:
             return float(gain[0])
         target = Target(self.model, self.data, event)
-        return (
-            sampler.temper(Population(start.cloud, gain), target, before + floor).log_evidence
-            - before
-        )
+        for cloud in start._sampler(2).temper(Population(start.cloud, gain), target):
+            if (log_chance := cloud.log_evidence - start.cloud.log_evidence) < floor:
+                break
+        return log_chance
 
     def _with(self, data: Data, cloud: Cloud, undefined: float) -> "Posterior":
         return Posterior(self.model, self.seed, self.particles, data, cloud, self.upkeep, undefined)
@@ -127,35 +135,35 @@ class Posterior:
         cloud, upkeep = self.cloud, self.upkeep
         if len(cloud) == 1:
             return False
-        tolerated = max(good_error(self.particles), upkeep.error) * math.sqrt(1 / share)
+        tolerated = max(good_error(self.particles, upkeep.effort), upkeep.error) / share**0.4
         return cloud.ess < share * upkeep.ess or cloud.error > tolerated
 
     def _sampler(self, purpose: int) -> Sampler:
         rng = _stream(self.seed, self.model, len(self.data), purpose)
         return Sampler(self.particles, self.upkeep.effort, rng)
 
-    def _renewed(
-        self, before: "Posterior | None" = None, new: Data | None = None, gain: Array = None
-    ) -> "Posterior":
-        sampler, cloud, surveyed = self._sampler(1), self.cloud, self.upkeep.surveyed
-        enough = max(0.04 * self.particles, 4 * proposal.fewest_particles(len(cloud.points.scores)))
-        if before and new and not before.data and (cloud.ess < enough or len(new) > 1):
-            cloud, surveyed = self._survey(sampler), len(self.data)
-        elif before and new and cloud.ess < enough:
-            cloud = before._bridge(sampler, new, gain)
+    def _renewed(self, sampler: Sampler, cloud: Cloud | None) -> "Posterior":
+        """Refresh `cloud`, which follows this posterior thinly; with none, start from the prior."""
+        surveyed = self.upkeep.surveyed
         # Modes that earlier data ruled out have no particles left, so look for them now and then.
-        rugged = sampler.effort.depth > 2 and len(self.data) > 1.5 * surveyed
-        if surveyed < len(self.data) and (rugged or sampler.stages > _LONG_BRIDGE):
-            cloud, surveyed = _pooled(cloud, self._survey(sampler)), len(self.data)
+        if not cloud or (sampler.effort.modes and len(self.data) > 2 * surveyed + 2):
+            found, surveyed = self._survey(sampler), len(self.data)
+            cloud = _pooled(cloud, found) if cloud else found
         effort = sampler.effort
         if cloud.alive:
             cloud = sampler.refresh(cloud, Target(self.model, self.data))
-        easy = cloud.ess > 0.6 * len(cloud) and cloud.error < 0.6 * good_error(self.particles)
+        easy = cloud.ess > 0.6 * len(cloud) and cloud.error < 0.7 * good_error(
+            self.particles, effort
+        )
         effort = effort.eased() if easy and effort == sampler.effort else sampler.effort
         return replace(self, cloud=cloud, upkeep=Upkeep(effort, cloud.ess, cloud.error, surveyed))
 
-    def _bridge(self, sampler: Sampler, new: Data, gain: Array) -> Cloud:
-        """Temper from this posterior to the one that includes `new`."""
+    def _bridge(self, sampler: Sampler, new: Data, gain: Array) -> Cloud | None:
+        """Temper from this posterior to the one that includes `new`.
+
+        Returns None if `new` pulls the particles far into their own tail, where they are thin and
+        may have left modes behind: starting again from the prior is then both quicker and safer.
+        """
         target = Target(self.model, self.data, new)
         population = Population(self.cloud, np.where(gain < np.inf, gain, -np.inf))
         if not np.any(population.cloud.weights[population.gain > -np.inf]):
@@ -163,23 +171,41 @@ class Posterior:
             closer = Sampler(32 * self.particles, Effort(sampler.effort.depth), sampler.rng)
             cloud = closer.refresh(self.cloud, Target(self.model, self.data))
             population = Population(cloud, target.weigh(cloud.points).gain)
-        return sampler.temper(population, target)
+        for cloud in sampler.temper(population, target):
+            if not cloud.alive or _shift(self.cloud, cloud) > _CONFLICT:
+                return None
+            if sampler.effort.doublings > 1 and not sampler.effort.modes:
+                return None
+        return cloud
 
     def _survey(self, sampler: Sampler) -> Cloud:
         """Temper from the prior to the posterior, owing nothing to the present particles."""
-        size = sampler.size(len(self.model.prior.names)) * (4 if len(self.data) > 1 else 1)
+        size = sampler.size(len(self.model.prior.names))
+        if self.model.oscillates or sampler.effort.modes:
+            size = max(size, 16 * self.particles)
+            sampler.effort = Effort(depth=6, doublings=2, modes=True)
+        elif len(self.data) > 1:
+            size = max(size, 4 * self.particles)
         for attempt in (size, 32 * self.particles):
             cloud = from_prior(self.model, attempt, sampler.rng)
             gain = log_likelihood(self.model, cloud.points.values, len(cloud), self.data)
             if np.any(gain > -np.inf):
                 break
         population = Population(cloud, np.where(gain < np.inf, gain, -np.inf))
-        return sampler.temper(population, Target(self.model, self.data[:0], self.data))
+        stages = sampler.temper(population, Target(self.model, self.data[:0], self.data))
+        return deque(stages, maxlen=1)[0]
 
 
 def _stream(seed: int, model: Model, position: int, purpose: int) -> np.random.Generator:
     name = zlib.crc32(model.name.encode(errors="replace"))
     return np.random.default_rng([seed, name, position, purpose])
+
+
+def _shift(before: Cloud, after: Cloud) -> float:
+    """Return the furthest that any parameter's mean has moved, in its earlier sds."""
+    mean, variance = weighted_moments(before.points.scores, before.weights)
+    moved = weighted_moments(after.points.scores, after.weights)[0] - mean
+    return float(np.max(abs(moved) / np.sqrt(variance)))
 
 
 def _pooled(first: Cloud, second: Cloud) -> Cloud:

@@ -1,7 +1,7 @@
 """A mixture of Student t distributions, and the prior, fitted to weighted particles.
 
-The particles are split by a binary tree, and each leaf gives one component. Splitting by level
-rather than by weight gives a faint mode a component of its own.
+The mixture lives in a chart in which each parameter is either its normal score z or its prior
+quantile Phi(z). A ridge under a flat prior is often straight in the one and curved in the other.
 """
 
 import math
@@ -11,18 +11,16 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from tiebreak_server.inference import sobol
+from tiebreak_server.inference import sobol, tree
+from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.inference.leaves import leaf_moments
+from tiebreak_server.inference.student import add_densities
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
 
-# The share of draws from the prior. It bounds the weights, and can find a mode that was lost.
-PRIOR_SHARE = 1 / 16
 # Each component has d + _SPARE_DF degrees of freedom, which makes the density's exponent whole.
 _SPARE_DF = 6
 _RADII = 4096
-# A split must gain this many nats a particle, net of its own cost. Halving a Gaussian gains -0.19.
-_LEAST_GAIN = -0.17
 
 
 @dataclass(frozen=True)
@@ -31,29 +29,54 @@ class Proposal:
     shares: Array
     means: Array
     factors: Array
+    # The parameters that are charted by their quantiles.
+    flat: list[int]
 
-    def draw(self, size: int, rng: np.random.Generator) -> Array:
-        """Return quasi-random scores, (d, size). One coordinate picks component and radius."""
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return quasi-random scores, (d, size), and log(prior / proposal) for each."""
         d = self.means.shape[1]
         unit = sobol.uniform(d + 1, size, rng)
+        noise = special.ndtri(unit[:d])
         edges = np.concatenate([[0.0], np.cumsum(self.shares)])
-        return _place(special.ndtri(unit[:d]), unit[d], edges, _radii(d), self.means, self.factors)
+        # The last coordinate picks the component and the radius; past the last edge, the prior.
+        chart = _place(noise, unit[d], edges, _radii(d), self.means, self.factors)
+        if not self.flat:
+            return chart, self._log_ratio(chart)
+        from_prior = unit[d] >= edges[-1]
+        chart[self.flat] = np.where(from_prior, unit[self.flat], chart[self.flat])
+        inside = (abs(chart[self.flat] - 0.5) < 0.5).all(axis=0)
+        log_ratio = np.where(inside, self._log_ratio(chart), -np.inf)
+        chart[self.flat] = special.ndtri(np.where(inside, chart[self.flat], 0.5))
+        return chart, log_ratio
 
     def log_ratio(self, scores: Array) -> Array:
         """Return log(prior / proposal) at each score."""
-        d = len(scores)
+        return self._log_ratio(_charted(scores, self.flat))
+
+    def _log_ratio(self, chart: Array) -> Array:
+        d = len(chart)
         df = d + _SPARE_DF
         diagonals = np.diagonal(self.factors, axis1=1, axis2=2)
         log_heights = np.log(self.shares) - np.log(diagonals).sum(axis=1)
         top = log_heights.max()
-        density, squares = _density(
-            scores, np.exp(log_heights - top), self.means, self.factors, df, (df + d) // 2
+        heights, density = np.exp(log_heights - top), np.zeros((1, 1, chart.shape[1]))
+        add_densities(
+            chart[None], heights[None], self.means[None], self.factors[None], (df + d) // 2, density
         )
         constant = math.lgamma((df + d) / 2) - math.lgamma(df / 2) - d / 2 * math.log(df * math.pi)
-        log_odds = np.log(density) + squares / 2 + (top + constant + d * LOG_SQRT_2PI)
-        # logaddexp(log_odds, log(PRIOR_SHARE)), which NumPy does not vectorise.
+        normal = np.delete(chart, self.flat, axis=0) if self.flat else chart
+        log_odds = np.log(density[0, 0]) + np.einsum("ij,ij->j", normal, normal) / 2
+        log_odds += top + constant + len(normal) * LOG_SQRT_2PI
+        # logaddexp(log_odds, log(the prior's share)), which NumPy does not vectorise.
         capped = np.minimum(log_odds, 500.0)
-        return -np.log(np.exp(capped) + PRIOR_SHARE) - np.fmax(log_odds - capped, 0.0)
+        return -np.log(np.exp(capped) + (1 - self.shares.sum())) - np.fmax(log_odds - capped, 0.0)
+
+
+def _charted(scores: Array, flat: list[int]) -> Array:
+    if flat:
+        scores = scores.copy()
+        scores[flat] = special.ndtr(scores[flat])
+    return scores
 
 
 @lru_cache(maxsize=64)
@@ -83,80 +106,68 @@ def _place(
     return noise
 
 
-@kernel
-def _density(
-    scores: Array, heights: Array, means: Array, factors: Array, df: int, power: int
-) -> tuple[Array, Array]:
-    """Return the mixture's density up to a constant, and each score's squared length."""
-    d, size = scores.shape
-    density, squares = np.zeros(size), np.zeros(size)
-    white, base, term = np.empty((d, size)), np.empty(size), np.empty(size)
-    for i in range(d):
-        for n in range(size):
-            squares[n] += scores[i, n] * scores[i, n]
-    for k in range(len(heights)):
-        for n in range(size):
-            base[n] = df
-        for i in range(d):
-            row, mean, scale = white[i], means[k, i], 1 / factors[k, i, i]
-            for n in range(size):
-                row[n] = scores[i, n] - mean
-            for j in range(i):
-                earlier, factor = white[j], factors[k, i, j]
-                for n in range(size):
-                    row[n] -= factor * earlier[n]
-            for n in range(size):
-                row[n] *= scale
-                base[n] += row[n] * row[n]
-        for n in range(size):
-            base[n], term[n] = df / base[n], heights[k]
-        for _ in range(power):
-            for n in range(size):
-                term[n] *= base[n]
-        for n in range(size):
-            density[n] += term[n]
-    return density, squares
-
-
 def fewest_particles(d: int) -> int:
     """Return the effective size below which a fitted covariance is mostly noise."""
     return d * d + 3 * d + 4
 
 
-def fit(scores: Array, weights: Array, depth: int) -> Proposal:
-    """Fit at most 2**depth components to scores, (d, particles)."""
+def fit(scores: Array, weights: Array, depth: int, prior_share: float = 1 / 16) -> Proposal:
+    """Fit at most 2**depth components to scores, (d, particles).
+
+    The draws from the prior bound the weights, and can find a mode that the particles have lost.
+    """
+    d, flat = len(scores), []
     if depth:
-        kept = weights > 1e-14
-        scores, weights = np.ascontiguousarray(scores[:, kept]), weights[kept]
-    leaf, count = np.zeros(len(weights), dtype=np.intp), 1
-    for _ in range(depth):
-        leaf, before = _split(scores, weights, leaf, count), count
-        if (count := int(leaf.max()) + 1) == before:
-            break
-    mass, ess, means, covariances, _ = leaf_moments(scores, weights, leaf, count)
+        (kept,) = np.nonzero(weights > 1e-14)
+        wanted = 2 * fewest_particles(d) * max(2**depth, 8)
+        ess = 1 / np.einsum("i,i", weights, weights)
+        kept = kept[: max(int(len(kept) * wanted / ess), 1024)]
+        scores, weights = scores.take(kept, axis=1), weights[kept]
+        flat = _flattest(scores, weights)
+    chart = _charted(scores, flat)
+    leaf, count = tree.grow(chart, weights, depth, fewest_particles(d))
+    mass, ess, means, covariances = leaf_moments(chart, weights, leaf, count)
     # Leaves are cut from a wider whole, and a covariance from few particles is likely too narrow.
-    widening = (1.0 if count == 1 else 1.0 + 0.4 / len(scores)) + 2 * len(scores) / ess
+    widening = (1.0 if count == 1 else 1.0 + 0.4 / d) + 2 * d / ess
     # Faint leaves get more than their share, since later data may favour them.
     shares = mass / mass.sum() * 0.85 + 0.15 / count
     factors = np.linalg.cholesky(covariances * widening[:, None, None])
-    return Proposal(shares * (1 - PRIOR_SHARE), means, factors)
+    return Proposal(shares * (1 - prior_share), means, factors, flat)
 
 
-def _split(scores: Array, weights: Array, leaf: Array, count: int) -> Array:
-    """Cut each leaf along the axis that most improves the fit, and number the new leaves."""
+def _flattest(scores: Array, weights: Array) -> list[int]:
+    """Return the parameters to chart by quantile so that one normal distribution fits best."""
     d = len(scores)
-    mass, _, mean, covariance, third = leaf_moments(scores, weights, leaf, count)
-    variance = np.diagonal(covariance, axis1=1, axis2=2)
-    # Between two modes, however unequal, the midpoint lies skewness / 2 sds from the mean.
-    reach = 3 * np.sqrt(variance)
-    cuts = mean + np.clip(third / (2 * variance), -reach, reach)
-    sides = scores > cuts.T[:, leaf]
-    halves = [leaf_moments(scores, weights, 2 * leaf + side, 2 * count) for side in sides]
-    share = np.array([half[0] for half in halves]).reshape(d, count, 2) / mass[:, None]
-    ess = np.array([half[1] for half in halves]).reshape(d, count, 2)
-    spread = np.linalg.slogdet(np.array([half[3] for half in halves]))[1].reshape(d, count, 2)
-    gain = np.linalg.slogdet(covariance)[1] / 2 - (share * spread / 2 + special.entr(share)).sum(-1)
-    gain[(ess < fewest_particles(d)).any(-1) | np.isnan(gain)] = -np.inf
-    cut = gain.max(axis=0) > _LEAST_GAIN
-    upper = sides[gain.argmax(axis=0)[leaf], np.arange(len(leaf))] & cut[leaf]
-    return np.where(upper, (count - 1 + np.cumsum(cut))[leaf], leaf)
+    both = np.vstack([scores[:, :1024], special.ndtr(scores[:, :1024])])
+    weights = weights[:1024]
+    _, _, (mean,), (covariance,) = leaf_moments(both, weights, np.zeros(len(weights), np.intp), 1)
+    # The mean of -log(dPhi / dz). Draws that fall outside [0, 1] are wasted, hence the 0.1.
+    stretch = (mean[:d] ** 2 + np.diagonal(covariance)[:d]) / 2 + LOG_SQRT_2PI + 0.1
+    stretch[abs(scores).max(axis=1) > 7] = 1e9
+
+    def best(options: Array) -> Array:
+        rows = np.arange(d) + d * options
+        spread = np.linalg.slogdet(covariance[rows[:, :, None], rows[:, None]])[1] / 2
+        return options[np.argmin(spread + options @ stretch)]
+
+    flips = np.eye(d + 1, d, dtype=bool)
+    chosen = best(np.vstack([flips, ~flips]))
+    for _ in range(min(d - 1, 4)):
+        chosen = best(chosen ^ flips)
+    return np.flatnonzero(chosen).tolist()
+
+
+def has_modes(scores: Array, weights: Array) -> bool:
+    """Return whether some parameter's marginal has two peaks with a deep valley between them."""
+    mean, variance = weighted_moments(scores, weights)
+    mean, sd, ess = mean[:, None], np.sqrt(variance)[:, None], 1 / (weights * weights).sum()
+    # Cells to a standard deviation: as many as the particles can fill.
+    fineness = min(max(int(ess / 100), 4), 32)
+    for cells in (
+        ((scores - mean) / sd * fineness + 4 * fineness).clip(0, 8 * fineness).astype(np.intp)
+    ):
+        mass = np.bincount(cells, weights)[1 : 8 * fineness]
+        peaks = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
+        if np.any((peaks > 5 * mass) & (peaks > 0.002 + 20 / ess + 5 * weights.max())):
+            return True
+    return False

@@ -1,6 +1,7 @@
 """Renew particles: draw them afresh from a fitted proposal, tempering where the step is large."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,9 +30,13 @@ class Effort:
 
     depth: int = 0
     doublings: int = 0
+    # True once separate modes have been seen, or a model that oscillates has proved hard to fit.
+    modes: bool = False
 
     def eased(self) -> "Effort":
-        return Effort(self.depth, self.doublings - 1) if self.doublings else Effort(self.depth // 2)
+        if self.doublings:
+            return replace(self, doublings=self.doublings - 1)
+        return replace(self, depth=max(self.depth - 2, 0))
 
 
 def from_prior(model: Model, size: int, rng: np.random.Generator) -> Cloud:
@@ -40,8 +45,9 @@ def from_prior(model: Model, size: int, rng: np.random.Generator) -> Cloud:
     return Cloud(Points.at(model, sobol.normal(d, size, rng), np.zeros(size)), np.zeros(size))
 
 
-def good_error(particles: int) -> float:
-    return GOOD_ERROR * math.sqrt(2048 / particles)
+def good_error(particles: int, effort: Effort) -> float:
+    """Return the error to aim for. A posterior that needs many components is allowed more."""
+    return GOOD_ERROR * math.sqrt(2048 / particles) * (1 if effort.depth <= 2 else 2)
 
 
 class Sampler:
@@ -49,29 +55,25 @@ class Sampler:
 
     def __init__(self, particles: int, effort: Effort, rng: np.random.Generator) -> None:
         self.particles, self.effort, self.rng = particles, effort, rng
-        self.stages = 0
 
     def size(self, d: int) -> int:
         # A covariance in many dimensions needs more particles than a user may have asked for.
         least = sobol.power_of_two(16 * proposal.fewest_particles(d))
         return min(max(self.particles, least) << self.effort.doublings, _MOST_SIZE)
 
-    def temper(self, population: Population, target: Target, floor: float = -math.inf) -> Cloud:
-        """Raise the new data's power from 0 to 1, and return the reweighted particles.
-
-        Gives up early once the log evidence is below `floor`.
-        """
+    def temper(self, population: Population, target: Target) -> Iterator[Cloud]:
+        """Raise the new data's power from 0 to 1, yielding the reweighted particles at each stage."""
         power = 0.0
+        self.effort = replace(self.effort, doublings=2 * self.effort.modes)
         for stage in range(_MOST_STAGES + 1):
             least = power * (_HASTY_GROWTH - 1) if stage > _PATIENT_STAGES else 0.0
             step = 1 - power if stage == _MOST_STAGES else _next_step(population, least, 1 - power)
             population = population.heated(step)
-            if step == 1 - power or population.cloud.log_evidence <= floor:
-                break
+            yield population.cloud
+            if step == 1 - power:
+                return
             power += step
-            self.stages += 1
             population = self._renew(population, target.at(power), final=False)
-        return population.cloud
 
     def refresh(self, cloud: Cloud, target: Target) -> Cloud:
         """Return fresh particles for the target that `cloud` already follows, if thinly."""
@@ -81,7 +83,7 @@ class Sampler:
     def _renew(self, known: Population, target: Target, final: bool) -> Population:
         d = len(known.cloud.points.scores)
         best = None
-        for _ in range(_ATTEMPTS if final else 3):
+        for _ in range(_ATTEMPTS if final else 4):
             if known.cloud.ess < 2 * proposal.fewest_particles(d):
                 known = self._move(known, target)
             drawn = self._draw(known.cloud, target)
@@ -90,7 +92,9 @@ class Sampler:
                 return drawn
             if sound and (best is None or drawn.cloud.error < best.cloud.error):
                 best = drawn
-            raised = self._try_harder(drawn.cloud, sound)
+            # Draws that improve much on what they were fitted to may do better still next time.
+            promising = sound and drawn.cloud.ess > 2 * known.cloud.ess and self.effort.depth > 0
+            raised = promising or self._try_harder(drawn.cloud, sound)
             if sound and drawn.cloud.ess > known.cloud.ess / 2:
                 if not raised and drawn.cloud.ess < 1.5 * known.cloud.ess:
                     break
@@ -106,29 +110,37 @@ class Sampler:
 
     def _draw(self, cloud: Cloud, target: Target) -> Population:
         scores = cloud.points.scores
-        mixture = proposal.fit(scores, cloud.weights, self.effort.depth)
-        drawn = mixture.draw(self.size(len(scores)), self.rng)
-        return target.weigh(Points.at(target.model, drawn, mixture.log_ratio(drawn)))
+        if not self.effort.modes and self._sees_modes(cloud, target.model):
+            self.effort = Effort(_MOST_DEPTH - 1, max(self.effort.doublings, 2), modes=True)
+        mixture = proposal.fit(
+            scores, cloud.weights, self.effort.depth, 1 / 4 if self.effort.modes else 1 / 16
+        )
+        drawn, log_ratio = mixture.draw(self.size(len(scores)), self.rng)
+        return target.weigh(Points.at(target.model, drawn, log_ratio))
+
+    def _sees_modes(self, cloud: Cloud, model: Model) -> bool:
+        if not self.effort.depth:
+            return False
+        return model.oscillates or proposal.has_modes(cloud.points.scores, cloud.weights)
 
     def _move(self, population: Population, target: Target) -> Population:
-        size = min(self.size(len(population.cloud.points.scores)), 4 * max(self.particles, 1024))
+        size = min(self.size(len(population.cloud.points.scores)), 2 * max(self.particles, 1024))
         return resample_move(population, target, size, self.effort.depth, self.rng)
 
     def _suffices(self, cloud: Cloud, final: bool) -> bool:
         least = 6 * proposal.fewest_particles(len(cloud.points.scores))
         if not final:
-            return cloud.ess > max(0.3 * self.particles, least)
-        return cloud.ess > max(0.5 * self.particles, least) and cloud.error < good_error(
-            self.particles
-        )
+            return cloud.ess > max((1.5 if self.effort.modes else 0.25) * self.particles, least)
+        accurate = cloud.error < good_error(self.particles, self.effort)
+        return accurate and cloud.ess > max(0.4 * self.particles, least)
 
     def _try_harder(self, cloud: Cloud, sound: bool) -> bool:
         """Mend a poor fit with more components, and mere noise with more draws."""
         before = depth, doublings = self.effort.depth, self.effort.doublings
-        poor = not sound or cloud.ess < 0.55 * len(cloud)
+        poor = not sound or cloud.ess < 0.5 * len(cloud)
         if poor:
             depth = min(depth + 2, _MOST_DEPTH)
-        if not poor or depth > 3:
+        if not poor or depth > 4:
             doublings = min(doublings + 1, _MOST_DOUBLINGS)
         self.effort = replace(self.effort, depth=depth, doublings=doublings)
         return (depth, doublings) != before

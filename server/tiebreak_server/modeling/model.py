@@ -25,6 +25,8 @@ from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
 from tiebreak_server.modeling.schema import ModelSection
 
+_PERIODIC = ("sin", "cos", "tan", "sinc", "%", "bessel_j0", "bessel_j1")
+
 
 class Prediction(NamedTuple):
     """The distribution of each response, and the correlation of some pairs of normal ones."""
@@ -155,6 +157,8 @@ class Model:
         constants = [self.program.slots[slot] for slot in self.program.outputs]
         for name, span in self._spans.items():
             check_constants(self.families[name], constants[span], f"{self.place}.responses.{name}")
+        # A periodic function of a parameter usually gives the posterior many modes.
+        self.oscillates = self.program.applies(_PERIODIC, to=self.parameters)
         # Each response's greatest count, where the file alone fixes it; otherwise infinite.
         self.greatest = {
             name: _greatest(self.families[name], constants[span])

@@ -82,6 +82,16 @@ class Program:
                 slots[target] = apply(*[slots[operand] for operand in operands])
         return [slots[output] for output in self.outputs]
 
+    def applies(self, functions: Collection[str], to: Collection[str]) -> bool:
+        """Return whether any of `functions` is applied to something that depends on `to`."""
+        dependent = {slot for name, slot in self.inputs.items() if name in to}
+        for function, _, operands, target in self.instructions:
+            if dependent.intersection(operands):
+                if function in functions:
+                    return True
+                dependent.add(target)
+        return False
+
     def _needed_definitions(self, formulas: Sequence[Formula]) -> list[str]:
         definitions = self._scope.definitions
         needs: dict[str, set[str]] = {}

@@ -1,7 +1,7 @@
 """What the ways of computing information share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,8 @@ class Resolution:
 
 COARSE = Resolution(particles=256, cells=16, classes=3, depth=3, outcomes=256)
 FINE = Resolution(particles=None, cells=48, classes=6, depth=5, outcomes=2048)
+# A cloud that has grown to many draws is thinned to choose between a search's finalists.
+FINAL = replace(FINE, particles=4096)
 
 
 class Information(NamedTuple):
@@ -63,28 +65,3 @@ def model_information(probabilities: Array, masses: Array) -> Array:
         if result[d] < 0:
             result[d] = 0.0
     return result
-
-
-@kernel
-def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
-    """Return each row's mean and variance, leaving out undefined values."""
-    rows, size = values.shape
-    mean, variance = np.empty(rows), np.empty(rows)
-    for row in range(rows):
-        total = first = second = 0.0
-        for n in range(size):
-            defined = abs(values[row, n]) < 1e100
-            total += weights[n] if defined else 0.0
-            first += weights[n] * values[row, n] if defined else 0.0
-        centre = first / total
-        for n in range(size):
-            offset = values[row, n] - centre
-            second += weights[n] * offset * offset if abs(values[row, n]) < 1e100 else 0.0
-        mean[row], variance[row] = centre, second / total
-    return mean, variance
-
-
-def weighted_mean(values: Array, weights: Array) -> Array:
-    """Return the mean of each row, leaving out undefined values."""
-    mean = np.einsum("ij,j->i", values, weights)
-    return mean if math.isfinite(mean.sum()) else weighted_moments(values, weights)[0]

@@ -17,11 +17,10 @@ from tiebreak_server.adaptive.information.base import (
     Resolution,
     model_information,
     table,
-    weighted_moments,
 )
 from tiebreak_server.adaptive.outlook import Outlook
 from tiebreak_server.inference import sobol
-from tiebreak_server.inference.cloud import systematic
+from tiebreak_server.inference.cloud import systematic, weighted_moments
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import LINEAR, Axis, Distribution
 

@@ -7,12 +7,9 @@ from functools import reduce
 import numpy as np
 from scipy.special import entr
 
-from tiebreak_server.adaptive.information.base import (
-    Information,
-    model_information,
-    weighted_mean,
-)
+from tiebreak_server.adaptive.information.base import Information, model_information
 from tiebreak_server.adaptive.outlook import Outlook, Sample
+from tiebreak_server.inference.cloud import weighted_mean
 from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.experiment import Experiment
 

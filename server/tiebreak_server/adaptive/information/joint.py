@@ -11,17 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from tiebreak_server.adaptive.information.base import (
-    Information,
-    Resolution,
-    table,
-    weighted_moments,
-)
+from tiebreak_server.adaptive.information.base import Information, Resolution, table
 from tiebreak_server.adaptive.outlook import Outlook, Sample
 from tiebreak_server.inference import sobol
+from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.inference.leaves import leaf_moments
-from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, Distribution
+from tiebreak_server.inference.student import NEARLY_NORMAL, add_densities
+from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
 
 # The noise's shape is ignored where predictions spread over this many times its sd.
@@ -70,7 +67,7 @@ class Leaves:
             return (np.bincount(leaf, weighted, len(mass)) / mass).reshape(designs, count)
 
         locations = np.where(weights > 0, forecast.location.reshape(len(names), -1), 0.0)
-        mass, _, mean, spread, _ = leaf_moments(locations, weights, leaf, designs * count)
+        mass, _, mean, spread = leaf_moments(locations, weights, leaf, designs * count)
         total = mass.reshape(designs, count).sum(axis=1, keepdims=True)
         self.defined = total[:, 0] > 1e-200
         self.weight = mass.reshape(designs, count) / total
@@ -78,9 +75,8 @@ class Leaves:
         noise = _noise(forecast, names, average)
         empty = self.weight < 1e-100
         noise[empty | ~self.defined[:, None]] = np.eye(len(names))
-        self.within = np.linalg.slogdet(spread + noise)[1] - np.linalg.slogdet(noise)[1]
-        self.within = np.nan_to_num(self.within / 2)
-        self.mean = mean.reshape(designs, count, -1)[:, :, smooth]
+        self._spread, self._noise = spread, noise
+        self.mean = np.ascontiguousarray(mean.reshape(designs, count, -1)[:, :, smooth])
         self.factor = _cholesky((spread + noise)[:, :, smooth][:, :, :, smooth])
         self.exact: list[Distribution] = []
         if not smooth.all():
@@ -88,35 +84,67 @@ class Leaves:
             typical = forecast.prediction.map(lambda a: table(a, designs, size).ravel()[particle])
             self.exact = [typical.responses[n] for n, s in zip(names, smooth, strict=True) if not s]
 
+    def information_within(self) -> Array:
+        """Return I(theta; Y | leaf), as if each leaf were normal."""
+        gain = np.linalg.slogdet(self._spread + self._noise)[1] - np.linalg.slogdet(self._noise)[1]
+        return (self.weight * np.nan_to_num(gain / 2)).sum(axis=1)
+
     def draw(self, points: Array, quasi: bool) -> tuple[Array, list[Array]]:
-        """Return the normal responses, (designs, outcomes, responses), and a list of the others."""
-        cumulative = np.cumsum(self.weight, axis=1)[:, None, :-1]
-        picks = (np.arange(points.shape[1]) + 0.5) / points.shape[1]
-        at = np.arange(len(self.weight))[:, None], (cumulative < picks[:, None]).sum(axis=2)
-        count = self.mean.shape[2]
-        normal = self.mean[at] + np.einsum("dsij,js->dsi", self.factor[at], points[:count])
-        others, rng = [], np.random.default_rng(0)
-        for distribution, z in zip(self.exact, points[count:], strict=True):
-            own, shape = distribution.map(lambda a: a[at]), at[1].shape
-            z = np.broadcast_to(z, shape)
-            others.append(own.from_normal(z) if quasi else own.sample(rng, shape))
+        """Return the normal responses, (designs, responses, outcomes), and a list of the others."""
+        normal, leaf = _draw(self.weight, self.mean, self.factor, points)
+        at, others = (np.arange(len(leaf))[:, None], leaf), []
+        for r, distribution in enumerate(self.exact, normal.shape[1]):
+            own, z = distribution.map(lambda a: a[at]), np.broadcast_to(points[r], leaf.shape)
+            others.append(
+                own.from_normal(z) if quasi else own.sample(np.random.default_rng(r), leaf.shape)
+            )
         return normal, others
 
-    def log_joint(self, normal: Array, others: list[Array]) -> Array:
-        """Return log p(leaf, outcome), (designs, leaves, outcomes)."""
+    def densities(self, normal: Array, others: list[Array], by_leaf: bool) -> tuple[Array, Array]:
+        """Return p(leaf, outcome), (designs, leaves, outcomes), over a factor, and that factor's log.
+
+        The leaves may have been summed already, unless `by_leaf`.
+        """
         diagonal = np.diagonal(self.factor, axis1=2, axis2=3)
-        result = (np.log(self.weight) - (np.log(diagonal) + LOG_SQRT_2PI).sum(axis=2))[:, :, None]
-        white: list[Array] = []
-        for i in range(normal.shape[2]):
-            row = np.ascontiguousarray(normal[:, None, :, i]) - self.mean[:, :, i, None]
-            for j, earlier in enumerate(white):
-                row -= self.factor[:, :, i, j, None] * earlier
-            row *= 1 / diagonal[:, :, i, None]
-            white.append(row)
-            result = result - 0.5 * row * row
-        for distribution, y in zip(self.exact, others, strict=True):
-            result = result + distribution.map(lambda a: a[:, :, None]).log_density(y[:, None])
-        return np.fmax(result, -1e300)
+        log_heights = np.log(self.weight) - np.log(diagonal).sum(axis=2)
+        log_factor = log_heights.max(axis=1, keepdims=True)
+        leaves = self.weight.shape[1] if by_leaf or others else 1
+        result = np.zeros((len(normal), leaves, normal.shape[2]))
+        heights = np.exp(log_heights - log_factor)
+        add_densities(normal, heights, self.mean, self.factor, NEARLY_NORMAL, result)
+        if others:
+            log_density = sum(
+                distribution.map(lambda a: a[:, :, None]).log_density(y[:, None])
+                for distribution, y in zip(self.exact, others, strict=True)
+            )
+            log_density = np.where(
+                heights[:, :, None] > 1e-90, np.fmax(log_density, -1e300), -1e300
+            )
+            top = log_density.max(axis=1)
+            result *= np.exp(np.maximum(log_density - top[:, None], -300.0))
+            log_factor = log_factor + top
+        return result, log_factor
+
+
+@kernel
+def _draw(weight: Array, mean: Array, factor: Array, points: Array) -> tuple[Array, Array]:
+    """Share the points out among the leaves by weight. Return them, and the leaf of each."""
+    designs, leaves, d = mean.shape
+    size = points.shape[1]
+    normal, leaf = np.empty((designs, d, size)), np.empty((designs, size), dtype=np.intp)
+    for design in range(designs):
+        k, reached = 0, weight[design, 0]
+        for s in range(size):
+            while reached * size < s + 0.5 and k < leaves - 1:
+                k += 1
+                reached += weight[design, k]
+            leaf[design, s] = k
+            for i in range(d):
+                total = mean[design, k, i]
+                for j in range(i + 1):
+                    total += factor[design, k, i, j] * points[j, s]
+                normal[design, i, s] = total
+    return normal, leaf
 
 
 def _features(forecast: Forecast) -> tuple[Array, Array]:
@@ -135,7 +163,7 @@ def _grow(features: Array, weights: Array, designs: int, count: int) -> Array:
     leaf, leaves = np.repeat(np.arange(designs), len(weights) // designs), designs
     everyone = np.arange(len(leaf))
     while leaves < designs * count:
-        _, _, mean, covariance, _ = leaf_moments(features, weights, leaf, leaves)
+        _, _, mean, covariance = leaf_moments(features, weights, leaf, leaves)
         widest = np.diagonal(covariance, axis1=1, axis2=2).argmax(axis=1)
         cut = mean[np.arange(leaves), widest]
         upper = features.ravel().take((widest * len(leaf)).take(leaf) + everyone) > cut.take(leaf)
@@ -167,7 +195,7 @@ def _noise(forecast: Forecast, names: tuple[str, ...], average: Array) -> Array:
 
 def _cholesky(covariance: Array) -> Array:
     """Factorise many small matrices. One that is not positive definite is made just so."""
-    factor = np.zeros_like(covariance)
+    factor = np.zeros(covariance.shape)
     for i in range(covariance.shape[-1]):
         rest = covariance[..., i:, i] - (factor[..., i:, :i] * factor[..., i, None, :i]).sum(-1)
         rest[..., 0] = np.fmax(rest[..., 0], 1e-12 * covariance[..., i, i])
@@ -220,23 +248,20 @@ def _measure(
     models = [Leaves(forecast, names, smooth, depth) for forecast in forecasts]
     each = max(sobol.power_of_two(fineness.outcomes // len(models)), 32)
     points = sobol.normal(len(names), each)
-    drawn = [model.draw(points, quasi=fineness.particles is None) for model in models]
-    normal = np.concatenate([outcomes[0] for outcomes in drawn], axis=1)
+    drawn = [model.draw(points, quasi=fineness.outcomes > 1000) for model in models]
+    normal = np.concatenate([outcomes[0] for outcomes in drawn], axis=2)
     others = [np.concatenate(parts, axis=1) for parts in zip(*(o[1] for o in drawn), strict=True)]
-    log_density, learnt = np.empty((len(models), *normal.shape[:2])), 0.0
+    log_density, learnt = np.empty((len(models), len(normal), normal.shape[2])), 0.0
     for m, model in enumerate(models):
-        joint = model.log_joint(normal, others)
-        top = joint.max(axis=1)
-        joint -= top[:, None]
-        joint = np.exp(np.maximum(joint, -300.0, out=joint), out=joint)
-        total = joint.sum(axis=1)
-        log_density[m] = np.where(model.defined[:, None], top + np.log(total), np.nan)
+        joint, log_factor = model.densities(normal, others, by_leaf=parameters)
+        total = joint.sum(axis=1) + 1e-300
+        log_density[m] = np.where(model.defined[:, None], log_factor + np.log(total), np.nan)
         if parameters:
             own = slice(m * each, (m + 1) * each)
             shares = joint[:, :, own] / total[:, None, own]
             prior = np.log(model.weight + 1e-300)[:, :, None]
             between = -(entr(shares) + shares * prior).sum(axis=1).mean(axis=1)
-            learnt += probabilities[m] * (between + (model.weight * model.within).sum(axis=1))
+            learnt += probabilities[m] * (between + model.information_within())
     # Every model gave as many outcomes, so each outcome is weighted by mixture / proposal.
     density = np.exp(np.maximum(log_density - log_density.max(axis=0), -300.0))
     weighted = probabilities[:, None, None] * density

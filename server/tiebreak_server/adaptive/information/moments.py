@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiebreak_server.adaptive.information.base import Information, weighted_moments
+from tiebreak_server.adaptive.information.base import Information
 from tiebreak_server.adaptive.outlook import Outlook, Sample
+from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 
 
