@@ -3,6 +3,8 @@
 from collections.abc import Generator
 from typing import Any, Protocol
 
+from tiebreak.errors import InvalidArgument
+
 
 class Backend(Protocol):
     """`method` is a key of `wire.CALLS`, and `request` holds the fields of its message."""
@@ -24,3 +26,10 @@ def all_pages(backend: Backend, method: str, **request: Any) -> list[Any]:
         items += page
         if not token:
             return items
+
+
+def nonzero(name: str, value: float) -> float:
+    """On the wire, 0 asks for a field's default. A caller who writes 0 does not mean that."""
+    if value == 0:
+        raise InvalidArgument(f"{name}: must be above 0.")
+    return value

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Any, Self
 
-from tiebreak.backend import Backend, all_pages
+from tiebreak.backend import Backend, all_pages, nonzero
 from tiebreak.errors import InternalError
 from tiebreak.results import Point, Progress, SessionInfo, StaticDesign
 from tiebreak.session import Session
@@ -32,8 +32,12 @@ class Lab:
         It is an error if the session exists and its latest file differs from `spec` in meaning.
         `seed` overrides the file's.
         """
-        text = "" if spec is None else spec_text(spec)
-        info = self._backend.call("open_session", name=name, spec=text, **_seeded(seed))
+        if spec is None and seed is None:
+            # A read-only token may make this call.
+            info = self._backend.call("get_session", name=name)
+        else:
+            text = "" if spec is None else spec_text(spec)
+            info = self._backend.call("open_session", name=name, spec=text, **_seeded(seed))
         return Session(self._backend, info.name)
 
     def sessions(self) -> list[SessionInfo]:
@@ -70,8 +74,8 @@ class Lab:
             "solve_static",
             timeout,
             spec=spec_text(spec),
-            target=target,
-            runs=runs or 0,
+            target=nonzero("target", target),
+            runs=0 if runs is None else nonzero("runs", runs),
             evaluate=evaluate,
             **_seeded(seed),
         )

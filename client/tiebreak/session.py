@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tiebreak.backend import Backend, all_pages
+from tiebreak.backend import Backend, all_pages, nonzero
 from tiebreak.errors import InvalidArgument
 from tiebreak.results import (
     Band,
@@ -85,7 +85,7 @@ class Session:
             {"design": row[0], "responses": row[1]}
             if isinstance(row, tuple | list) and len(row) == 2
             else row
-            for row in observations
+            for row in _listed(observations)
         ]
         return self._call("observe_many", observations=rows, **_optional(id=id))
 
@@ -143,7 +143,9 @@ class Session:
         self, designs: Iterable[Values], *, given: Values | None = None, level: float = 0.95
     ) -> dict[str, dict[str, Band]]:
         """Return predictions at these designs, with credible bands: by model, then by response."""
-        return self._call("predict", designs=designs, level=level, **_optional(given))
+        return self._call(
+            "predict", designs=designs, level=nonzero("level", level), **_optional(given)
+        )
 
     def posterior(self) -> dict[str, dict[str, Summary]]:
         """Summarise the parameters: by model, then by parameter."""
@@ -151,7 +153,7 @@ class Session:
 
     def draws(self, model: str, count: int = 1000) -> dict[str, list[float]]:
         """Return joint posterior draws by parameter, as `pandas.DataFrame` and ArviZ take them."""
-        return self._call("draw_posterior", model=model, count=count)
+        return self._call("draw_posterior", model=model, count=nonzero("count", count))
 
     def history(self) -> list[Recorded]:
         """List every observation in order of arrival, held and retracted ones included."""

@@ -1,0 +1,1 @@
+from labs import database, lab  # noqa: F401
