@@ -10,9 +10,11 @@ from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.reports import plotting
 from tiebreak_server.reports.layout import Section
 from tiebreak_server.reports.plotting import Figure
-from tiebreak_server.reports.scene import Scene, sweep, variable_axis
+from tiebreak_server.reports.scene import Scene, slice_label, sweep, variable_axis
 
 _LINE, _SLICE, _MAP = 101, 25, 21
+# In nats.
+NEGLIGIBLE = 1e-5
 _GOALS = {
     "discriminate": "which model is right",
     "estimate": "the parameters",
@@ -26,8 +28,10 @@ def information_section(scene: Scene) -> Section:
         figures = [_map(scene, *variables)]
     else:
         figures = [_line(scene, v, _LINE if len(variables) == 1 else _SLICE) for v in variables]
-    caption = f"What one more reading is expected to teach about {_GOALS[scene.experiment.goal]}"
-    caption += ", divided by its cost." if scene.space.has_cost else "."
+    caption = f"What one more reading should teach about {_GOALS[scene.experiment.goal]}"
+    caption += ", for its cost." if scene.space.has_cost else "."
+    if scene.step and scene.step.information >= NEGLIGIBLE:
+        caption += " Settling a 50:50 question takes 0.69 nats."
     if len(variables) > 2:
         caption += " Each figure is a slice through the next setting."
     if scene.space.constraints:
@@ -35,8 +39,12 @@ def information_section(scene: Scene) -> Section:
     return Section("information", "Where to measure", caption, figures)
 
 
-def _unit(scene: Scene) -> str:
-    return "nats per unit cost" if scene.space.has_cost else "information (nats)"
+def _scaled(scene: Scene, worth: Array) -> tuple[Array, str]:
+    """Return the values to draw, and their unit. Once all is settled, only shape matters."""
+    best = np.nanmax(worth, initial=0.0)
+    if scene.step and scene.step.information < NEGLIGIBLE and best > 0:
+        return 100 * (worth / best), "% of the best"
+    return worth, "nats per unit cost" if scene.space.has_cost else "information (nats)"
 
 
 @quiet
@@ -44,7 +52,7 @@ def _worth(scene: Scene, designs: Sequence[Mapping[str, Value]]) -> Array:
     """Return what the search maximises, and NaN where it may not go."""
     space, given = scene.space, scene.experiment.encode_given(scene.given)
     encoded = space.encode(designs)
-    previous = scene.measured[-1] if scene.observations else None
+    previous = space.encode([scene.observations[-1].design])[0] if scene.observations else None
     defined = admission.defined(scene.experiment, encoded, given)
     allowed = np.flatnonzero(defined & space.allows(encoded, given, previous)).tolist()
     worth = np.full(len(designs), np.nan)
@@ -57,20 +65,25 @@ def _worth(scene: Scene, designs: Sequence[Mapping[str, Value]]) -> Array:
 def _line(scene: Scene, variable: DesignVariable, count: int) -> Figure:
     chosen = scene.anchor[variable.name]
     x = sweep(variable, count, chosen)
-    worth = _worth(scene, [{**scene.anchor, variable.name: value} for value in x])
+    designs = [{**scene.anchor, variable.name: value} for value in x]
+    worth, unit = _scaled(scene, _worth(scene, designs))
     mode = "markers" if variable.labels else "lines+markers" if len(x) < 12 else "lines"
     line = {"color": plotting.INK, "width": 2}
     traces = [plotting.trace("information", x, worth, mode, line=line, showlegend=False)]
     if scene.step:
         traces.append(plotting.star("next setting", [chosen], [worth[x.index(chosen)]]))
-    y_axis = plotting.axis(_unit(scene), rangemode="tozero")
-    label = scene.label("Information", variable, given=False)
+    y_axis = plotting.axis(unit, rangemode="tozero")
+    held = {
+        other.name: scene.anchor[other.name] for other in scene.varying if other is not variable
+    }
+    label = slice_label("Information", [variable], held)
     return plotting.figure(label, traces, variable_axis(variable), y_axis)
 
 
 def _map(scene: Scene, across: DesignVariable, up: DesignVariable) -> Figure:
     x, y = sweep(across, _MAP), sweep(up, _MAP)
-    worth = _worth(scene, [{**scene.anchor, across.name: a, up.name: b} for b in y for a in x])
+    designs = [{**scene.anchor, across.name: a, up.name: b} for b in y for a in x]
+    worth, unit = _scaled(scene, _worth(scene, designs))
     heat = {
         "type": "heatmap",
         "name": "information",
@@ -81,7 +94,7 @@ def _map(scene: Scene, across: DesignVariable, up: DesignVariable) -> Figure:
         "hoverongaps": False,
         "colorscale": "Cividis",
         "colorbar": {
-            "title": {"text": _unit(scene), "side": "right"},
+            "title": {"text": unit, "side": "right"},
             "thickness": 12,
             "exponentformat": "power",
         },
@@ -97,6 +110,6 @@ def _map(scene: Scene, across: DesignVariable, up: DesignVariable) -> Figure:
     if scene.step:
         chosen = [scene.anchor[across.name]], [scene.anchor[up.name]]
         traces.append(plotting.star("next setting", *chosen))
-    label = scene.label("Information", across, up, given=False)
+    label = slice_label("Information", [across, up], {})
     axes = (variable_axis(variable, showgrid=False) for variable in (across, up))
     return plotting.figure(label, traces, *axes)

@@ -1,6 +1,7 @@
 """Each parameter's posterior, in numbers and as a shape over its prior."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -36,16 +37,22 @@ def parameters_section(scene: Scene) -> Section | None:
     return Section("parameters", "Parameters", caption + scene.omission, table=Table(header, rows))
 
 
-def _digits(size: float, spread: float) -> int:
-    """Return enough significant digits to show two of the spread."""
-    ratio = abs(size) / spread if spread > 0 else 1.0
-    return min(12, 2 + math.ceil(math.log10(ratio))) if 1 < ratio < math.inf else 3
+def _rounded(values: Sequence[float], spread: float) -> list[str]:
+    """Return the values rounded alike, at the second digit of the spread."""
+    if not 0 < spread < math.inf:
+        return [number(value) for value in values]
+    places = 1 - math.floor(math.log10(spread))
+    if -4 < places < 8:
+        return [f"{round(value, places) + 0.0:.{max(places, 0)}f}" for value in values]
+    ratio = max(1, max(map(abs, values)) / spread)
+    return [number(value, min(12, 2 + int(math.log10(ratio)))) for value in values]
 
 
 def _numbers(s: ParameterSummary) -> list[str]:
-    digits = _digits(s.median, (s.high - s.low) / 4)
-    low, median, high, mean = (number(x, digits) for x in (s.low, s.median, s.high, s.mean))
-    return [median, f"{low} to {high}", f"{mean} ± {number(s.sd, 2)}"]
+    # A wide, skewed posterior needs more places at its lower end.
+    spread = min(s.median - s.low, s.high - s.median, 10 * s.low if s.low > 0 else math.inf) / 2
+    low, median, high = _rounded([s.low, s.median, s.high], spread)
+    return [median, f"{low} to {high}", " ± ".join(_rounded([s.mean, s.sd], s.sd))]
 
 
 def _density(posterior: Array, prior: Array, colour: str) -> Density | str:
@@ -65,5 +72,5 @@ def _density(posterior: Array, prior: Array, colour: str) -> Density | str:
         " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x.tolist(), heights.tolist(), strict=True))
         for heights in (29.5 - 29 * after / top, 29.5 - 29 * before / top)
     ]
-    digits = _digits(high, high - low)
-    return Density(shapes[0], shapes[1], colour, number(low, digits), number(high, digits), log)
+    ends = [number(low, 2), number(high, 2)] if log else _rounded([low, high], (high - low) / 2)
+    return Density(shapes[0], shapes[1], colour, ends[0], ends[1], log)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tiebreak_server.reports import plotting
@@ -24,7 +25,7 @@ def standing_section(scene: Scene) -> Section:
     rows: list[list[Cell]] = []
     for name, value in standing.probabilities.items():
         evidence, error = standing.log_evidence[name], standing.log_evidence_error[name]
-        text = f"{evidence + 0:.2f}\u00a0±\u00a0{max(error, 0.01):.2f}"
+        text = f"{evidence:.3f}\u00a0±\u00a0{max(error, 0.001):.3f}"
         rows.append([name, Bar(value, scene.styles[name].colour, probability(value))])
         if standing.observations:
             rows[-1].append(text if math.isfinite(evidence) else "cannot give these readings")
@@ -38,27 +39,30 @@ def standing_section(scene: Scene) -> Section:
                 f" {name} was undefined for {number(100 * share, 2)}% of its parameter values."
             )
     header = ["Model", "Probability", "Log evidence"][: len(rows[0])]
-    return Section("standing", "Which model?", caption, table=Table(header, rows))
+    title = "Which model?" if len(rows) > 1 else "The model"
+    return Section("standing", title, caption, table=Table(header, rows))
 
 
 def history_section(scene: Scene, moments: Sequence[Moment]) -> Section:
     long = moments[-1].recorded > _LONG and len(moments) > 50
     moments = [moment for moment in moments if moment.recorded or not long]
     x = [moment.recorded for moment in moments]
+    # A slope across a table's rows would show probabilities that were never computed.
+    leaps = len(x) <= 128 and any(b - a > 1 for a, b in pairwise(x))
     traces = [
         plotting.trace(
             name,
             x,
             [moment.probabilities.get(name, math.nan) for moment in moments],
             "lines+markers" if len(moments) <= 40 else "lines",
-            line={**scene.styles[name].line, "shape": "hv"},
+            line={**scene.styles[name].line, "shape": "hv" if leaps else "linear"},
             marker={"symbol": scene.styles[name].symbol, "size": 6},
         )
         for name in scene.models
     ]
     goal = scene.experiment.file.stop.probability
     rule = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": goal, "y1": goal}
-    whole = {"dtick": 1} if x[-1] < 8 else {}
+    whole = {"dtick": 1, "tickformat": ",d"} if long or x[-1] < 8 else {}
     figure = plotting.figure(
         "Probability against readings taken",
         traces,

@@ -1,17 +1,17 @@
 """Readings as marks on a figure."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT, split
 from tiebreak_server.modeling.variables import Value
-from tiebreak_server.reports.plotting import ACCENT, GREY, INK, Trace, error_bars, plain, trace
+from tiebreak_server.reports.plotting import ACCENT, GREY, INK, Trace, error_bars, trace
 from tiebreak_server.reports.scene import Scene
 
 # The most dots of one kind in a figure, and the most pooled shares.
-MOST_DOTS, _MOST_POOLS = 400, 16
+_MOST_DOTS, _MOST_POOLS = 400, 16
 _LOOKS = {
     "readings": ("circle", INK),
     "below the limit": ("triangle-down-open", INK),
@@ -20,6 +20,7 @@ _LOOKS = {
     "held": ("diamond-open", ACCENT),
     "retracted": ("x-thin-open", GREY),
 }
+_STROKE = {"type": "constant", "value": 0.36, "width": 0, "thickness": 1}
 _SIDES = {EXACT: "readings", BELOW: "below the limit", ABOVE: "above the limit"}
 
 
@@ -46,30 +47,39 @@ def dot(scene: Scene, response: str, number: int, x: Value, comparable: bool = T
     return Dot(number, x, y, _SIDES[side] if comparable else "at other given values")
 
 
-def reading_traces(dots: Sequence[Dot], binary: bool, most_pools: int = _MOST_POOLS) -> list[Trace]:
+def reading_traces(
+    dots: Sequence[Dot], binary: bool, span: tuple[float, float], wide: bool = False
+) -> list[Trace]:
+    """`span` is the range of the axis. `wide` draws a reading with a stroke across its column."""
     traces = []
     for kind, (symbol, colour) in _LOOKS.items():
         chosen = [d for d in dots if d.kind == kind]
         if chosen and binary and kind == "readings":
-            traces.append(_shares(chosen, most_pools))
+            traces.append(_shares(chosen))
         elif chosen:
-            shown = chosen[-MOST_DOTS:]
-            name = kind if shown == chosen else f"{kind} (latest {len(shown)} of {len(chosen):,})"
-            size = 8 if len(shown) < 60 else 4
-            marker = {"symbol": symbol, "color": colour, "size": size, "opacity": 0.8}
-            text = [f"reading {d.number}" for d in shown]
-            x, y = [d.x for d in shown], [d.y for d in shown]
-            traces.append(trace(name, x, y, "markers", marker=marker, text=text))
+            shown = chosen[-_MOST_DOTS:]
+            y = np.clip([d.y for d in shown], *span)
+            name = kind if shown == chosen else f"latest {len(shown)} {kind}"
+            name += ", off scale" * any(d.y != edge for d, edge in zip(shown, y, strict=True))
+            look: dict[str, Any] = {
+                "marker": {"symbol": symbol, "color": colour, "size": 8 if len(shown) < 60 else 4},
+                "text": [f"reading {d.number}: {d.y:.6g}" for d in shown],
+                "hoverinfo": "text",
+                "cliponaxis": False,
+            }
+            if wide:
+                look["error_x"] = {**_STROKE, "color": colour}
+            traces.append(trace(name, [d.x for d in shown], y, "markers", **look))
     return traces
 
 
-def _shares(dots: Sequence[Dot], most_pools: int) -> Trace:
+def _shares(dots: Sequence[Dot]) -> Trace:
     """Zeros and ones say little one by one, so pool them by setting, or by neighbouring ones."""
     x, y = np.array([d.x for d in dots]), np.array([d.y for d in dots])
     levels, pool, counts = np.unique(x, return_inverse=True, return_counts=True)
-    if len(levels) > most_pools and not isinstance(dots[0].x, str):
+    if len(levels) > _MOST_POOLS:
         middles = (np.cumsum(counts) - counts / 2) / len(dots)
-        pool = np.unique((middles * most_pools).astype(int), return_inverse=True)[1][pool]
+        pool = np.unique((middles * _MOST_POOLS).astype(int), return_inverse=True)[1][pool]
         counts = np.bincount(pool)
         levels = np.bincount(pool, x) / counts
     ones = np.bincount(pool, y)
@@ -86,5 +96,5 @@ def _shares(dots: Sequence[Dot], most_pools: int) -> Trace:
         "markers",
         marker={"color": INK, "size": (5 + 6 * np.sqrt(counts / counts.max())).tolist()},
         error_y=error_bars(share, centre - half, centre + half, INK),
-        text=[plain(f"{k:g} of {n}") for k, n in zip(ones, counts, strict=True)],
+        text=[f"{k:g} of {n}" for k, n in zip(ones, counts, strict=True)],
     )

@@ -1,6 +1,6 @@
 """The record as a table: every reading, with those that are held, flagged or retracted marked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.reports.layout import Action, Cell, Section, Table, number
@@ -18,7 +18,9 @@ _MEANINGS = {
 }
 
 
-def record_section(state: State, numbers: Sequence[int], buttons: bool = False) -> Section:
+def record_section(
+    state: State, numbers: Sequence[int], times: Mapping[int, str], buttons: bool = False
+) -> Section:
     record, experiment = state.record, state.experiment
     if not record.observations:
         return Section("record", "Record", "No readings yet.")
@@ -29,6 +31,8 @@ def record_section(state: State, numbers: Sequence[int], buttons: bool = False) 
         values = {**o.design, **o.given, **o.responses}
         row: list[Cell] = [str(n), status, *(number(values.get(name, ""), 10) for name in names)]
         row.append(o.note or (f"line {o.line}" if o.line else ""))
+        if times:
+            row.append(times.get(n, ""))
         if buttons:
             row.append(tuple(Action(call, text, n) for call, text in _BUTTONS[status].items()))
         rows.append(row)
@@ -37,6 +41,13 @@ def record_section(state: State, numbers: Sequence[int], buttons: bool = False) 
     for kind, meaning in _MEANINGS.items():
         if count := sum(status == kind for status in record.exceptions.values()):
             caption += f" {count:,} {kind}: {meaning}."
-    header = ["#", "Status", *names, "Note", *(["Change"] if buttons else [])]
+    header = [
+        "#",
+        "Status",
+        *names,
+        "Note",
+        *(["Stored (UTC)"] if times else []),
+        *(["Change"] if buttons else []),
+    ]
     table = Table(header, rows, [record.status(n) for n in numbers])
     return Section("record", "Record", caption, table=table)

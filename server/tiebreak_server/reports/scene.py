@@ -1,6 +1,6 @@
 """What the figures of one state have in common: where to slice the design space, and the data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +9,13 @@ import numpy as np
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request, Step
-from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.reports import plotting
 from tiebreak_server.reports.layout import setting
 
 # More lines than this cannot be told apart in one figure.
 MOST_MODELS = 7
+MOST_FIGURES = 8
 
 
 class Scene:
@@ -57,23 +57,21 @@ class Scene:
 
     @cached_property
     def anchor(self) -> dict[str, Value]:
-        """The design that every slice passes through: the next one, or else the middle."""
+        """The next design or, if there is none yet, the middle of the space."""
         middle = np.full((1, len(self.space.names)), 0.5)
         return self.step.design if self.step else self.space.decode(self.space.from_unit(middle)[0])
 
     @cached_property
-    def measured(self) -> Array:
-        """The design of every observation, (observations, variables)."""
-        return self.space.encode([observation.design for observation in self.observations])
+    def counted(self) -> list[int]:
+        """The numbers of the observations that count."""
+        record = self.state.record
+        left_out = {*record.numbers("held"), *record.numbers("retracted")}
+        return [n for n in range(1, len(self.observations) + 1) if n not in left_out]
 
-    def others(self, *variables: DesignVariable) -> dict[str, Value]:
-        """Return the values at which a slice along `variables` holds the other ones."""
-        return {v.name: self.anchor[v.name] for v in self.varying if v not in variables}
 
-    def label(self, subject: str, *variables: DesignVariable, given: bool = True) -> str:
-        held: Mapping[str, Value] = self.others(*variables) | (self.given if given else {})
-        along = " and ".join(variable.name for variable in variables)
-        return f"{subject} against {along}" + (f", at {setting(held)}" if held else "")
+def slice_label(subject: str, along: Sequence[DesignVariable], held: Mapping[str, Value]) -> str:
+    names = " and ".join(variable.name for variable in along)
+    return f"{subject} against {names}" + (f", at {setting(held)}" if held else "")
 
 
 def sweep(variable: DesignVariable, count: int, *also: Value) -> list[Value]:

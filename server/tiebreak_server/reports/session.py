@@ -5,18 +5,19 @@ from collections.abc import Mapping, Sequence
 from tiebreak.errors import Error
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
-from tiebreak_server.reports.information import information_section
+from tiebreak_server.reports.information import NEGLIGIBLE, information_section
 from tiebreak_server.reports.layout import Section, Table, document, number
 from tiebreak_server.reports.parameters import parameters_section
-from tiebreak_server.reports.predictions import predictions_section, settings_section
+from tiebreak_server.reports.predictions import predictions_section
 from tiebreak_server.reports.probabilities import Moment, history_section, standing_section
 from tiebreak_server.reports.record import record_section
+from tiebreak_server.reports.residuals import residuals_section
 from tiebreak_server.reports.scene import Scene
 
 _PARTS = {
     "information": information_section,
     "predictions": predictions_section,
-    "readings": settings_section,
+    "residuals": residuals_section,
     "parameters": parameters_section,
 }
 
@@ -40,9 +41,14 @@ def advice(scene: Scene) -> str:
         return "Give the missing values to get a suggestion."
     if step.repeat:
         return "The last reading at this setting was held. Measure it again."
-    worth = f"This setting is expected to teach {number(step.information, 2)} nats"
+    if step.reason in ("needs_review", "no_model_fits"):
+        return "Look at the record and the figures before you go on."
+    nats = f"{number(step.information, 2)} nats"
+    worth = (
+        f"This setting should teach {nats if step.information >= NEGLIGIBLE else 'almost nothing'}"
+    )
     worth += f", at a cost of {number(step.cost, 3)}." if scene.space.has_cost else "."
-    return f"You can stop here. To go on: {worth[0].lower()}{worth[1:]}" if step.reason else worth
+    return "You can stop here. " * bool(step.reason) + worth
 
 
 def state_report(
@@ -50,6 +56,7 @@ def state_report(
     title: str,
     request: Request | None = None,
     moments: Sequence[Moment] = (),
+    times: Mapping[int, str] = {},
     facts: Mapping[str, object] = {},
 ) -> str:
     """Return a self-contained page. With no observations, it shows what the priors predict."""
@@ -62,6 +69,6 @@ def state_report(
         *figure_sections(scene, moments),
     ]
     if scene.observations:
-        sections.append(record_section(state, range(1, len(scene.observations) + 1)))
+        sections.append(record_section(state, range(1, len(scene.observations) + 1), times))
     facts = {**facts, "Seed": state.seed}
     return document(title, scene.verdict, sections, state.experiment.text, facts)

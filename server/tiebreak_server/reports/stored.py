@@ -29,6 +29,14 @@ class History:
         later = (self._moment(view.id, view.header.name, r) for r in _sampled(view.record.entries))
         return [first, *later]
 
+    def times(self, view: View, first: int, last: int) -> dict[int, str]:
+        """Return when each observation from `first` to `last` was stored, by number."""
+        times: dict[int, str] = {}
+        for row in self._store.arrivals(view.id, first, last):
+            time = replies.timestamp(row.time)[:19].replace("T", "\u00a0")
+            times |= dict.fromkeys(range(first + len(times), min(row.recorded, last) + 1), time)
+        return times
+
     def _read(self, session: int, name: str, revision: int) -> Moment:
         for row in self._store.rows(session, revision - 1, revision):
             return Moment(row.recorded, replies.loads(row.reply).probabilities)
@@ -43,5 +51,6 @@ def session_report(service: Service, name: str) -> str:
     }
     if view.record.text != view.header.spec:
         facts["Amended"] = "Yes. The latest file is below; an export of the session has them all."
-    moments = History(service.store).moments(view)
-    return state_report(view.state or service.state(name), name, None, moments, facts)
+    history = History(service.store)
+    moments, times = history.moments(view), history.times(view, 1, len(view.record.observations))
+    return state_report(view.state or service.state(name), name, None, moments, times, facts)

@@ -89,9 +89,20 @@ class Views:
             "given": scene.given,
             "fields": _fields(scene),
             "standing": fragment([standing_section(scene)]),
-            "record": fragment([record_section(state, _listed(state, query.page), buttons=True)]),
+            "record": self._record_page(query, state),
             "older": recorded > _ROWS * (query.page + 1),
         }
+
+    def _record_page(self, query: Query, state: State) -> str:
+        """List the newest first. The first page also has older readings that await review."""
+        view, record = self._service.view(query.name), state.record
+        last = len(record.observations) - _ROWS * query.page
+        spans = [(max(1, last - _ROWS + 1), last)]
+        if not query.page:
+            waiting = (*record.numbers("held")[-_ROWS:], *record.numbers("flagged")[-_ROWS:])
+            spans += [(number, number) for number in waiting]
+        times = {n: t for span in spans for n, t in self._history.times(view, *span).items()}
+        return fragment([record_section(state, sorted(times, reverse=True), times, buttons=True)])
 
     def _figures(self, query: Query) -> Reply:
         """Return the figures, or nothing if it is too soon to draw them again."""
@@ -122,16 +133,6 @@ class Views:
             page, token = history.observations(self._service.store, view, 1000, token)
             rows += page
         return {"text": record_csv(view.record.text, rows)}
-
-
-def _listed(state: State, page: int) -> list[int]:
-    """Return one page of numbers, newest first. The first also has older ones that await review."""
-    record = state.record
-    numbers = range(len(record.observations), 0, -1)[_ROWS * page : _ROWS * (page + 1)]
-    waiting = (
-        () if page else (*record.numbers("held")[-_ROWS:], *record.numbers("flagged")[-_ROWS:])
-    )
-    return sorted({*numbers, *waiting}, reverse=True)
 
 
 def _fields(scene: Scene) -> list[Reply]:

@@ -14,6 +14,13 @@ async function drawFigures(root) {
     const { data, layout } = JSON.parse(plot.dataset.figure);
     delete plot.dataset.figure;
     await Plotly.react(plot, data, { ...layout, ...touch }, config);
+    // A legend of many rows makes the figure taller, instead of squeezing it.
+    const legend = plot.querySelector(".legend")?.getBoundingClientRect().height ?? 0;
+    const height = 320 + Math.max(0, Math.round(legend) - 32);
+    if (height !== plot.offsetHeight) {
+      plot.style.height = `${height}px`;
+      await Plotly.Plots.resize(plot);
+    }
     // Let keys and clicks through between figures.
     await new Promise((resume) => setTimeout(resume));
   }

@@ -1,0 +1,86 @@
+"""The readings that no slice shows: each against the models' predictions at its own setting."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.modeling.variables import Value
+from tiebreak_server.reports import bands, plotting
+from tiebreak_server.reports.layout import Section, number, setting
+from tiebreak_server.reports.plotting import Figure
+from tiebreak_server.reports.readings import dot, is_binary, reading_traces
+from tiebreak_server.reports.scene import MOST_FIGURES, Scene
+
+_MOST_SETTINGS, _MOST_TICK_LINES = 12, 3
+
+
+def residuals_section(scene: Scene) -> Section | None:
+    if len(scene.varying) == 1 and all(o.given == scene.given for o in scene.observations):
+        return None
+    by_setting: dict[tuple[Value, ...], list[int]] = {}
+    for n in scene.counted:
+        o = scene.observations[n - 1]
+        by_setting.setdefault((*o.design.values(), *o.given.values()), []).append(n)
+    if not by_setting:
+        return None
+    groups = sorted(sorted(by_setting.values(), key=lambda g: (len(g), g[-1]))[-_MOST_SETTINGS:])
+    curves = _curves_at(scene, [scene.observations[group[0] - 1] for group in groups])
+    figures = [
+        _figure(scene, response, groups, curves[response])
+        for response in scene.experiment.responses[:MOST_FIGURES]
+    ]
+    caption = "Each column is one setting. A model fits where the readings cross its 95% bar."
+    if len(groups) < len(by_setting):
+        caption += f" Of {len(by_setting):,} settings, these were measured most often, or last."
+    return Section("residuals", "Readings against each model", caption + scene.omission, figures)
+
+
+def _curves_at(scene: Scene, observations: Sequence[Observation]) -> dict[str, dict[str, Array]]:
+    """Return curves by response, and then by model."""
+    curves = {
+        response: {name: np.full((3, len(observations)), np.nan) for name in scene.models}
+        for response in scene.experiment.responses
+    }
+    for given in {tuple(o.given.items()) for o in observations}:
+        chosen = [i for i, o in enumerate(observations) if tuple(o.given.items()) == given]
+        predicted = scene.state.predict([observations[i].design for i in chosen], dict(given))
+        for name in predicted.keys() & set(scene.models):
+            for response, band in predicted[name].items():
+                curves[response][name][:, chosen] = bands.curve(band, is_binary(scene, response))
+    return curves
+
+
+def _figure(
+    scene: Scene, response: str, groups: Sequence[Sequence[int]], curves: bands.Curves
+) -> Figure:
+    binary = is_binary(scene, response)
+    dots = sorted(
+        dot(scene, response, n, position)
+        for position, group in enumerate(groups)
+        for n in group
+        if response in scene.observations[n - 1].responses
+    )
+    title = f"chance that {response} = 1"
+    if not binary:
+        # Next to the range of the readings, the models' differences would be too small to see.
+        leader = max(curves, key=scene.standing.probabilities.__getitem__)
+        base = np.nan_to_num(curves[leader][0])
+        curves = {name: curve - base for name, curve in curves.items()}
+        dots = [d._replace(y=d.y - base[int(d.x)]) for d in dots]
+        title = f"difference from {leader}'s mean"
+    firsts = [scene.observations[group[0] - 1] for group in groups]
+    stated = [{v.name: o.design[v.name] for v in scene.varying} | dict(o.given) for o in firsts]
+    hover = {"text": plotting.points(map(setting, stated)), "hoverinfo": "y+text+name"}
+    span = bands.span(curves, dots, binary)
+    traces = [trace | hover for trace in bands.bars(curves, scene.styles)]
+    traces += reading_traces(dots, binary, span, wide=True)
+    if len(stated[0]) <= _MOST_TICK_LINES:
+        ticks = [[number(value) for value in values.values()] for values in stated]
+        x_axis = bands.ticked_axis(" / ".join(stated[0]), ticks)
+    else:
+        ticks = [[f"#{group[0]}"] for group in groups]
+        x_axis = bands.ticked_axis("setting, by the number of its first reading", ticks)
+    label = f"{response} at each setting measured"
+    return plotting.figure(label, traces, x_axis, plotting.axis(title, range=span))
