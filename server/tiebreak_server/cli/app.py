@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 import tiebreak
-from tiebreak_server.cli import demo, experiment, server, sessions, static
+from tiebreak_server.cli import (
+    demo,
+    experiment,
+    report,
+    server,
+    sessions,
+    simulate,
+    static,
+    transfer,
+)
 
 
 def _group(summary: str) -> typer.Typer:
@@ -45,6 +54,7 @@ app.command()(server.serve)
 app.command()(experiment.check)
 app.command("next")(experiment.next_)
 app.command()(static.static)
+app.command()(simulate.simulate)
 app.command()(server.backup)
 app.command()(server.credentials)
 app.command()(server.health)
@@ -52,6 +62,9 @@ app.command()(server.health)
 _sessions = _group("List, show, export, import, report and delete sessions.")
 _sessions.command("list")(sessions.list_)
 _sessions.command()(sessions.show)
+_sessions.command()(transfer.export)
+_sessions.command("import")(transfer.import_)
+_sessions.command()(report.report)
 _sessions.command()(sessions.delete)
 app.add_typer(_sessions, name="sessions")
 
