@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from tiebreak.errors import InvalidArgument, LimitExceeded
-from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.engine import Design, State
 from tiebreak_server.adaptive.simulated import Instrument, draw_parameters
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.studies import strategies
@@ -42,28 +42,33 @@ class _Rehearsal:
         self.all_set = len(fixed) == len(self.truth.prior.names)
         parameters = draw_parameters(self.truth, rng, fixed)
         self.instrument = Instrument(self.experiment, self.truth, parameters, self._stream(_NOISE))
-        self.state = State.start(self.experiment, int(self._stream(_ENGINE).integers(2**63)))
-        choose = strategies.random(setting, self._stream(_WARMUP))
-        for _ in range(setting.warmup):
-            self.state = self._measured(self.state, choose, self.instrument) or self.state
+        self.state = self._warmed_up()
 
     def _stream(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.setting.seed, self.index, purpose])
 
-    def _measured(
-        self, state: State, choose: strategies.Chooser, instrument: Instrument
-    ) -> State | None:
-        """Take the next reading, or return None if the drawn truth is undefined there."""
-        record, given = state.record, self.setting.given
-        # As in a session, a reading that was held is taken again.
-        design = record.observations[-1].design if record.streak else choose(state)
+    def _measure(self, instrument: Instrument, design: Design) -> Observation | None:
+        """Take a reading, or return None if the drawn truth is undefined at `design`."""
+        given = self.setting.given
         try:
-            responses = instrument.measure(design, given)
+            return Observation(design, instrument.measure(design, given), given)
         except InvalidArgument as error:
             if self.all_set or isinstance(error, LimitExceeded):
                 raise
             return None
-        return state.observe([Observation(design, responses, given)])[0]
+
+    def _warmed_up(self) -> State:
+        """The random observations arrive as one table, and any surprising rows are accepted."""
+        state = State.start(self.experiment, int(self._stream(_ENGINE).integers(2**63)))
+        designs = strategies.random(self.setting, self._stream(_WARMUP))
+        table: list[Observation] = []
+        for _ in range(self.setting.warmup):
+            if observation := self._measure(self.instrument, designs.after(table)):
+                table.append(observation)
+        if not table:
+            return state
+        state, entry = state.observe_table(table)
+        return state.accept(entry.flagged)[0] if entry.flagged else state
 
     def run(self, strategy: str) -> Run:
         setting, state = self.setting, self.state
@@ -75,9 +80,11 @@ class _Rehearsal:
         for _ in range(setting.steps):
             if stopping and (reason := state.verdict()):
                 return self._outcome(state, reason)
-            if (after := self._measured(state, choose, instrument)) is None:
+            # As in a session, a reading that was held is taken again.
+            design = state.record.observations[-1].design if state.record.streak else choose(state)
+            if not (observation := self._measure(instrument, design)):
                 return self._outcome(state, "truth_undefined")
-            state = after
+            state = state.observe([observation])[0]
         return self._outcome(state, (stopping and state.verdict()) or "budget_spent")
 
     def _outcome(self, state: State, reason: str) -> Run:

@@ -1,6 +1,6 @@
 """The ways of choosing designs that a study can compare."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +10,9 @@ from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.region import region
 from tiebreak_server.adaptive.results import Request
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import problem
+from tiebreak_server.modeling.space import DesignSpace
 from tiebreak_server.modeling.variables import Value
 from tiebreak_server.studies import box_hill
 from tiebreak_server.studies.setting import Setting
@@ -23,12 +25,11 @@ Strategy: TypeAlias = Callable[[Setting, np.random.Generator], Chooser]
 _MOST_DRAWS = 2**20
 
 
-def _previous(state: State) -> Array | None:
-    latest = state.record.observations[-1:]
-    return state.experiment.space.encode([latest[0].design])[0] if latest else None
+def _previous(space: DesignSpace, observations: Sequence[Observation]) -> Array | None:
+    return space.encode([observations[-1].design])[0] if observations else None
 
 
-class _Sequence:
+class DesignStream:
     """Takes designs in turn from points of the unit cube, passing over any that are not allowed."""
 
     def __init__(self, setting: Setting, draw: Callable[[int], Array]) -> None:
@@ -37,7 +38,11 @@ class _Sequence:
         self._waiting = np.empty((0, len(self._space.names)))
 
     def __call__(self, state: State) -> Mapping[str, Value]:
-        size, previous = 16, _previous(state) if self._space.constraints else None
+        return self.after(state.record.observations)
+
+    def after(self, observations: Sequence[Observation]) -> Mapping[str, Value]:
+        size = 16
+        previous = _previous(self._space, observations) if self._space.constraints else None
         while not (allowed := self._space.allows(self._waiting, self._given, previous)).any():
             if (size := 4 * size) > _MOST_DRAWS:
                 raise problem("search.constraints", "no random design meets them. Loosen them.")
@@ -55,15 +60,15 @@ def information(setting: Setting, rng: np.random.Generator) -> Chooser:
     return lambda state: state.step(request).design
 
 
-def random(setting: Setting, rng: np.random.Generator) -> Chooser:
+def random(setting: Setting, rng: np.random.Generator) -> DesignStream:
     dimensions = len(setting.experiment.space.names)
-    return _Sequence(setting, lambda count: rng.random((count, dimensions)))
+    return DesignStream(setting, lambda count: rng.random((count, dimensions)))
 
 
 def space_filling(setting: Setting, rng: np.random.Generator) -> Chooser:
     from scipy.stats import qmc
 
-    return _Sequence(setting, qmc.Halton(len(setting.experiment.space.names), rng=rng).random)
+    return DesignStream(setting, qmc.Halton(len(setting.experiment.space.names), rng=rng).random)
 
 
 def static(setting: Setting, rng: np.random.Generator) -> Chooser:
@@ -87,13 +92,12 @@ def greatest_box_hill(setting: Setting, rng: np.random.Generator) -> Chooser:
     fallback = random(setting, rng)
 
     def choose(state: State) -> Mapping[str, Value]:
-        designs = listed[space.allows(listed, given, _previous(state))]
+        previous = _previous(space, state.record.observations)
+        designs = listed[space.allows(listed, given, previous)]
         if not len(designs):
             return fallback(state)
         scores = box_hill.criterion(state, designs, given, rng)
-        return space.decode(
-            designs[np.argmax(scores / space.cost(designs, given, _previous(state)))]
-        )
+        return space.decode(designs[np.argmax(scores / space.cost(designs, given, previous))])
 
     return choose
 
