@@ -1,0 +1,57 @@
+"""A closed loop on one experiment, written in closed form and as a differential equation.
+
+Run: python benchmarks/ode_loop.py [--quick]
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tiebreak_server import examples
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.simulated import Instrument
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.observation import Observation
+
+CASES = Path(__file__).parent.parent / "tests" / "cases" / "adaptive"
+TRUTH = {"a": 0.17, "h": 0.6, "spread": 0.1}
+
+
+def first_suggestion(text):
+    start = time.process_time()
+    State.start(Experiment(text), seed=0).step()
+    return time.process_time() - start
+
+
+def mean_step(text, seeds, steps):
+    experiment, seconds = Experiment(text), 0.0
+    for seed in range(seeds):
+        rng = np.random.default_rng(seed)
+        instrument = Instrument(experiment, experiment.models[0], TRUTH, rng)
+        state = State.start(experiment, seed)
+        design = state.step().design
+        for _ in range(steps):
+            observation = Observation(design, instrument.measure(design))
+            start = time.process_time()
+            state = state.observe([observation])[0]
+            design = state.step().design
+            seconds += time.process_time() - start
+    return seconds / (seeds * steps)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    size = (1, 5) if parser.parse_args().quick else (4, 40)
+    closed, ode = ((CASES / f"{name}.toml").read_text() for name in ("predator", "predator_ode"))
+    firsts = {
+        "predator_ode, with loading": ode,
+        "pharmacokinetics": examples.text("pharmacokinetics"),
+    }
+    for name, text in firsts.items():
+        print(f"first suggestion, {name}: {first_suggestion(text):.2f} s")
+    mean_step(closed, 1, 3)
+    one, two = mean_step(closed, *size), mean_step(ode, *size)
+    print(f"mean step: predator {1e3 * one:.1f} ms, as an ODE {1e3 * two:.1f} ms, {two / one:.2f}x")
