@@ -1,6 +1,6 @@
 """What to do next: the design to measure, and whether to stop."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -139,12 +139,16 @@ class Adviser:
         return planner
 
     def models_are_indistinguishable(self, remaining: int) -> bool:
-        models = stopping.contenders(self.belief.log_prob, self.experiment.file.stop.probability)
+        log_prob, everywhere = self.belief.log_prob, self._region({}, None)
+        models = stopping.contenders(log_prob, self.experiment.file.stop.probability)
+        screened = self.objective.screened(everywhere.listed, keep=True).model
+        if np.fmax.reduce(screened) > stopping.most_information_if_alike(log_prob, models):
+            return False
         outlook = self.belief.outlook(self.given, models)
-        return stopping.are_indistinguishable(outlook, self._region({}, None), remaining)
+        return stopping.are_indistinguishable(outlook, everywhere, remaining)
 
 
-def verdict(belief: Belief, record: Record, seed: int) -> Reason | None:
+def verdict(belief: Belief, record: Record, adviser: Callable[[], Adviser]) -> Reason | None:
     experiment, statuses = belief.experiment, list(record.exceptions.values())
     if len(record.streak) >= stopping.MOST_HELD or "flagged" in statuses:
         return "needs_review"
@@ -154,8 +158,7 @@ def verdict(belief: Belief, record: Record, seed: int) -> Reason | None:
         return "decided"
     spent = len(record.observations) - statuses.count("retracted")
     remaining = experiment.file.stop.max_observations - spent
-    if stopping.worth_comparing(experiment, belief.posteriors, belief.log_prob):
-        adviser = Adviser(belief, record, seed, Request())
-        if adviser.models_are_indistinguishable(remaining):
-            return "indistinguishable"
+    rivalry = stopping.worth_comparing(experiment, belief.posteriors, belief.log_prob)
+    if rivalry and adviser().models_are_indistinguishable(remaining):
+        return "indistinguishable"
     return "budget_spent" if remaining <= 0 else None

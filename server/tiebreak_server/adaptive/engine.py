@@ -167,7 +167,13 @@ class State:
         return self.apply(entry), entry
 
     def _adviser(self, request: Request | None) -> advice.Adviser:
-        return advice.Adviser(self.belief, self.record, self.seed, request or _NO_REQUEST)
+        if request is None:
+            return self._usual_adviser
+        return advice.Adviser(self.belief, self.record, self.seed, request)
+
+    @cached
+    def _usual_adviser(self) -> advice.Adviser:
+        return advice.Adviser(self.belief, self.record, self.seed, _NO_REQUEST)
 
     def standing(self) -> Standing:
         """Cheap, and needs no given values."""
@@ -190,7 +196,7 @@ class State:
     @cached
     @quiet
     def _verdict(self) -> Reason | None:
-        return advice.verdict(self.belief, self.record, self.seed)
+        return advice.verdict(self.belief, self.record, lambda: self._usual_adviser)
 
     def step(self, request: Request | None = None) -> Step:
         """Cached when there is no request. Before the first observation, it raises if a given
@@ -280,6 +286,7 @@ class State:
 # Between them, these use every kernel.
 _WARM_UP = (
     'responses.y = "normal(p * p * x, 0.1)"',
+    'responses.y = "bernoulli(expit(p))"',
     'responses = { y = "normal(p, 1)", z = "normal(p, 1)" }',
     'ode = { time = "x", initial.s = 1, rates.s = "-p * s" }\nresponses.y = "normal(s, 1)"',
 )

@@ -9,6 +9,7 @@ from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import admission, log, surprise
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
+from tiebreak_server.inference.cloud import weighted_mean
 from tiebreak_server.inference.data import Data
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array
@@ -103,12 +104,12 @@ def _is_ordinary(
     belief: Belief, row: Data, gains: Sequence[Array], place: Callable[[int], str]
 ) -> bool:
     """Return whether a reading may count at once. Raises if it cannot be taken at all."""
-    if not all(np.fmax.reduce(gain) > -np.inf for gain in gains):
+    if not all(gain[0] > -np.inf or np.fmax.reduce(gain) > -np.inf for gain in gains):
         admission.check(belief.experiment, row, place)
     leader = belief.posteriors[m := belief.leader]
     if all(family.discrete for family in leader.model.families.values()):
         # An outcome's tail is at least as probable as the outcome itself.
-        mass = np.einsum("i,i", leader.settled.cloud.weights, np.exp(gains[m]))
+        mass = weighted_mean(np.exp(gains[m])[None], leader.settled.cloud.weights)[0]
         if mass * math.exp(belief.log_prob[m]) > 100 * surprise.THRESHOLD:
             return True
     return not surprise.is_surprising(belief.posteriors, belief.log_prob, row)

@@ -123,8 +123,12 @@ class Outlook:
         lift = max(math.log(_LEAST_DOUBT) - runner_up, 0.0)
         shares = [math.exp(log_prob[m] + lift * (m != ranked[0])) for m in ranked]
         self.probabilities = np.array(shares) / sum(shares)
+        # 1 when the leader is as likely as not, and 0 when it is certain.
+        self.doubt = 4 * shares[0] * sum(shares[1:]) / sum(shares) ** 2
         # Information about the model, found with `probabilities`, times this is the true amount.
         self.discount = math.exp(-lift)
+        # The latest screening of a region, with and without information about the parameters.
+        self.screened: dict[bool, tuple[Array, Any]] = {}
         self._samples: dict[int | None, list[Sample]] = {}
 
     def samples(self, count: int | None) -> list[Sample]:

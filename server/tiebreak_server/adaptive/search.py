@@ -12,7 +12,7 @@ import numpy as np
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import information
 from tiebreak_server.adaptive.information import COARSE, FINAL, Information, Resolution, moments
-from tiebreak_server.adaptive.information.dispatch import few_outcomes
+from tiebreak_server.adaptive.information.dispatch import few_outcomes, screens_exactly
 from tiebreak_server.adaptive.outlook import Outlook
 from tiebreak_server.adaptive.pattern import Moves
 from tiebreak_server.adaptive.region import Region
@@ -57,9 +57,11 @@ class Objective:
     def score(self, designs: Array, fineness: Resolution = COARSE) -> Array:
         return self.rank(self.measure(designs, fineness), designs, self.previous)
 
+    def screened(self, designs: Array, keep: bool = False) -> Information:
+        return information.screen(self.outlook, designs, self.goal != "discriminate", keep)
+
     def screen(self, designs: Array, keep: bool = False) -> Array:
-        found = information.screen(self.outlook, designs, self.goal != "discriminate", keep)
-        return self.rank(found, designs, self.previous)
+        return self.rank(self.screened(designs, keep), designs, self.previous)
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def best_design(objective: Objective, region: Region | Array) -> Choice:
     """Search a region, or choose among an array of designs."""
     choice = _search(objective, region)
     outlook = objective.outlook
-    doubt = 4 * outlook.probabilities[0] * (1 - outlook.probabilities[0])
+    doubt = outlook.doubt
     if objective.goal != "discriminate" or choice.separation > 5 * _UNSEPARATED * doubt:
         return choice
     designs = region.listed if isinstance(region, Region) else region
@@ -93,15 +95,20 @@ def best_design(objective: Objective, region: Region | Array) -> Choice:
 
 
 def _search(objective: Objective, region: Region | Array) -> Choice:
+    listed, keep = (region.listed, True) if isinstance(region, Region) else (region, False)
     if isinstance(region, Region) and not region.complete:
         designs = _explore(objective, region)
+    elif screens_exactly(objective.outlook, len(listed)):
+        return _choose(objective, listed, objective.screened(listed, keep), listed[:0])
+    elif len(listed) > _FINALISTS:
+        designs = listed[_shortlist(objective, listed, objective.screen(listed, keep))]
     else:
-        keep = isinstance(region, Region)
-        designs = region.listed if isinstance(region, Region) else region
-        if len(designs) > _FINALISTS:
-            designs = designs[_shortlist(objective, designs, objective.screen(designs, keep))]
+        designs = listed
     finalists = designs[:_FINALISTS]
-    found = objective.measure(finalists, FINAL)
+    return _choose(objective, finalists, objective.measure(finalists, FINAL), designs)
+
+
+def _choose(objective: Objective, finalists: Array, found: Information, others: Array) -> Choice:
     scores = objective.rank(found, finalists, objective.previous)
     best = int(scores.argmax())
     if scores[best] < -0.5:
@@ -110,7 +117,7 @@ def _search(objective: Objective, region: Region | Array) -> Choice:
             "parameters. Amend the ranges or the formulas."
         )
     nats = max(float(objective.nats(found)[best]), 0.0)
-    return Choice(finalists[best], nats, float(found.model[best]), designs, objective.goal)
+    return Choice(finalists[best], nats, float(found.model[best]), others, objective.goal)
 
 
 def _top(scores: Array, count: int) -> Array:

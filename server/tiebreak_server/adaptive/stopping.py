@@ -23,6 +23,7 @@ _PLAUSIBLE = math.log(1e-3)
 # Models cannot be told apart if, over the rest of the budget, the best design is expected to move
 # their log odds by less than these: through the shape of the noise, and through their predictions.
 _SHAPE_NATS, _PREDICTION_NATS = 1.0, 0.05
+_SCREENING_ERROR = 4e-3
 _LEAST_HORIZON, _LEAST_OBSERVATIONS = 1_000, 8
 
 
@@ -125,6 +126,16 @@ def worth_comparing(
     rivals = [posteriors[m] for m in contenders(log_prob, stop.probability)]
     parameters = max(len(rival.model.prior.names) for rival in rivals)
     return len(rivals) > 1 and len(rivals[0].data) >= _LEAST_OBSERVATIONS + 2 * parameters
+
+
+def most_information_if_alike(log_prob: Sequence[float], models: list[int]) -> float:
+    """Return the most information that screening could show if `models` were alike.
+
+    That is its own error, and all that there is to learn about the other models.
+    """
+    others = [log_p for m, log_p in enumerate(log_prob) if m not in models and log_p > -math.inf]
+    leader = math.exp(log_prob[models[0]])
+    return _SCREENING_ERROR * leader * (1 - leader) + sum(math.exp(x) * (1 - x) for x in others)
 
 
 def are_indistinguishable(outlook: Outlook, region: Region, remaining: int) -> bool:

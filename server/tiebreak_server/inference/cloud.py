@@ -121,21 +121,48 @@ def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
     """Return each row's mean and variance, leaving out undefined values."""
     rows, size = values.shape
     mean, variance = np.empty(rows), np.empty(rows)
+    total, typical = 0.0, 0
+    for n in range(size):
+        total += weights[n]
+    while typical < size - 1 and weights[typical] * size < total / 2:
+        typical += 1
     for row in range(rows):
-        total = first = second = 0.0
-        for n in range(size):
-            defined = abs(values[row, n]) < 1e100
-            total += weights[n] if defined else 0.0
-            first += weights[n] * values[row, n] if defined else 0.0
-        centre = first / total
+        # Offsets from a typical member of the row keep the variance's digits.
+        centre = values[row, typical]
+        first = second = 0.0
         for n in range(size):
             offset = values[row, n] - centre
-            second += weights[n] * offset * offset if abs(values[row, n]) < 1e100 else 0.0
-        mean[row], variance[row] = centre, second / total
+            first += weights[n] * offset
+            second += weights[n] * offset * offset
+        kept = total
+        if not second < 1e190:
+            kept = first = second = 0.0
+            centre = centre if abs(centre) < 1e100 else 0.0
+            for n in range(size):
+                if abs(values[row, n]) < 1e100:
+                    kept += weights[n]
+                    first += weights[n] * (values[row, n] - centre)
+                    second += weights[n] * (values[row, n] - centre) ** 2
+        mean[row] = centre + first / kept
+        variance[row] = abs(second / kept - (first / kept) ** 2)
     return mean, variance
 
 
+@kernel
 def weighted_mean(values: Array, weights: Array) -> Array:
-    """Return the mean of each row, leaving out undefined values."""
-    mean = np.einsum("ij,j->i", values, weights)
-    return mean if math.isfinite(mean.sum()) else weighted_moments(values, weights)[0]
+    """Return the mean of each row, leaving out undefined values. The weights sum to 1."""
+    rows, size = values.shape
+    mean = np.empty(rows)
+    for row in range(rows):
+        first = 0.0
+        for n in range(size):
+            first += weights[n] * values[row, n]
+        if not abs(first) < 1e100:
+            total = first = 0.0
+            for n in range(size):
+                if abs(values[row, n]) < 1e100:
+                    total += weights[n]
+                    first += weights[n] * values[row, n]
+            first /= total
+        mean[row] = first
+    return mean

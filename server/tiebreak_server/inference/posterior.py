@@ -72,9 +72,8 @@ class Posterior:
         points = self.settled.cloud.points
         return log_predictive(self.model, points.values, len(points), self.data, new)
 
-    @quiet
     def update(self, new: Data, both: Data, gain: Array = None) -> "Posterior":
-        """Absorb `new`. `both` is `self.data + new`, which all models share."""
+        """Absorb `new`. `both` is `self.data + new`, which all models share. Call it `quiet`."""
         if not self.cloud.alive:
             return self._with(both, self.cloud, self.undefined)
         if len(new) > _LONG_TABLE and len(new) > 4 * len(self.data):
@@ -99,15 +98,14 @@ class Posterior:
         )
 
     @cached
-    def _refreshed(self) -> "Posterior | None":
-        if self.cloud.alive and self._is_worn(_STALE):
-            return quiet(self._renewed)(self._sampler(1), self.cloud)
-        return None
+    @quiet
+    def _refreshed(self) -> "Posterior":
+        return self._renewed(self._sampler(1), self.cloud)
 
     @property
     def settled(self) -> "Posterior":
         """This posterior after any upkeep that could wait until the answer had been sent."""
-        return self._refreshed or self
+        return self._refreshed if self._is_worn(_STALE) and self.cloud.alive else self
 
     @quiet
     def log_chance(self, event: Data, floor: float) -> float:
@@ -133,7 +131,7 @@ class Posterior:
 
     def _is_worn(self, share: float) -> bool:
         cloud, upkeep = self.cloud, self.upkeep
-        if len(cloud) == 1:
+        if len(cloud.weights) == 1:
             return False
         tolerated = max(good_error(self.particles, upkeep.effort), upkeep.error) / share**0.4
         return cloud.ess < share * upkeep.ess or cloud.error > tolerated

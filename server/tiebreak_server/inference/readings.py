@@ -20,7 +20,7 @@ def log_probability(prediction: Prediction, data: Data) -> Array:
 
 
 def _log_reading(distribution: Distribution, side: Array, y: Array) -> Array:
-    if not side.any():
+    if not (side.any() if side.ndim else side):
         return distribution.log_density(y)
     result = np.where(side == EXACT, distribution.log_density(y), 0.0)
     if np.any(side == BELOW):
@@ -36,7 +36,7 @@ def tails(distribution: Distribution, side: Array, y: Array) -> tuple[Array, Arr
     step = 1.0 if distribution.discrete else 0.0
     up_to = np.where(side == BELOW, np.ceil(y) - 1, y) if step else y
     at_most, at_least = distribution.cdf(up_to), distribution.sf(y - step * (side == EXACT))
-    if not side.any():
+    if not (side.any() if side.ndim else side):
         return at_most, at_least
     unknown = side == MISSING
     return (

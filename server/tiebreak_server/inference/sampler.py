@@ -17,7 +17,7 @@ GOOD_ERROR = 0.008
 _MOST_DEPTH = 7
 _MOST_DOUBLINGS = 4
 _MOST_SIZE = 2**19
-_ATTEMPTS = 7
+_ATTEMPTS = 8
 # Each tempering stage keeps this share of the effective sample size.
 _KEPT = 0.3
 # After this many stages the power must grow by a fixed factor, so that tempering always ends.
@@ -81,11 +81,12 @@ class Sampler:
         return self._renew(population, target, final=True).cloud
 
     def _renew(self, known: Population, target: Target, final: bool) -> Population:
-        d = len(known.cloud.points.scores)
-        best = None
+        """Fit to the best particles `known`, draw, and repeat until the draws are good enough."""
+        fewest = proposal.fewest_particles(len(known.cloud.points.scores))
+        best = moved = None
         for _ in range(_ATTEMPTS if final else 4):
-            if known.cloud.ess < 2 * proposal.fewest_particles(d):
-                known = self._move(known, target)
+            if known.cloud.ess < 2 * fewest:
+                known = moved = self._move(known, target)
             drawn = self._draw(known.cloud, target)
             sound = _accounts_for(drawn.cloud, known.cloud)
             if sound and self._suffices(drawn.cloud, final):
@@ -94,19 +95,18 @@ class Sampler:
                 best = drawn
             # Draws that improve much on what they were fitted to may do better still next time.
             promising = sound and drawn.cloud.ess > 2 * known.cloud.ess and self.effort.depth > 0
-            raised = promising or self._try_harder(drawn.cloud, sound)
-            if sound and drawn.cloud.ess > known.cloud.ess / 2:
-                if not raised and drawn.cloud.ess < 1.5 * known.cloud.ess:
-                    break
+            hopeful = promising or self._try_harder(drawn.cloud, sound)
+            found_more = drawn.cloud.log_evidence > known.cloud.log_evidence + 1
+            if found_more or (sound and drawn.cloud.ess > known.cloud.ess / 2):
                 known = drawn
-            elif sound and drawn.cloud.log_evidence > known.cloud.log_evidence + 1:
-                # A few draws found mass that the particles had missed. Spread them over it.
-                known = self._move(drawn, target)
-            elif not raised:
-                break
-        if best and best.cloud.ess > self.size(d) / 100 + 4 * proposal.fewest_particles(d):
+            if not hopeful:
+                if moved or (best and best.cloud.ess > 20 * fewest and best.cloud.error < 0.025):
+                    break
+                # Chains fill in the modes, which gives the next fit more to go on.
+                known = moved = self._move(known, target)
+        if best and best.cloud.ess > 6 * fewest:
             return best
-        return self._move(known, target)
+        return known if known is moved else self._move(known, target)
 
     def _draw(self, cloud: Cloud, target: Target) -> Population:
         scores = cloud.points.scores
@@ -139,9 +139,9 @@ class Sampler:
         before = depth, doublings = self.effort.depth, self.effort.doublings
         poor = not sound or cloud.ess < 0.5 * len(cloud)
         if poor:
-            depth = min(depth + 2, _MOST_DEPTH)
+            depth = min(depth + 2, _MOST_DEPTH + 2 * self.effort.modes)
         if not poor or depth > 4:
-            doublings = min(doublings + 1, _MOST_DOUBLINGS)
+            doublings = min(doublings + 1, _MOST_DOUBLINGS + self.effort.modes)
         self.effort = replace(self.effort, depth=depth, doublings=doublings)
         return (depth, doublings) != before
 

@@ -14,6 +14,7 @@ from scipy import special
 from tiebreak_server.modeling.arrays import Array
 
 LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
+_least, _greatest = np.minimum.reduce, np.maximum.reduce
 TINY, HUGE = 1e-300, 1e300
 
 
@@ -36,7 +37,9 @@ class Domain:
         if value.ndim == 0:
             if self.low <= value <= self.high:
                 return value
-        elif self is REAL or (self.low <= value.min() and value.max() <= self.high):
+        elif self is REAL or (
+            self.low <= _least(value, None) and _greatest(value, None) <= self.high
+        ):
             return value
         inside = (value >= self.low - self.slack) & (value <= self.high + self.slack)
         return np.where(inside, np.clip(value, self.low, self.high), np.nan)[()]
@@ -150,7 +153,7 @@ class Distribution:
 
     def _inside(self, y: Array, log_density: Array, possible: Array) -> Array:
         """Return `log_density`, with -inf where `y` is not `possible` and the model is defined."""
-        if possible.all():
+        if possible.all() if possible.ndim else possible:
             return log_density
         return np.where(possible, log_density, -np.inf + 0 * sum(self.arguments))
 

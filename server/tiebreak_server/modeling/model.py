@@ -194,7 +194,7 @@ class Model:
         """
         if self.dynamics:
             values = {**values, **self.dynamics.sample(values, rough)}
-        results = self.program(values)
+        results = self.program.run(values)
         responses = {
             name: self.families[name](*results[span]) for name, span in self._spans.items()
         }

@@ -72,6 +72,10 @@ class Program:
 
     @quiet
     def __call__(self, values: Values) -> list[Array]:
+        return self.run(values)
+
+    def run(self, values: Values) -> list[Array]:
+        """Evaluate, for a caller that has already silenced NumPy's warnings."""
         slots = self.slots.copy()
         for name, slot in self.inputs.items():
             slots[slot] = values[name]

@@ -9,7 +9,7 @@ from tiebreak_server.adaptive.information.base import Information, Resolution
 from tiebreak_server.adaptive.outlook import Outlook
 from tiebreak_server.modeling.arrays import Array, blocks
 
-_SCREEN_PARTICLES = 128
+_SCREEN_PARTICLES, _SMALL_TABLE = 128, 128
 few_outcomes = lru_cache(maxsize=64)(enumerated.outcomes)
 
 
@@ -36,11 +36,23 @@ def _measure(
     return method.measure(outlook, designs, fineness, parameters)
 
 
+def screens_exactly(outlook: Outlook, designs: int) -> bool:
+    """Return whether screening is so cheap that it uses enough particles to be the last word."""
+    outcomes = few_outcomes(outlook.experiment)
+    return bool(outcomes and (len(outcomes) - 1) * designs <= _SMALL_TABLE)
+
+
 def screen(outlook: Outlook, designs: Array, parameters: bool, keep: bool = False) -> Information:
-    """Return a rough information at many designs. With `keep`, tables are kept for the next step."""
+    """Return a rough information at many designs. With `keep`, they will be screened again."""
+    if keep and (kept := outlook.screened.get(parameters)) and kept[0] is designs:
+        return kept[1]
     outcomes = few_outcomes(outlook.experiment)
     if outcomes and len(outcomes) * len(designs) <= 20_000:
-        particles = _SCREEN_PARTICLES * (4 if len(designs) <= 512 else 2)
-        return enumerated.measure(outlook, designs, outcomes, particles, parameters, keep)
-    found = moments.of(outlook, designs, _SCREEN_PARTICLES, keep)
-    return moments.measure(outlook.probabilities, found)
+        particles = _SCREEN_PARTICLES * (8 if screens_exactly(outlook, len(designs)) else 2)
+        found = enumerated.measure(outlook, designs, outcomes, particles, parameters, keep)
+    else:
+        spread = moments.of(outlook, designs, _SCREEN_PARTICLES, keep)
+        found = moments.measure(outlook.probabilities, spread)
+    if keep:
+        outlook.screened[parameters] = (designs, found)
+    return found

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from scipy.special import entr
@@ -10,7 +10,7 @@ from scipy.special import entr
 from tiebreak_server.adaptive.information.base import Information, model_information
 from tiebreak_server.adaptive.outlook import Outlook, Sample
 from tiebreak_server.inference.cloud import weighted_mean
-from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.experiment import Experiment
 
 _MOST_OUTCOMES = 16
@@ -38,26 +38,34 @@ def measure(
     masses = np.empty((len(samples), len(designs), len(joint)))
     learnt = 0.0
     for m, sample in enumerate(samples):
-
-        def build(sample: Sample = sample) -> Array:
-            return _masses(outlook.experiment, sample, designs, joint)
-
+        build = partial(_masses, outlook.experiment, sample, designs, joint)
         each = sample.table(designs, build) if keep else build()
-        others = weighted_mean(each.reshape(-1, len(sample)), sample.weights)
-        masses[m, :, 1:] = others.reshape(len(designs), -1)
-        masses[m, :, 0] = 1 - masses[m, :, 1:].sum(axis=1)
+        _average(each, sample.weights, masses[m])
         if parameters:
+            each = each.astype(float)
             noise = entr(each).sum(axis=1) + entr(np.maximum(1 - each.sum(axis=1), 0))
             total = entr(np.maximum(masses[m], 0)).sum(axis=1)
             learnt += outlook.probabilities[m] * (total - weighted_mean(noise, sample.weights))
     return Information(model_information(outlook.probabilities, masses), learnt)
 
 
+@kernel
+def _average(each: Array, weights: Array, out: Array) -> None:
+    """Write the predictive, (designs, outcomes). The first outcome takes what the others leave."""
+    designs, others, size = each.shape
+    mean = weighted_mean(each.reshape(designs * others, size), weights)
+    for d in range(designs):
+        out[d, 0] = 1.0
+        for k in range(others):
+            out[d, k + 1] = mean[d * others + k]
+            out[d, 0] -= mean[d * others + k]
+
+
 def _masses(
     experiment: Experiment, sample: Sample, designs: Array, joint: list[tuple[int, ...]]
 ) -> Array:
-    """Return P(outcome | particle, design) for all but the first, (designs, outcomes, particles)."""
-    result = np.empty((len(designs), len(joint) - 1, len(sample)))
+    """Return P(outcome | particle, design) but for the first, (designs, outcomes, particles)."""
+    result = np.empty((len(designs), len(joint) - 1, len(sample)), dtype=np.float32)
     for block in blocks(len(designs), len(sample)):
         responses = sample.predict(experiment.space.columns(designs[block])).responses
         for i, outcome in enumerate(joint[1:]):
