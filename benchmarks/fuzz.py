@@ -12,6 +12,7 @@ import collections
 import copy
 import json
 import random
+import re
 import resource
 import tempfile
 import time
@@ -34,7 +35,7 @@ HANG_SECONDS = 60
 CANARY = "executed"
 CASES = Path(__file__).parent.parent / "tests" / "cases"
 TEXTS = [examples.text(name) for name in examples.names()]
-TEXTS += [path.read_text() for path in sorted(CASES.glob("*/*.toml"))]
+TEXTS += [path.read_text() for path in sorted(CASES.glob("*/*.toml")) if "static" not in path.parts]
 FILES = [{**tomllib.loads(text), "particles": 64} for text in TEXTS]
 STATIC = ["chebyshev", "logistic", "exp_vs_quadratic"]
 
@@ -124,12 +125,21 @@ class Maker(random.Random):
                 del node[key]
             elif roll < 0.35 and isinstance(node, dict):
                 node[self.choice(KEYS + WORDS)] = node.pop(key) if roll < 0.22 else self.value()
-            elif roll < 0.5 and isinstance(node[key], str):
-                node[key] = self.garbled(node[key])
+            elif roll < 0.8 and isinstance(node[key], str):
+                node[key] = self.choice([self.garbled, self.renumbered])(node[key])
+            elif roll < 0.8 and isinstance(node[key], int | float):
+                node[key] = self.choice(NUMBERS)
             else:
                 node[key] = self.value()
             break
         return content
+
+    def renumbered(self, text):
+        """Change a number in a formula, which leaves it valid but perhaps extreme."""
+        if not (found := list(re.finditer(r"\b\d[\d.]*", text))):
+            return text
+        start, end = self.choice(found).span()
+        return f"{text[:start]}{self.choice(NUMBERS)}{text[end:]}"
 
     def garbled(self, text):
         at = self.randrange(len(text) + 1)
@@ -159,7 +169,8 @@ class Trial:
     def file(self):
         maker = self.maker
         if maker.random() < 0.3:
-            self._use("particles = 64\n" + maker.garbled(maker.choice(TEXTS)))
+            change = maker.choice([maker.garbled, maker.renumbered])
+            self._use("particles = 64\n" + change(maker.choice(TEXTS)))
         else:
             self._use(json.dumps(maker.damaged(maker.choice(FILES))) + "\n")
 
@@ -196,7 +207,7 @@ class Trial:
             request["archive"] = json.dumps(maker.damaged(json.loads(request["archive"]())))
         if method == "solve_static" and maker.random() < 0.7:
             request["spec"] = json.dumps(maker.damaged(tomllib.loads(request["spec"])))
-        elif method != "import_session" and maker.random() < 0.8:
+        elif method != "import_session" and maker.random() < 0.6:
             request = maker.damaged(request)
         self.sent = method, request
         data = bytearray(call.write_request(call.check(request)))

@@ -60,15 +60,17 @@ class Lab:
         seed: int | None = None,
         target: float = 0.999,
         runs: int | None = None,
+        draws: int | None = None,
         evaluate: Iterable[Point | Mapping[str, Any]] = (),
         progress: Callable[[Progress], None] | None = None,
         timeout: float | None = None,
     ) -> StaticDesign:
         """Return the BKL_r-optimal design, to an efficiency bound of `target`.
 
-        With `runs`, its `plan` is in that many whole runs. `evaluate`, a list of
-        {"design": ..., "weight": ...}, scores that design instead. The solve stops after `timeout`
-        seconds, on Ctrl-C, or if `progress` raises.
+        With `runs`, its `plan` is in that many whole runs. `draws` is the number of atoms to draw
+        from each continuous prior. `evaluate`, a list of {"design": ..., "weight": ...}, scores
+        that design instead. The solve stops after `timeout` seconds, on Ctrl-C, or if `progress`
+        raises.
         """
         replies = self._backend.stream(
             "solve_static",
@@ -76,6 +78,7 @@ class Lab:
             spec=spec_text(spec),
             target=nonzero("target", target),
             runs=0 if runs is None else nonzero("runs", runs),
+            draws=0 if draws is None else nonzero("draws", draws),
             evaluate=evaluate,
             **_seeded(seed),
         )

@@ -201,6 +201,16 @@ def test_a_session_whose_given_values_are_yet_to_come_opens_and_can_be_amended(l
     assert session.suggest(given={"w": 2}).design == {"x": 3}
 
 
+def test_the_last_reading_of_a_ramp_is_kept_though_no_design_can_follow(lab):
+    session = lab.open("run", LINES + '[search]\nconstraints = ["x + 1 > 2 * previous(x)"]\n')
+
+    step = session.observe({"x": 4}, {"y": 1})
+
+    assert (step.observations, step.design, step.reason) == (1, {}, "needs_review")
+    with pytest.raises(tiebreak.InvalidArgument, match="constraint"):
+        session.suggest()
+
+
 def test_a_model_that_is_ruled_out_keeps_its_log_evidence_of_minus_infinity(lab):
     session = lab.open("run", LINES.replace("normal(a, 0.5)", "uniform(-1, 1)"))
 

@@ -679,18 +679,20 @@ class Progress(_message.Message):
     def __init__(self, round: _Optional[int] = ..., criterion: _Optional[float] = ..., efficiency_bound: _Optional[float] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class SolveStaticRequest(_message.Message):
-    __slots__ = ("spec", "seed", "target", "runs", "evaluate")
+    __slots__ = ("spec", "seed", "target", "runs", "evaluate", "draws")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    DRAWS_FIELD_NUMBER: _ClassVar[int]
     spec: str
     seed: Seed
     target: float
     runs: int
     evaluate: _containers.RepeatedCompositeFieldContainer[Point]
-    def __init__(self, spec: _Optional[str] = ..., seed: _Optional[_Union[Seed, _Mapping]] = ..., target: _Optional[float] = ..., runs: _Optional[int] = ..., evaluate: _Optional[_Iterable[_Union[Point, _Mapping]]] = ...) -> None: ...
+    draws: int
+    def __init__(self, spec: _Optional[str] = ..., seed: _Optional[_Union[Seed, _Mapping]] = ..., target: _Optional[float] = ..., runs: _Optional[int] = ..., evaluate: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., draws: _Optional[int] = ...) -> None: ...
 
 class SolveStaticResponse(_message.Message):
     __slots__ = ("progress", "result")

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 import sys
 import threading
@@ -58,6 +59,7 @@ def serve(
     """Serve until SIGTERM or Ctrl-C. `http_port` is 0 for no HTTP, and None for the default."""
     stopping = _on_signal()
     _tune_process()
+    warming = threading.Thread(target=_warm_up, name="tiebreak-warm-up", daemon=True)
     with running(database, access, port, plugins, cache_megabytes) as (gateway, address):
         _log.info("serving", grpc=address, data=gateway.service.store.location)
         with ExitStack() as stack:
@@ -67,15 +69,22 @@ def serve(
                 page = http.start(gateway, http_port)
                 stack.callback(page.stop)
                 _log.info("serving the page", url=page.url)
-            warm_up()
-            # What is loaded by now stays for good, and need not be scanned by each collection.
-            gc.freeze()
+            warming.start()
             while not stopping.is_set():
                 # Windows delivers Ctrl-C to a sleep, but not to a wait for an event.
                 time.sleep(0.1)
             _log.info("draining")
             gateway.service.drain()
     _log.info("stopped")
+    if warming.is_alive():
+        # All is closed. A first run's compiler can be neither interrupted nor safely torn down.
+        os._exit(0)
+
+
+def _warm_up() -> None:
+    warm_up()
+    # What is loaded by now stays for good, and need not be scanned by each collection.
+    gc.freeze()
 
 
 def _on_signal() -> threading.Event:

@@ -73,7 +73,7 @@ def host_and_port(host: str, port: int) -> str:
 class Router(grpc.GenericRpcHandler):
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._routes = {
+        self._routes: dict[str, tuple[wire.Call, Any]] = {
             f"/{wire.SERVICE_NAME}/{call.rpc}": (
                 call,
                 grpc.unary_stream_rpc_method_handler(partial(self._stream, call))

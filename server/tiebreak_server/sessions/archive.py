@@ -3,8 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -41,7 +40,7 @@ class Archive(BaseModel):
     entries: list[Item]
 
 
-_adapter = cache(TypeAdapter)
+_ADAPTERS = {kind: TypeAdapter(kind) for kind in get_args(log.Entry)}
 
 
 def dumps(header: Header, rows: Sequence[Row]) -> str:
@@ -107,7 +106,7 @@ def _reply(step: Step, state: State) -> str:
 def _entry(content: dict[str, Any]) -> log.Entry:
     try:
         text = json.dumps(content)
-        return _adapter(type(log.loads(text))).validate_json(text, strict=True)
+        return _ADAPTERS[type(log.loads(text))].validate_json(text, strict=True)
     except ValidationError as error:
         raise InvalidArgument(f"it is malformed ({_first(error)}).") from None
     except (KeyError, TypeError):

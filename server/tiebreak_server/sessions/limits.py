@@ -8,7 +8,6 @@ from tiebreak.errors import Busy, InvalidArgument
 from tiebreak_server.modeling.limits import TEXT, Limit
 from tiebreak_server.modeling.problems import brief
 
-REPLICATES = Limit("replicates in one call", 1_000)
 CALLS = Limit("calls at once", 192)
 SESSION_CALLS = Limit("calls at once on one session", 64)
 WAITERS = Limit("calls waiting for a change", 32)

@@ -21,6 +21,8 @@ from tiebreak_server.storage import Conflict, Header, Row, Store
 _CATCH_UP = 50
 # The most computing, in seconds, that a restart should have to repeat.
 _UNSAVED_SECONDS = 0.25
+# Beside the particles: the compiled file, and an observation with its entry.
+_BYTES_PER_SESSION, _BYTES_PER_OBSERVATION = 50_000, 1_000
 
 
 class View(NamedTuple):
@@ -130,8 +132,10 @@ class Live:
         if isinstance(entry, log.Reserved | log.Abandoned):
             # The standing is as it was, and these calls answer with no step.
             step = replies.loads(view.reply)
+        elif isinstance(entry, log.Amended):
+            step = replies.after_file(state)
         else:
-            step = replies.next_step(state)
+            step = replies.after_data(state)
         self._unsaved += time.perf_counter() - started
         record, now, reply = state.record, time.time(), replies.dumps(step)
         recorded = len(record.observations)
@@ -184,5 +188,5 @@ class Live:
         if not (view := self.view):
             return 0
         state = view.state or self._base
-        files = len(view.header.spec) + len(view.record.text)
-        return 50_000 + files + 700 * len(view.record.observations) + (state.nbytes if state else 0)
+        held = state.nbytes if state else _BYTES_PER_OBSERVATION * len(view.record.observations)
+        return _BYTES_PER_SESSION + len(view.header.spec) + len(view.record.text) + held

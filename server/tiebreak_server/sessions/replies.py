@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from tiebreak.errors import InvalidArgument
 from tiebreak.results import SessionInfo, Step
 from tiebreak_server.adaptive import results
 from tiebreak_server.adaptive.engine import State
@@ -35,14 +36,28 @@ def reply(state: State, step: results.Step) -> Step:
     )
 
 
-def next_step(state: State) -> Step:
-    """Return the step after a change. It has no design while [given] values are yet to come."""
+def after_file(state: State) -> Step:
+    """Return the step under a new file, or raise if that file allows none."""
     if state.record.observations or all(
         given.default is not None for given in state.experiment.given.values()
     ):
         return reply(state, state.step())
     message = "No observations yet. Ask for a suggestion, with the [given] values."
-    return reply(state, results.Step(state.standing(), {}, 0.0, 1.0, False, None, message))
+    return _without_design(state, None, message)
+
+
+def after_data(state: State) -> Step:
+    """Return the step after the data changed. A sound reading is kept even if nothing can follow
+    it, as when a ramp under `x > previous(x)` reaches its end."""
+    try:
+        return reply(state, state.step())
+    except InvalidArgument as error:
+        message = f"This was stored, but no next design can be suggested. {error}"
+        return _without_design(state, "needs_review", message)
+
+
+def _without_design(state: State, reason: results.Reason | None, message: str) -> Step:
+    return reply(state, results.Step(state.standing(), {}, 0.0, 1.0, False, reason, message))
 
 
 def dumps(step: Step) -> str:

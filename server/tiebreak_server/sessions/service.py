@@ -82,7 +82,7 @@ class Service:
             started, experiment = time.perf_counter(), Experiment(spec, self.plugins)
             stated = experiment.file.seed if seed is None else seed
             state = State.start(experiment, secrets.randbits(32) if stated is None else stated)
-            reply = replies.dumps(replies.next_step(state))
+            reply = replies.dumps(replies.after_file(state))
             self._create(Header(name, state.seed, spec, time.time(), reply), [], state, started)
         info = self.get_session(name)
         if spec and not changes.same_meaning(spec, info.spec):
@@ -204,10 +204,7 @@ class Service:
         note: str,
         request_id: str,
     ) -> Step:
-        observations = [Observation(design, responses, given, note)]
-        if replicates:
-            limits.REPLICATES.check(len(replicates) + 1)
-            observations += [Observation(design, other, given, note) for other in replicates]
+        observations = [Observation(design, read, given, note) for read in (responses, *replicates)]
         return self._commit(name, changes.Observe(observations, False), request_id)[1]
 
     def observe_many(

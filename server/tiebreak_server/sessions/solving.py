@@ -31,6 +31,7 @@ class Job:
     seed: int | None
     target: float
     runs: int
+    draws: int
     evaluate: Sequence[Any]
     plugins: Plugins
 
@@ -44,6 +45,7 @@ class Job:
             "seed": self.seed,
             "target": self.target or 0.999,
             "runs": self.runs or None,
+            "draws": self.draws or None,
             "progress": lambda progress: send((progress, None)),
             "should_stop": stop,
         }
