@@ -14,8 +14,8 @@ from tiebreak_server.static.criterion import Criterion, Rivals
 from tiebreak_server.static.peaks import Peaks, Scan
 from tiebreak_server.static.weights import Quadratic
 
-# The anchors' total weight, as a part of the gap, and the least that it falls to.
-_ANCHORED, _LEAST_ANCHORED = 0.05, 1e-6
+# The anchors' total weight at a gap of 1, and the least that it falls to.
+_ANCHORED, _LEAST_ANCHORED = 0.4, 1e-6
 # A peak this many times the criterion is beyond what a quadratic model describes.
 _TOWERING = 30.0
 
@@ -40,6 +40,7 @@ class Ascent:
         self.peaks = Peaks(self.unit[:0], self.weights[:0])
         self._leads = self.unit[:0]
         self._anchored = 1.0
+        self._sluggish = 0
 
     def _spread(self, count: int) -> Array:
         """Return up to `count` points of the region, each as far as can be from those before."""
@@ -89,12 +90,17 @@ class Ascent:
 
     def step(self) -> None:
         """Improve the design, given the last survey."""
-        towering = self.peaks.height > _TOWERING * max(self.value, self.criterion.floor)
-        new = _absent(self.peaks.unit[towering], self.unit[: self.anchors])
-        if len(new) and (self.gap > 0.5 or self.peaks.height[0] >= INFINITE):
+        level = max(self.value, self.criterion.floor)
+        # A high peak that Newton steps do not lower often marks a fit stranded on a plateau.
+        too_high = self.peaks.height > (1.5 if self._sluggish >= 3 else _TOWERING) * level
+        new = _absent(self.peaks.unit[too_high], self.unit[: self.anchors])
+        urgent = self.gap > 0.3 or self.peaks.height[0] >= INFINITE
+        if urgent and (len(new) or (too_high.any() and self._sluggish >= 3)):
             self._anchor(new[: self.anchors])
+            self._sluggish = 0
         else:
             self._newton(np.vstack([self.unit, self._candidates()]))
+            self._sluggish = self._sluggish + 1 if self.value < 1.005 * level else 0
 
     def _anchor(self, new: Array) -> None:
         criterion = self.criterion
@@ -128,7 +134,7 @@ class Ascent:
         start = np.concatenate([self.weights, np.zeros(len(unit) - len(self.weights))])
         scale = max(self.value, 1e-6 * min(self.upper, INFINITE), criterion.floor)
         model = Quadratic.at(criterion, sites, start, self.rivals, scale)
-        wanted = max(_ANCHORED * self.gap, self._anchored / 30, _LEAST_ANCHORED)
+        wanted = max(_ANCHORED * self.gap**1.5, self._anchored / 100, _LEAST_ANCHORED)
         anchored = min(self._anchored, wanted)
         goal, shares = model.maximise(self._lower(anchored, len(unit)))
         shares = np.split(shares, np.cumsum([len(fits.atoms) for fits in self.rivals])[:-1])
@@ -144,9 +150,10 @@ class Ascent:
             rivals = criterion.refit(trial, weights[used], mixed, self.tolerance)
             gained = criterion.value(rivals) - self.value
             promised = float(model.value(weights)) - self.value
-            if gained >= 0.1 * promised - 10 * self.tolerance * scale:
+            if gained >= 0.1 * max(promised, 0) - 10 * self.tolerance * scale:
                 break
-            length *= float(np.clip(promised / (promised - gained), 0.15, 0.5))
+            slope = scale * model.slopes(start) @ (weights - start)
+            length *= float(np.clip(slope / (slope - gained) / 2, 0.15, 0.5))
         self._anchored += length * (anchored - self._anchored)
         self.unit, self.weights, self.sites = unit[used], weights[used], trial
         self.adopt(rivals)

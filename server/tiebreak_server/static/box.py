@@ -29,6 +29,7 @@ class Box:
         self.held = self.whole | (self.low == self.high)
         # A rate or a scale, which may lie in any of many decades.
         self.positive = (self.low >= 0) & (self.high > 100 * self.low)
+        self.any_positive = bool(self.positive.any())
 
     def own_values(self, count: int, rng: np.random.Generator, spread: float = 1.0) -> Array:
         """Draw from the model's atoms or its prior; NaN for a parameter that has neither."""

@@ -38,7 +38,7 @@ class View:
 
 
 def reshaped(prediction: Prediction, shape: tuple[int, int]) -> Prediction:
-    """Give each array the axes (designs, variants, atoms); its parameters had `shape`, flattened."""
+    """Give each array the axes (designs, variants, atoms); parameters had `shape`, flattened."""
     count = shape[0] * shape[1]
 
     def arrange(value: Array) -> Array:
@@ -139,7 +139,7 @@ class Contest:
         return np.fmin(result, CEILING)
 
     def differences(
-        self, view: View, atoms: Array, theta: Array, steps: Array
+        self, view: View, weights: Array, atoms: Array, theta: Array, steps: Array
     ) -> Iterator[tuple[slice, Array, list[Array]]]:
         """Move each parameter by its step in turn, for one block of fits at a time.
 
@@ -154,7 +154,9 @@ class Contest:
             target = view.target.atoms(atoms[block])
             size = variants.shape[2]
             found = _spread(target.divergence(rival), (view.size, count + 1, size))
-            tangents = [_spread(t, (view.size, count, size)) for t in target.tangents(rival)]
+            tangents = [
+                _spread(t, (view.size, count, size)) for t in target.tangents(rival, weights)
+            ]
             yield block, found, tangents
 
 

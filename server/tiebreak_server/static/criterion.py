@@ -264,12 +264,14 @@ def _undefined(prediction: Prediction) -> Array:
 
 def _floor(prediction: Prediction, designs: int, atoms: int) -> Array:
     """Return, for each atom, the divergence that rounding and a fit's tolerance can explain."""
-    floor = np.full(atoms, 1e-200)
+    floor = np.zeros(atoms)
     for response in prediction.responses.values():
-        gaussian = type(response) in (Normal, LogNormal)
-        mean, sd = response.arguments if gaussian else response.mean_sd()
-        mean, sd = (np.broadcast_to(part, (designs, 1, atoms))[:, 0] for part in (mean, sd))
-        noise = np.maximum((sd**2).mean(axis=0), 1e-200)
-        floor += (1e-10 * mean.var(axis=0) + 1e-20 * (mean**2).mean(axis=0)) / noise
-        floor += 0.0 if gaussian and mean.any() else 1e-10
-    return floor
+        if type(response) not in (Normal, LogNormal) or not response.arguments[0].any():
+            floor += 1e-10
+            continue
+        # The T criterion is often stated with an sd of 1, in whatever units the mean has.
+        mean, sd = (np.broadcast_to(a, (designs, 1, atoms))[:, 0] for a in response.arguments)
+        noise = (sd**2).mean(axis=0)
+        floor += np.fmin(1e-10 * mean.var(axis=0) / noise, 1e-7)
+        floor += np.fmin(1e-22 * (mean**2).mean(axis=0) / noise, 1e-3)
+    return np.maximum(floor, 1e-100)

@@ -42,8 +42,11 @@ class Gauge:
         """Return the divergence in nats. It is NaN where the rival is undefined."""
         raise NotImplementedError
 
-    def tangents(self, rival: Distribution) -> list[Array]:
-        """Return the variants' changes, in coordinates whose Fisher information is the identity."""
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
+        """Return the variants' changes, in coordinates whose Fisher information is the identity.
+
+        `weights` are those of the designs.
+        """
         if not any(map(varies, rival.arguments)):
             return []
         nodes = rule(rival.map(base), fine=False)
@@ -110,10 +113,16 @@ class Gaussian(Gauge):
         result *= result
         return result + fixed if fixed.ndim or fixed else result
 
-    def tangents(self, rival: Distribution) -> list[Array]:
-        sd = base(rival.arguments[1])
-        scaled = zip(rival.arguments, (1.0, np.sqrt(2)), strict=True)
-        return [change(argument) * (factor / sd) for argument, factor in scaled if varies(argument)]
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
+        mean, sd = rival.arguments
+        found = [change(mean) / base(sd)] if varies(mean) else []
+        if varies(sd):
+            # Fisher scoring would overshoot an sd that is far off. This factor makes the step
+            # exact for a free sd, and is the square root of 2 once that fits.
+            misfit = (self.parts[1] ** 2 + (self.parts[0] - base(mean)) ** 2) / base(sd) ** 2
+            misfit = (weights[:, None, None] * np.fmin(misfit, 1e100)).sum(axis=0)
+            found.append(change(sd) * (np.sqrt(1 + np.sqrt(misfit)) / base(sd)))
+        return found
 
 
 def _mean_tangents(rival: Distribution) -> list[Array]:
@@ -144,7 +153,7 @@ class Poisson(Gauge):
     def __call__(self, rival: Distribution) -> Array:
         return _count_term(self.parts[0], rival.arguments[0]) + self.parts[1]
 
-    def tangents(self, rival: Distribution) -> list[Array]:
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
         return _mean_tangents(rival)
 
 
@@ -193,7 +202,7 @@ class Gamma(SameFamily):
         shapes += special.gammaln(b) - special.gammaln(a)
         return b * (ratio - 1 - np.log(ratio)) + shapes
 
-    def tangents(self, rival: Distribution) -> list[Array]:
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
         shape = _shape_rate(rival.arguments)[0]
         if not varies(shape):
             return _mean_tangents(rival)

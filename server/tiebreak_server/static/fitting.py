@@ -11,6 +11,8 @@ from tiebreak_server.static.contest import CEILING, INFINITE, Contest, View
 
 # The damping that only keeps a singular system solvable.
 LEAST_DAMPING = 1e-12
+# A detour is damped enough to go straight down the valley's side, and has at most so many steps.
+_DETOUR_DAMPING, _LONGEST_DETOUR = 1e-2, 6
 
 
 class Fits(NamedTuple):
@@ -53,6 +55,12 @@ class Local:
         self.theta, self.reach, self.gradient, self.hessian = rows[0], rows[1], rows[2], rows[3:]
         self.curvature = packed[1 + 3 * count :: count + 1]
 
+    def take(self, chosen: Array) -> "Local":
+        return Local(self.packed.take(chosen, axis=1), len(self.theta))
+
+    def replaced(self, where: Array, other: "Local") -> "Local":
+        return Local(np.where(where, other.packed, self.packed), len(self.theta))
+
 
 def difference_steps(contest: Contest, theta: Array, reach: Array) -> Array:
     """Return steps that stay within the bounds, and that floating point represents exactly."""
@@ -69,7 +77,7 @@ def _expand(
     count = len(theta)
     local = Local(np.zeros((1 + (count + 3) * count, len(atoms))), count)
     steps = difference_steps(contest, theta, reach)
-    for block, divergences, tangents in contest.differences(view, atoms, theta, steps):
+    for block, divergences, tangents in contest.differences(view, weights, atoms, theta, steps):
         losses = (weights @ divergences.reshape(view.size, -1)).reshape(count + 1, -1)
         local.loss[block] = losses[0]
         local.gradient[:, block] = losses[1:] - losses[0]
@@ -141,18 +149,86 @@ def _bounded_step(box: Box, local: Local, ridge: Array) -> Array:
         hessian, down, up = hessian[..., short], (down - step)[:, short], (up - step)[:, short]
 
 
+def _moved(box: Box, theta: Array, step: Array) -> Array:
+    """Take a step. A rate moves by a factor, which follows the valleys of products of rates."""
+    moved = theta + step
+    if box.any_positive:
+        ratio = step / theta
+        inner = box.positive & (abs(ratio) < 0.89) & (moved > 1.001 * box.low)
+        moved = np.where(inner & (moved < 0.999 * box.high), theta * np.exp(ratio), moved)
+    return np.minimum(np.maximum(moved, box.low), box.high)
+
+
+class _Descent:
+    """The fits that are still moving.
+
+    A step along a curved valley lands up its side. So a step that goes well uphill starts a detour
+    of short steps, which often lead down to a point far below the `best` so far. Steps leave from
+    `base`, which is `best` except during a detour.
+    """
+
+    def __init__(self, start: Local, damping: float) -> None:
+        self.best = self.base = start
+        self.scales = start.curvature
+        self.damping = np.full(len(start.loss), damping)
+        self.detour = np.zeros(len(start.loss))
+        # Of the last step from `best`: the gain promised, and the damping that would halve it.
+        self.promised = self.stiffness = self.detour
+
+    def propose(self, box: Box) -> Array:
+        base, astray = self.base, self.base is not self.best
+        self.scales = np.maximum(base.curvature, self.scales / 4)
+        damping = self.damping
+        if astray:
+            damping = np.where(self.detour, np.maximum(damping, _DETOUR_DAMPING), damping)
+        step = _bounded_step(box, base, damping * self.scales)
+        bend = np.einsum("ijn,in,jn->n", base.hessian, step, step)
+        promised = -np.einsum("in,in->n", base.gradient, step) - bend / 2
+        stiffness = bend / np.einsum("in,in,in->n", self.scales, step, step)
+        self.promised = np.where(self.detour, self.promised, promised) if astray else promised
+        self.stiffness = np.where(self.detour, self.stiffness, stiffness) if astray else stiffness
+        return step
+
+    def keep(self, chosen: Array) -> None:
+        astray = self.base is not self.best
+        self.best = self.best.take(chosen)
+        self.base = self.base.take(chosen) if astray else self.best
+        self.scales, self.damping = self.scales.take(chosen, axis=1), self.damping[chosen]
+        self.detour = self.detour[chosen]
+        self.promised, self.stiffness = self.promised[chosen], self.stiffness[chosen]
+
+    def judge(self, trial: Local) -> None:
+        """Accept or refuse each trial, and adapt the damping to how well it kept its promise."""
+        rise = trial.loss - self.best.loss
+        shortfall = np.fmin(1 + rise / self.promised, 4)
+        if self.base is self.best and shortfall.max() < 0.1:
+            self.best = self.base = trial
+            self.damping = np.maximum(0.05 * self.damping, LEAST_DAMPING)
+            return
+        better, astray = rise < 0, self.detour > 0
+        closing = (2 * rise < self.base.loss - self.best.loss) & (self.detour < _LONGEST_DETOUR)
+        onward = ~better & np.where(astray, closing, shortfall > 1.5) & (trial.loss < INFINITE)
+        shortfall = np.where(astray, 4.0 * ~better, shortfall)
+        raised = self.damping + (self.damping + self.stiffness) * shortfall
+        lowered = np.maximum(self.damping * np.where(shortfall < 0.1, 0.05, 0.5), LEAST_DAMPING)
+        self.damping = np.where(onward, self.damping, np.where(shortfall > 0.3, raised, lowered))
+        self.detour = (self.detour + 1) * onward
+        self.best = self.best.replaced(better, trial)
+        self.base = self.best.replaced(onward, trial) if onward.any() else self.best
+
+
 def descend(
     contest: Contest,
     view: View,
     weights: Array,
     fits: Fits,
+    tolerance: float = 1e-6,
+    iterations: int = 30,
     *,
-    iterations: int,
-    tolerance: float,
     damping: float = LEAST_DAMPING,
     rivalled: Array | None = None,
 ) -> Fits:
-    """Move each fit to a local minimum of its weighted divergence, and never uphill.
+    """Move each fit to a local minimum of its weighted divergence, and never end uphill.
 
     A fit ends when a step promises less than `tolerance` times its loss, or only a sliver of what
     it lags behind its atom's best, which is at most `rivalled`.
@@ -160,50 +236,20 @@ def descend(
     box, count, atoms = contest.box, len(fits.theta), fits.atoms
     if not count:
         return fits._replace(loss=weights @ contest.divergences(view, atoms, fits.theta))
-    best = base = _expand(contest, view, weights, atoms, fits.theta, fits.reach)
-    result, live = best.packed[: 1 + 2 * count].copy(), np.arange(len(atoms))
+    state = _Descent(_expand(contest, view, weights, atoms, fits.theta, fits.reach), damping)
+    result, live = state.best.packed[: 1 + 2 * count].copy(), np.arange(len(atoms))
     least = np.full(len(contest.weights), CEILING) if rivalled is None else rivalled.copy()
-    dampings, scales = np.full(len(atoms), damping), best.curvature
-    # A step along a curved valley often lands uphill, and the next one far below. So one uphill
-    # step is taken on probation, and undone if the second does not beat the best so far.
-    probation = np.zeros(len(atoms), dtype=bool)
     for _ in range(iterations):
-        scales = np.maximum(base.curvature, scales / 4)
-        step = _bounded_step(box, base, dampings * scales)
-        bend = ((base.hessian * step).sum(axis=1) * step).sum(axis=0)
-        promised = -(base.gradient * step).sum(axis=0) - bend / 2
-        np.minimum.at(least, atoms, best.loss)
-        floor = contest.floor[atoms]
-        worthwhile = tolerance * (best.loss + floor) + 1e-4 * (best.loss - least[atoms])
-        going = (probation | (promised > worthwhile)) & (best.loss > floor / 100)
-        (going,) = np.nonzero(going & (best.loss < INFINITE))
+        step, loss, floor = state.propose(box), state.best.loss, contest.floor[atoms]
+        np.minimum.at(least, atoms, loss)
+        worthwhile = tolerance * (loss + floor) + 1e-4 * (loss - least[atoms])
+        (going,) = ((state.promised > worthwhile) & (100 * loss > floor)).nonzero()
         if not len(going):
             break
-        stiffness = bend / (scales * step * step).sum(axis=0)
-        theta = np.minimum(np.maximum(base.theta + step, box.low), box.high)
-        reach = base.reach
         if len(going) < len(live):
-            best = Local(best.packed[:, going], count)
-            theta, reach, scales = theta[:, going], reach[:, going], scales[:, going]
-            live, atoms, probation = live[going], atoms[going], probation[going]
-            dampings, promised, stiffness = dampings[going], promised[going], stiffness[going]
-        trial = _expand(contest, view, weights, atoms, theta, reach)
-        gained = best.loss - trial.loss
-        better = gained > 0
-        tried = ~(better | probation) & (-gained > 4 * promised) & (trial.loss < INFINITE)
-        dampings = _next_damping(dampings, gained / promised, stiffness, probation, tried)
-        probation = tried
-        best = Local(np.where(better, trial.packed, best.packed), count)
-        base = Local(np.where(tried, trial.packed, best.packed), count) if tried.any() else best
-        result[:, live] = best.packed[: 1 + 2 * count]
+            state.keep(going)
+            live, atoms, step = live[going], atoms[going], step.take(going, axis=1)
+        theta = _moved(box, state.base.theta, step)
+        state.judge(_expand(contest, view, weights, atoms, theta, state.base.reach))
+        result[:, live] = state.best.packed[: 1 + 2 * count]
     return Fits(fits.atoms, result[1 : 1 + count], result[1 + count :], result[0], fits.share)
-
-
-def _next_damping(
-    damping: Array, ratio: Array, stiffness: Array, probation: Array, tried: Array
-) -> Array:
-    """Adapt to the `ratio` of the gain to the promise. Adding `stiffness` about halves a step."""
-    shortfall = np.where(probation, np.where(ratio > 0, 0.0, 4.0), np.fmin(1 - ratio, 4))
-    raised = damping + (damping + stiffness) * shortfall
-    lowered = np.maximum(damping * np.where(shortfall < 0.1, 0.1, 0.5), LEAST_DAMPING)
-    return np.where(tried, damping, np.where(shortfall > 0.3, np.fmax(raised, damping), lowered))

@@ -65,11 +65,13 @@ class Target:
         excess = whitener.mT @ whitener - np.eye(len(names))
         return (log_det + (excess * moments).sum(axis=(-2, -1))) / 2
 
-    def tangents(self, rival: Prediction) -> list[Array]:
+    def tangents(self, rival: Prediction, weights: Array) -> list[Array]:
         """Return arrays whose outer products sum to the Fisher information between variants."""
         names = _names(rival.correlations)
         alone = (name for name in self.gauges if name not in names)
-        found = [t for name in alone for t in self.gauges[name].tangents(rival.responses[name])]
+        found = [
+            t for name in alone for t in self.gauges[name].tangents(rival.responses[name], weights)
+        ]
         return found + _joint_tangents(rival, names) if names else found
 
 

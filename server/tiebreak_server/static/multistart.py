@@ -32,13 +32,13 @@ def explore(
     atoms = np.arange(count)
     if not contest.box.names:
         found = Fits.starting(atoms, np.empty((0, count)))
-        return distinct(contest, view, descend(contest, view, weights, found, **_ROUGH))
+        return distinct(contest, view, descend(contest, view, weights, found))
     each = max(_FEWEST, _DESCENTS // count)
     wanted, hits, spent = min(8, max(1, each // 4)), np.zeros(count), 0
     for done in range(8):
         before = None if known is None else known.least(count)
         starts = _starts(contest, view, weights, atoms, each, 4**done, hints, rng)
-        found = descend(contest, view, weights, starts, damping=1e-4, rivalled=before, **_ROUGH)
+        found = descend(contest, view, weights, starts, damping=1e-4, rivalled=before)
         known = found if known is None else Fits.joined([known, found])
         known = _shared(contest, view, weights, known, rng)
         least = known.least(count)
@@ -56,9 +56,6 @@ def explore(
     return distinct(contest, view, known)
 
 
-_ROUGH: dict = {"iterations": 30, "tolerance": 1e-6}
-
-
 def _starts(
     contest: Contest,
     view: View,
@@ -69,7 +66,7 @@ def _starts(
     hints: Array,
     rng: np.random.Generator,
 ) -> Fits:
-    """Return `each` starts for each atom, half of them the best of many; and the atom's namesake."""
+    """Return `each` starts for each atom, half of them the best of many, and its namesakes."""
     box, half = contest.box, each // 2
     size = effort * _SCREENING // (view.width * len(atoms))
     size = max(min(size, 512 * effort, 32_768), 16, 2 * half)
@@ -102,7 +99,7 @@ def _shared(
     if not len(atoms):
         return fits
     starts = Fits.starting(atoms, peers.theta[:, table.argmin(axis=0)[atoms]])
-    return Fits.joined([fits, descend(contest, view, weights, starts, **_ROUGH)])
+    return Fits.joined([fits, descend(contest, view, weights, starts)])
 
 
 def distinct(contest: Contest, view: View, fits: Fits) -> Fits:

@@ -81,7 +81,7 @@ def _derivatives(contest: Contest, view: View, weights: Array, fits: Fits) -> tu
     divergences, curvature = np.empty((view.size, len(fits.atoms))), np.zeros((view.size,) * 2)
     steps = difference_steps(contest, fits.theta, fits.reach)
     importance = contest.weights[fits.atoms] * fits.share
-    for block, found, tangents in contest.differences(view, fits.atoms, fits.theta, steps):
+    for block, found, tangents in contest.differences(view, weights, fits.atoms, fits.theta, steps):
         divergences[:, block] = found[:, 0]
         slopes = found[:, 1:] - found[:, :1]
         hessian = np.zeros((count, count, found.shape[2]))
