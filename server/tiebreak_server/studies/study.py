@@ -138,5 +138,7 @@ def _setting(
         text, experiment.plugins, seed, steps, warmup, names, truth, parameters, given
     )
     if "static" in names:
-        return replace(setting, static_points=static.solve(setting.experiment, seed=seed).points)
+        # The last 1% of efficiency can take most of a solve, and no study could see it.
+        design = static.solve(setting.experiment, seed=seed, target=0.99)
+        return replace(setting, static_points=design.points)
     return setting

@@ -330,3 +330,14 @@ def test_a_plugin_that_raises_is_named():
 def test_a_mistake_is_reported_with_its_place(change, message):
     with pytest.raises(InvalidArgument, match=message):
         solver(**{"initial": {"y": 1}, "rates": {"y": "-y"}} | change)
+
+
+def test_rates_too_fast_for_double_precision_give_no_wrong_answer():
+    rates = {"u": "b * v - a * u - u", "v": "a * u - b * v"}
+    a = np.repeat(10.0 ** np.arange(8, 60), 40)
+    b = a / 10 ** np.random.default_rng(5).uniform(0, 4, len(a))
+
+    found = solver({"u": 1, "v": 0}, rates, ["u + v"])(t=3, a=a, b=b)
+    solved = ~np.isnan(found)
+    assert solved[a < 1e12].all()
+    assert found[solved] == close(np.exp(-3 * b / (a + b))[solved], rel=1e-3)

@@ -54,7 +54,9 @@ def routine(system: System, tolerance: float, stiff: bool) -> Routine:
 
 class _Round:
     def __init__(self, system: System, tolerance: float, stiff: bool) -> None:
-        self.system, self.tolerance, self.stiff = system, tolerance, stiff
+        self.system, self.stiff = system, stiff
+        # The stiff method's estimate is of a lower order, and overstates its error.
+        self.tolerance = 4 * tolerance if stiff else tolerance
         self.field = Field(system.time, system.states, system.rates)
         new = system.time.tape.input
         # The next and the last sampling time.
@@ -94,7 +96,7 @@ class _Round:
         # Steps get this short only at a jump in the rates, or where a state runs out.
         cornered = wanted <= 1e-10 * time
         allowed = self._allowed_errors(trial, length, cornered)
-        error = _norm(trial.errors, allowed)
+        error = where(trial.sound, _norm(trial.errors, allowed), 1e3)
         accepted = error <= 1.0
         now = self.updates[time] = where(accepted, where(arrives, target, time + length), time)
         states = self._dosed(now, self._next_states(trial, allowed, accepted, cornered))
@@ -175,14 +177,15 @@ class _Round:
 
     def _exhausted(self, trial: Trial, allowed: Vector, length: Symbol) -> Symbol:
         """Return STIFF or FAILED if this method should give up, and otherwise 0."""
-        spent = self.steps > float(limits.STEPS.most)
         if trial.probe is None:
-            return spent * machine.FAILED
-        shift, response = (_norm(vector, allowed) for vector in trial.probe)
-        # The step is longer than the system's fastest time scale, and many such steps remain.
-        strained = (shift < response) * (100.0 * length < self.horizon - self.system.time)
-        self.updates[self.strained] = self.strained + strained
-        return where(self.strained > 24.0, machine.STIFF, spent * machine.STIFF)
+            hampered = 1.0 - trial.sound
+        else:
+            # The step is longer than the system's fastest time scale.
+            hampered = _norm(trial.probe[0], allowed) < _norm(trial.probe[1], allowed)
+        far_to_go = 100.0 * length < self.horizon - self.system.time
+        self.updates[self.strained] = self.strained + hampered * far_to_go
+        spent = greatest(self.strained > 24.0, self.steps > float(limits.STEPS.most))
+        return spent * (machine.FAILED if self.stiff else machine.STIFF)
 
 
 def _norm(vector: Vector, scales: Vector) -> Symbol:

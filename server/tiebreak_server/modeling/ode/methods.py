@@ -69,6 +69,8 @@ class Trial(NamedTuple):
     # A small displacement over the step's length, and the change that it makes to the slopes.
     # Their ratio estimates the step's length times the fastest rate of the system.
     probe: tuple[Vector, Vector] | None = None
+    # 0 if rounding has spoilt the step in a way that `errors` may not show.
+    sound: Symbol = 1.0
 
 
 def _combine(weights: Sequence[float], vectors: Sequence[Vector]) -> list[Symbol]:
@@ -147,7 +149,9 @@ def rodas(field: Field, length: Symbol) -> Trial:
             slopes = field.at(field.slopes, _stage_time(field, length, share), states)
         stages.append(factors.solve(_combine((1, pull, *feedback), [slopes, drift, *stages])))
     states = field.moved(length, _combine(_RODAS_LAST, stages))
-    return Trial(states, [length * error for error in stages[-1]], first_slopes)
+    return Trial(
+        states, [length * error for error in stages[-1]], first_slopes, None, factors.sound
+    )
 
 
 def _finite(entry: Symbol) -> Symbol:
@@ -166,8 +170,13 @@ class _Factors:
         size = len(columns)
         # Holds -L below the diagonal, -U above it, and the reciprocal pivots on it.
         self._rows = rows = [list(row) for row in zip(*columns, strict=True)]
+        # Whether every pivot keeps a few digits. Rates 1e13 times faster than the step leave none.
+        self.sound: Symbol = 1.0
         for k, pivot_row in enumerate(rows):
-            pivot_row[k] = 1.0 / (diagonal - pivot_row[k])
+            pivot = diagonal - pivot_row[k]
+            if pivot_row[k] is not columns[k][k]:
+                self.sound *= 1e-13 * abs(columns[k][k]) < abs(pivot)
+            pivot_row[k] = 1.0 / pivot
             for row in rows[k + 1 :]:
                 if not is_zero(row[k]):
                     row[k] *= pivot_row[k]
