@@ -22,6 +22,6 @@ with meter, tiebreak.connect(address) as lab:
     session = lab.open("lamp-visa", HERE / "lamp.toml")
     step = session.suggest()
     while not step.done:
-        amperes = float(meter.query(f"SOUR:VOLT {step.design['voltage']};:MEAS:CURR?"))
+        amperes = float(meter.query(f"MEAS:CURR:AT? {step.design['voltage']}"))
         step = session.observe(step.design, {"current": 1000 * amperes})
     print(f"{step.reason}: {step.message}")

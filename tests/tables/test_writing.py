@@ -6,7 +6,7 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiebreak_server.adaptive.record import Record
+from tiebreak.results import Recorded
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.tables import read_observations, record_csv, write_csv
@@ -25,21 +25,25 @@ OBSERVATIONS = st.builds(
 )
 
 
-def read_back(record, **options):
-    found = read_observations(record_csv(record).encode(), "record.csv", EXPERIMENT, **options)
-    return [replace(observation, line=0) for observation in found]
+def read_back(observations, statuses=("counted",) * 5, **options):
+    history = [
+        Recorded(1, "", status, o.design, o.responses, {}, o.note, 0, "", 1, {"=model": 1.0})
+        for o, status in zip(observations, statuses, strict=False)
+    ]
+    data = record_csv(EXPERIMENT.text, history).encode()
+    return [replace(o, line=0) for o in read_observations(data, "record", EXPERIMENT, **options)]
 
 
 @given(st.lists(OBSERVATIONS, max_size=5))
 def test_the_record_reads_back_to_the_same_values(observations):
-    assert read_back(Record(EXPERIMENT.text, 1, tuple(observations))) == observations
+    assert read_back(observations) == observations
 
 
 def test_held_and_retracted_rows_do_not_count_when_read_back():
     made = [Observation({"status": 0, "side": "-"}, {"z": z}) for z in range(4)]
-    record = Record(EXPERIMENT.text, 1, tuple(made), {1: "held", 2: "flagged", 3: "retracted"})
+    statuses = ["held", "flagged", "retracted", "counted"]
     remarks = []
-    assert read_back(record, tell=remarks.append) == [made[1], made[3]]
+    assert read_back(made, statuses, tell=remarks.append) == [made[1], made[3]]
     assert "held (line 2)" in remarks[0]
     assert "retracted (line 4)" in remarks[1]
 

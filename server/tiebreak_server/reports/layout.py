@@ -76,7 +76,7 @@ def probability(value: float) -> str:
     """Never round to a certainty that the data do not give."""
     if value > 0.9999:
         return "> 0.9999"
-    if 0 < value < 0.0001:
+    if value < 0.0001:
         return "< 0.0001"
     return f"{value:.4f}" if abs(value - 0.5) > 0.49 else f"{value:.3f}"
 

@@ -1,7 +1,6 @@
 """What the figures of one state have in common: where to slice the design space, and the data."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request, Step
+from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.reports import plotting
 from tiebreak_server.reports.layout import setting
@@ -37,7 +37,7 @@ class Scene:
         except InvalidArgument as error:
             self.verdict = f"There is no suggestion yet. {error}"
 
-    @cached_property
+    @cached
     def models(self) -> list[str]:
         """The models to draw: the most probable ones, in the order of the file."""
         odds = self.standing.probabilities
@@ -49,19 +49,19 @@ class Scene:
         omitted = len(self.models) < len(self.styles)
         return f" Only the {MOST_MODELS} most probable models are drawn." * omitted
 
-    @cached_property
+    @cached
     def varying(self) -> list[DesignVariable]:
         """The variables that have a range, numbers before labels; or else the first."""
         found = [variable for variable in self.space.variables if variable.low < variable.high]
         return sorted(found, key=lambda v: bool(v.labels)) or [self.space.variables[0]]
 
-    @cached_property
+    @cached
     def anchor(self) -> dict[str, Value]:
         """The next design or, if there is none yet, the middle of the space."""
         middle = np.full((1, len(self.space.names)), 0.5)
         return self.step.design if self.step else self.space.decode(self.space.from_unit(middle)[0])
 
-    @cached_property
+    @cached
     def counted(self) -> list[int]:
         """The numbers of the observations that count."""
         record = self.state.record

@@ -1,5 +1,6 @@
 """The routes, and the Uvicorn server that answers them from a thread of its own."""
 
+import asyncio
 import mimetypes
 import socket
 import threading
@@ -47,6 +48,16 @@ def _application(gateway: Gateway, threads: Executor) -> ASGIApp:
     return Fence(Router(routes, redirect_slashes=False), has_token=bool(gateway.access.token))
 
 
+class _Uvicorn(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Once every call is answered, do not wait for idle TLS clients to say goodbye."""
+        closing = asyncio.create_task(super().shutdown(sockets))
+        while not (await asyncio.wait([closing], timeout=0.5))[0]:
+            if not self.server_state.tasks:
+                for connection in list(self.server_state.connections):
+                    connection.transport.abort()
+
+
 class HttpServer:
     def __init__(self, gateway: Gateway, listener: socket.socket) -> None:
         access = gateway.access
@@ -72,7 +83,7 @@ class HttpServer:
             ssl_keyfile=access.key,
         )
         config.load()
-        self._server = uvicorn.Server(config)
+        self._server = _Uvicorn(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
 

@@ -1,0 +1,168 @@
+"""A step over HTTP against one over gRPC, and what an open page costs a running loop.
+
+Run: python -m benchmarks.page [--quick] [http] [page] [files]
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import socket
+import tempfile
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+
+import numpy as np
+from tests.browsers import chromium
+from tests.servers import Server, free_port
+
+from tiebreak_server import examples
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.tables import read_observations
+
+NAMES = (f"run-{number}" for number in itertools.count())
+
+
+def recalled(design, rng):
+    return {"recalled": int(rng.random() < 0.9 * (design["lag"] + 1) ** -0.4)}
+
+
+def remaining(design, rng):
+    rate = np.exp(-3.5 - 5000 * (1 / design["temperature"] - 1 / 525))
+    return {"remaining": rng.normal(1 / (1 + rate * design["time"]), 0.05)}
+
+
+INSTRUMENTS = {"retention": recalled, "kinetics": remaining}
+
+
+class Json:
+    """The standard library's HTTP client, on one connection."""
+
+    def __init__(self, port):
+        self._connection = HTTPConnection("127.0.0.1", port)
+
+    def call(self, path, **fields):
+        body = json.dumps(fields).encode()
+        self._connection.request("POST", path, body, {"Content-Type": "application/json"})
+        return json.load(self._connection.getresponse())
+
+
+def steps(observe, design, case, seed):
+    """Yield the seconds that each step of a closed loop takes."""
+    rng = np.random.default_rng(seed)
+    while True:
+        responses, started = INSTRUMENTS[case](design, rng), time.perf_counter()
+        design = observe(design, responses)["design"]
+        yield time.perf_counter() - started
+
+
+def grpc_loop(lab, case, seed):
+    session = lab.open(next(NAMES), examples.text(case), seed=seed)
+    return session.name, steps(session.observe, session.suggest().design, case, seed)
+
+
+def http_loop(client, case, seed):
+    path = f"/v1/sessions/{next(NAMES)}"
+    client.call(f"{path}/open_session", spec=examples.text(case), seed=seed)
+
+    def observe(design, responses):
+        fields = {"design": design, "responses": responses, "request_id": next(NAMES)}
+        return client.call(f"{path}/observe", **fields)
+
+    return steps(observe, client.call(f"{path}/suggest")["design"], case, seed)
+
+
+def http(lab, port, quick):
+    """Twin sessions do the same arithmetic, and take turns so that drift affects both alike."""
+    client = Json(port)
+    for case in INSTRUMENTS:
+        times = []
+        for seed in range(2 if quick else 11):
+            loops = grpc_loop(lab, case, seed)[1], http_loop(client, case, seed)
+            times.append([list(itertools.islice(loop, 20 if quick else 100)) for loop in loops])
+        by_grpc, by_http = 1e3 * np.hstack(times[1:])
+        print(
+            f"{case}: a step takes {by_grpc.mean():.2f} ms over gRPC and {by_http.mean():.2f} ms "
+            f"over HTTP: {by_http.mean() / by_grpc.mean():.2f}x "
+            f"(medians: {np.median(by_http) / np.median(by_grpc):.2f}x; target 1.5x)"
+        )
+
+
+def page(lab, port, quick):
+    """Run twin loops for the same steps, one with its page open in Chromium."""
+    with chromium() as browser:
+        for case, before, count in [
+            ("retention", 0, 4000),
+            ("kinetics", 0, 2000),
+            ("retention", 5000, 4000),
+        ][: 1 if quick else None]:
+            alone = watched = 0.0
+            count = 100 if quick else count
+            twins = [grpc_loop(lab, case, seed=1) for _ in range(2)]
+            for _, loop in twins:
+                sum(itertools.islice(loop, before))
+            for _ in range(2):
+                alone += sum(itertools.islice(twins[0][1], count // 2))
+                with browser.new_page(viewport={"width": 1280, "height": 1000}) as tab:
+                    tab.goto(f"http://127.0.0.1:{port}/session?name={twins[1][0]}")
+                    tab.wait_for_selector("#parameters")
+                    tab.wait_for_selector("[data-figure]", state="detached")
+                    watched += sum(itertools.islice(twins[1][1], count // 2))
+            print(
+                f"{case}, after {before:,} observations: {count:,} steps take {alone:.2f} s "
+                f"alone and {watched:.2f} s with the page open: {watched / alone - 1:+.1%} "
+                "(target under 20%)"
+            )
+
+
+def files(lab, port, quick):
+    client, text = Json(port), examples.text("kinetics")
+    rng = np.random.default_rng(1)
+    for count in (100,) if quick else (100, 5_000, 50_000):
+        designs = [
+            {"time": t, "temperature": k}
+            for t, k in rng.uniform((0, 450), (150, 600), (count, 2)).round(1).tolist()
+        ]
+        lines = [
+            f"{d['time']},{d['temperature']},{remaining(d, rng)['remaining']:.4f}" for d in designs
+        ]
+        table = "\n".join(["time,temperature,remaining", *lines]).encode()
+        started = time.perf_counter()
+        rows = read_observations(table, "table.csv", Experiment(text))
+        seconds = {"reading the table": time.perf_counter() - started}
+        session = lab.open(next(NAMES), text, seed=1)
+        session.observe_many([(row.design, row.responses) for row in rows])
+        for view in ("status", "figures", "record", "report"):
+            started = time.perf_counter()
+            assert "error" not in client.call(f"/page/{view}", name=session.name, now=True)
+            seconds[view] = time.perf_counter() - started
+        listed = ", ".join(f"{name} {1e3 * value:,.0f} ms" for name, value in seconds.items())
+        print(f"kinetics, {count:,} rows: {listed}")
+
+
+def wait_for(port):
+    for _ in range(3000):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.01)
+
+
+def main():
+    parts = {part.__name__: part for part in (http, page, files)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
+    parser.add_argument("--quick", action="store_true")
+    options, port = parser.parse_args(), free_port()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder) / "lab.db", http_port=port) as server,
+        server.connect() as lab,
+    ):
+        wait_for(port)
+        for name in options.parts or parts:
+            parts[name](lab, port, options.quick)
+
+
+if __name__ == "__main__":
+    main()

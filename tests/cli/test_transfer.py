@@ -1,0 +1,131 @@
+"""sessions import, export and report, and the examples of docs/tables.md and docs/page.md."""
+
+import csv
+import io
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas
+import pytest
+from typer.testing import CliRunner
+
+import tiebreak
+from labs import LINES, RETENTION
+from sites import doc_blocks, serving
+from support import CASES
+from tiebreak_server import embedded
+from tiebreak_server.cli.app import app
+
+TABLE = "x,y\n0,0.11\n1,0.32\n2,0.23\n3,0.44\n4,0.35\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TIEBREAK_DB", "lab.db")
+    Path("lines.toml").write_text(LINES)
+
+
+def run(command):
+    result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def add(table, options="", spec="lines.toml"):
+    Path("table.csv").write_text(table)
+    run(f"sessions import run table.csv --spec {spec} {options}")
+
+
+def history(name="run", database="lab.db"):
+    with embedded(database) as lab:
+        return lab.open(name).history()
+
+
+def test_an_import_is_all_or_nothing():
+    add("x,y\n0,0.5\n")
+    with pytest.raises(tiebreak.InvalidArgument, match=r"line 7, column 2 \(y\)"):
+        add(TABLE + "4,oops\n")
+    assert len(history()) == 1
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        TABLE,
+        "Title\n" + TABLE.replace(",", ";").replace(".", ","),
+        "x,y\n" + "\n".join(reversed(TABLE.split()[1:])),
+        TABLE + "4,0.5\n",
+        TABLE.replace("0.11", "0.12"),
+        TABLE.replace("0,0.11\n", ""),
+    ],
+    ids=["same", "saved again", "sorted", "grown", "corrected", "trimmed"],
+)
+def test_rows_that_are_in_the_record_count_again_only_on_request(second):
+    add(TABLE)
+    with pytest.raises(tiebreak.AlreadyExists, match=r"in the record already.*--again"):
+        add(second)
+    assert len(history()) == 5
+    add(second, "--again")
+    assert len(history()) >= 9
+
+
+def test_a_growing_file_adds_only_its_new_rows():
+    for table in (TABLE, TABLE + "4,0.35\n", TABLE + "4,0.35\n", TABLE + "4,0.35\n0,0.2\n"):
+        add(table, "--new-rows")
+    assert [row.line for row in history()] == [2, 3, 4, 5, 6, 7, 8]
+
+
+def test_another_subject_on_the_same_schedule_is_not_taken_for_a_repeat():
+    Path("retention.toml").write_text(RETENTION)
+    for answers in ("111010010000", "110110001010"):
+        table = "".join(f"{lag},{answer}\n" for lag, answer in enumerate(answers))
+        add("lag,recalled\n" + table, spec="retention.toml")
+    assert len(history()) == 24
+
+
+def test_an_exported_record_neither_doubles_itself_nor_revives_what_does_not_count():
+    with embedded("lab.db") as lab:
+        session = lab.open("run", LINES)
+        for y in (0.1, 0.2, 0.3, 45):
+            session.observe({"x": 0}, {"y": y}, note="=1+1")
+        session.retract(2)
+    run("sessions export run record.csv")
+    rows = list(csv.DictReader(io.StringIO(run("sessions export run --format csv"))))
+    assert [row["record status"] for row in rows] == ["counted", "retracted", "counted", "held"]
+    assert rows[0]["record note"] == "'=1+1"
+    with pytest.raises(tiebreak.AlreadyExists):
+        run("sessions import run record.csv")
+    run("sessions import copy record.csv --spec lines.toml")
+    assert [(r.responses["y"], r.note) for r in history("copy")] == [(0.1, "=1+1"), (0.3, "=1+1")]
+
+
+def test_a_whole_session_moves_to_another_server_and_is_reported_from_there():
+    add(TABLE)
+    run("sessions export run run.json")
+    with serving() as site, tiebreak.connect(site.address) as lab:
+        run(f"sessions import moved/here run.json --server {site.address}")
+        assert lab.open("moved/here").history() == history()
+        run(f"sessions report moved/here --server {site.address}")
+        assert lab.open("moved/here").info().message in Path("moved_here.html").read_text()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_examples_in_the_docs_run():
+    for name in ("kinetics.toml", "kinetics.csv"):
+        shutil.copy(CASES / "adaptive" / name, name)
+    Path("monday.csv").write_text(doc_blocks("tables.md", "csv")[0])
+    for line in "".join(doc_blocks("tables.md", "sh") + doc_blocks("page.md", "sh")).splitlines():
+        run(line.removeprefix("tiebreak "))
+    found = {}
+    exec(doc_blocks("tables.md", "python")[0], found)
+
+    assert list(found["counted"]["temperature"]) == [600, 510, 600]
+    with embedded("elsewhere.db") as lab:
+        session = lab.open("reactor")
+        assert set(pandas.DataFrame(session.table())) == set(found["record"])
+        exact = session.posterior()["second"]["a"]
+    assert dict(found["posterior"].sizes) == {"chain": 1, "draw": 4000}
+    assert float(found["posterior"]["a"].mean()) == pytest.approx(exact.mean, abs=0.1 * exact.sd)
+    assert "What the priors predict" in Path("priors.html").read_text()

@@ -1,0 +1,57 @@
+"""Each example in examples/instruments runs against a real server."""
+
+import random
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+from browsers import program, require
+from sites import serving
+from support import ROOT
+
+FOLDER = ROOT / "examples" / "instruments"
+
+
+@pytest.fixture(scope="module")
+def site():
+    with serving() as running:
+        yield running
+
+
+def run(*command):
+    result = subprocess.run(command, cwd=FOLDER, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "truth"), [("visa_loop.py", "warming"), ("bluesky_plan.py", "lorentzian")]
+)
+def test_a_python_loop_finds_the_true_model(site, script, truth, monkeypatch, capsys):
+    random.seed(1)
+    monkeypatch.setattr(sys, "argv", [script, site.address])
+    runpy.run_path(str(FOLDER / script), run_name="__main__")
+    assert f"decided: {truth} wins" in capsys.readouterr().out
+
+
+def test_the_matlab_script_finds_the_true_model_under_octave(site):
+    program("curl")
+    output = run(
+        program("octave-cli"), "--norc", "--no-history", "--eval", f"lamp_loop('{site.url}')"
+    )
+    assert "decided: warming wins" in output
+
+
+def test_a_node_client_made_from_the_proto_finds_the_true_model(site):
+    require((FOLDER / "node" / "node_modules").is_dir(), "examples/instruments/node/node_modules")
+    assert "decided: warming wins" in run(program("node"), "node/client.js", site.address)
+
+
+def test_the_curl_script_counts_its_readings_once_however_often_it_runs(site):
+    program("curl")
+    for _ in range(2):
+        run("sh", "curl.sh", site.url)
+    session = site.gateway.service.get_session("lamp-curl")
+    assert (session.observations, session.reason) == (3, "decided")
