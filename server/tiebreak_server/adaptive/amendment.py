@@ -13,7 +13,7 @@ from tiebreak_server.modeling.problems import problem
 def check(old: Experiment, new: Experiment, seed: int, record: Record) -> None:
     """Refuse a file under which the stored observations or reservations would lose their meaning."""
     place = "The amendment"
-    if new.file.seed not in (None, seed):
+    if new.file.seed not in (None, seed, old.file.seed):
         raise problem(place, f"the session's seed is {seed} and cannot change. Leave it out.")
     if not (record.observations or record.in_progress):
         return

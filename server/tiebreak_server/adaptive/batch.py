@@ -5,6 +5,7 @@ particles and the models, and a candidate's score is its information averaged ov
 """
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 from scipy.special import entr, softmax
@@ -66,7 +67,7 @@ class Planner:
         predictions = [sample.predict(settings) for sample in self.samples]
         rows = np.zeros((_FANTASIES, 2 * len(experiment.responses)))
         for m, particles in enumerate(self._particles):
-            own = predictions[m].map(lambda a, particles=particles: a[particles])  # type: ignore[misc]
+            own = predictions[m].map(itemgetter(particles))
             readings = draw_readings(own, self.rng, particles.shape)
             rows[self._truths == m, 1::2] = np.transpose(
                 [readings[n] for n in experiment.responses]

@@ -86,4 +86,5 @@ def loads(text: str) -> Entry:
     kind = _KINDS[content.pop("kind")]
     if kind is Observed:
         content["observations"] = [Observation(**fields) for fields in content["observations"]]
-    return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in content.items()})
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in content.items()}
+    return kind(**fields)

@@ -40,14 +40,14 @@ class Sample:
     def predict(self, settings: Values, rough: bool = True) -> Prediction:
         return self.model.predict({**self.values, **settings}, rough)
 
-    def table(self, designs: Array, build: Callable[[], T]) -> T:
-        """Return `build()`, or what it last returned for this very array of designs."""
+    def table(self, designs: Array, build: Callable[[], T], form: object = None) -> T:
+        """Return `build()`, or what it last returned for this very array of designs and `form`."""
         if self.cache is None:
             return build()
         kept = self.cache.get(len(self))
-        if kept is None or kept[0] is not designs:
-            kept = self.cache[len(self)] = (designs, table := build(), _nbytes(table))
-        return kept[1]
+        if kept is None or kept[0] is not designs or kept[1] != form:
+            kept = self.cache[len(self)] = (designs, form, table := build(), _nbytes(table))
+        return kept[2]
 
 
 def _nbytes(table: Any) -> int:

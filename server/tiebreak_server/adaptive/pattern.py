@@ -22,7 +22,7 @@ class Moves:
 
     def designs(self, unit: Array) -> Array:
         designs = self.region.designs(unit)
-        if self.home is None:
+        if self.home is None or self.previous is None:
             return designs
         # Mapping there and back must not make a move of 1e-16.
         stays = (unit == self.home) & np.isclose(designs, self.previous, rtol=1e-12, atol=0)

@@ -1,5 +1,7 @@
 """Summaries of one model's posterior: its parameters, and its predictions at any design."""
 
+from operator import itemgetter
+
 import numpy as np
 
 from tiebreak_server.adaptive.information.base import table
@@ -9,6 +11,7 @@ from tiebreak_server.inference import sobol
 from tiebreak_server.inference.cloud import quantiles, weighted_moments
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, Values, blocks
+from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.space import DesignSpace
 
 _PARTICLES = 2048
@@ -32,30 +35,28 @@ def bands(
     posterior: Posterior, space: DesignSpace, designs: Array, given: Values, level: float
 ) -> dict[str, Band]:
     sample = thin(posterior, given, _PARTICLES)
+    # A few particles are each used several times, so that there are enough readings.
     size = max(len(sample), _PARTICLES)
     weights = np.resize(sample.weights, size)
+    values = {name: np.resize(v, size) if v.ndim else v for name, v in sample.values.items()}
     noise = sobol.normal(len(posterior.model.prior.names) + 3, size)[-1]
     levels = [(1 - level) / 2, (1 + level) / 2]
     found = {name: np.empty((5, len(designs))) for name in posterior.model.families}
     for block in blocks(len(designs), size):
-        shape = (block.stop - block.start, size)
-        prediction = sample.predict(space.columns(designs[block]), rough=False)
-        if 1 < len(sample) < size:
-            prediction = prediction.map(
-                lambda a: np.tile(a, size // len(sample)) if a.shape[-1] > 1 else a
-            )
+        prediction = posterior.model.predict(values | space.columns(designs[block]))
         for name, distribution in prediction.responses.items():
-            expected = table(distribution.mean_sd()[0], *shape)
-            if distribution.gaussian:
-                readings = table(distribution.from_normal(noise), *shape)
-            else:
-                # The same seed at every design keeps a band smooth.
-                rows = [
-                    distribution.map(lambda a, d=d: a[d] if a.ndim == 2 else a)
-                    for d in range(shape[0])
-                ]  # type: ignore[misc]
-                readings = np.array([row.sample(np.random.default_rng(0), (size,)) for row in rows])
+            expected = table(distribution.mean_sd()[0], block.stop - block.start, size)
+            readings = _readings(distribution, noise, len(expected))
             found[name][0, block] = weighted_moments(expected, weights)[0]
             found[name][1:3, block] = quantiles(expected, weights, levels)
             found[name][3:, block] = quantiles(readings, weights, levels)
     return {name: Band(*rows) for name, rows in found.items()}
+
+
+def _readings(distribution: Distribution, noise: Array, designs: int) -> Array:
+    """Return a reading for each particle. The same noise at every design keeps a band smooth."""
+    if distribution.gaussian:
+        return table(distribution.from_normal(noise), designs, len(noise))
+    full = distribution.map(lambda argument: np.broadcast_to(argument, (designs, len(noise))))
+    rows = (full.map(itemgetter(design)) for design in range(designs))
+    return np.array([row.sample(np.random.default_rng(0), noise.shape) for row in rows])

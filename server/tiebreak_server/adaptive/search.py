@@ -168,7 +168,8 @@ def _explore(objective: Objective, region: Region) -> Array:
 
 def _diverse(unit: Array, scores: Array, count: int, apart: float) -> list[int]:
     """Return the indices of up to `count` high scores, no two of them close together."""
-    chosen, open_ = [], np.array(scores, dtype=float)
+    chosen: list[int] = []
+    open_ = np.array(scores, dtype=float)
     while len(chosen) < count and open_.max() > -np.inf:
         chosen.append(int(open_.argmax()))
         open_[abs(unit - unit[chosen[-1]]).max(axis=1) <= 1.01 * apart] = -np.inf

@@ -4,6 +4,7 @@ import io
 import json
 import zlib
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,8 @@ def _identity(seed: int, record: Record) -> list[int]:
 
 
 def dump(belief: Belief, seed: int, record: Record) -> bytes:
-    arrays, models = {}, []
+    arrays: dict[str, Any] = {}
+    models = []
     for m, posterior in enumerate(belief.posteriors):
         points = posterior.cloud.points
         arrays[f"model_{m}"] = np.vstack(

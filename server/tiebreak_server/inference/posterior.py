@@ -64,7 +64,7 @@ class Posterior:
     def nbytes(self) -> int:
         """About how much memory the particles take, with their tables and their successors."""
         points = self.cloud.points
-        tables = sum(size for _, _, size in list(points.cache.values()))
+        tables = sum(size for *_, size in list(points.cache.values()))
         return 2 * 8 * len(points) * (2 * len(points.scores) + 3) + tables
 
     def gain(self, new: Data) -> Array:

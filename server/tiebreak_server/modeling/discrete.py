@@ -219,7 +219,7 @@ class Categorical(Discrete):
     domains: ClassVar = {"p0": PROBABILITY, "p1": PROBABILITY, "...": PROBABILITY}
 
     def __init__(self, *arguments: Array) -> None:
-        total = sum(arguments)
+        total: Array = sum(arguments)
         # Thirds written as 0.333 are close enough; weights that were never normalised are not.
         total = np.where(abs(total - 1) < 0.011, total, np.nan)
         self.arguments = tuple(PROBABILITY.admit(p / total) for p in arguments)

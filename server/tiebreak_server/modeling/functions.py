@@ -56,7 +56,7 @@ _BINARY = {
 }  # fmt: skip
 
 FUNCTIONS: dict[str, Function] = {
-    **{name: Function(apply) for name, apply in _UNARY.items()},  # type: ignore[arg-type]
+    **{name: Function(apply) for name, apply in _UNARY.items()},
     **{name: Function(apply, 2, 2) for name, apply in _BINARY.items()},  # type: ignore[arg-type]
     "and": _fold(_test(np.logical_and)),
     "or": _fold(_test(np.logical_or)),

@@ -55,9 +55,9 @@ def check_constants(family: type[Distribution], arguments: list[Array], place: s
 
 
 @lru_cache(maxsize=256)
-def _quantile_table(family: type[Distribution], *arguments: float) -> tuple[Array, Array]:
+def _quantile_table(family: str, *arguments: float) -> tuple[Array, Array]:
     scores = np.linspace(-_REACH, _REACH, 2 * _REACH * _PER_UNIT + 1)
-    table = family(*map(np.float64, arguments)).from_normal(scores)
+    table = FAMILIES[family](*map(np.float64, arguments)).from_normal(scores)
     return table, np.diff(table)
 
 
@@ -94,7 +94,7 @@ class Marginal:
             return continuous.truncated_from_normal(distribution, limits[0], limits[1], z)
         if not self._tabulated:
             return distribution.from_normal(z)
-        table, slopes = _quantile_table(self.family, *self._constants)
+        table, slopes = _quantile_table(self.family.name, *self._constants)
         position = (z + _REACH) * _PER_UNIT
         cell = position.astype(np.intp)
         result = table.take(cell, mode="clip") + (position - cell) * slopes.take(cell, mode="clip")

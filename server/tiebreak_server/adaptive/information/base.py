@@ -22,9 +22,9 @@ class Resolution:
 
 
 COARSE = Resolution(particles=256, cells=16, classes=3, depth=3, outcomes=256)
-FINE = Resolution(particles=None, cells=48, classes=6, depth=5, outcomes=2048)
+FINE = Resolution(particles=None, cells=64, classes=6, depth=5, outcomes=2048)
 # A cloud that has grown to many draws is thinned to choose between a search's finalists.
-FINAL = replace(FINE, particles=4096)
+FINAL = replace(FINE, particles=4096, cells=32)
 
 
 class Information(NamedTuple):

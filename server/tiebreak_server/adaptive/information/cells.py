@@ -24,8 +24,6 @@ from tiebreak_server.inference.cloud import systematic, weighted_moments
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import LINEAR, Axis, Distribution
 
-# Cells beyond the simulated outcomes, as multiples of their range, for heavy tails.
-_TAILS = np.array([0.07, 0.2, 0.6, 2.0])
 # Counts pile up at their limits, so the counts there have small cells of their own.
 _NEAR_LIMIT = np.array([0.0, 1.0, 2.0, 4.0])
 
@@ -85,6 +83,13 @@ def _wide_noise(count: int) -> Array:
     return 1.5 * sobol.normal(1, count)[0]
 
 
+@lru_cache(maxsize=16)
+def _tails(cells: int) -> Array:
+    """Return how far beyond the simulated outcomes the outer edges lie, in units of their range."""
+    place = np.linspace(0, 1, cells // 4)
+    return 1.5 / cells * (cells * cells / 4) ** (place * (1 + place) / 2)
+
+
 def _edges(spreads: list[Spread], cells: int) -> Array:
     """Return the cells' edges, (designs, cells + 1): quantiles of outcomes from every model."""
     discrete = spreads[0].distribution.discrete
@@ -96,6 +101,7 @@ def _edges(spreads: list[Spread], cells: int) -> Array:
             most = np.fmax(most, np.fmax.reduce(greatest, axis=1, keepdims=True))
         if most.max() < cells + 8:
             return np.minimum(np.arange(most.max() + 2), most + 1) - 0.5
+    tails = _tails(cells)
     cells += 4 * max(len(spreads) - 4, 0)
     each = cells * -(-8 // len(spreads))
     outcomes = np.empty((designs, len(spreads), each))
@@ -103,7 +109,7 @@ def _edges(spreads: list[Spread], cells: int) -> Array:
         chosen = systematic(weights, each)
         scales = scale if scale.shape[1] == 1 else scale.take(chosen, axis=1)
         outcomes[:, m] = location.take(chosen, axis=1) + scales * _wide_noise(each)
-    edges = _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, _TAILS)
+    edges = _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails)
     if not discrete:
         return edges
     top = np.where(most < np.inf, most + 1 - _NEAR_LIMIT, edges[:, -1:])

@@ -23,6 +23,7 @@ from tiebreak_server.modeling.model import Prediction
 
 # The noise's shape is ignored where predictions spread over this many times its sd.
 _WIDE = 5.0
+_BLEND = 0.25
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,9 @@ class Leaves:
         noise = _noise(forecast, names, average)
         empty = self.weight < 1e-100
         noise[empty | ~self.defined[:, None]] = np.eye(len(names))
+        mean, spread = _blended(self.weight, mean.reshape(designs, count, -1), spread)
         self._spread, self._noise = spread, noise
-        self.mean = np.ascontiguousarray(mean.reshape(designs, count, -1)[:, :, smooth])
+        self.mean = np.ascontiguousarray(mean[:, :, smooth])
         self.factor = _cholesky((spread + noise)[:, :, smooth][:, :, :, smooth])
         self.exact: list[Distribution] = []
         if not smooth.all():
@@ -169,6 +171,25 @@ def _grow(features: Array, weights: Array, designs: int, count: int) -> Array:
         upper = features.ravel().take((widest * len(leaf)).take(leaf) + everyone) > cut.take(leaf)
         leaf, leaves = 2 * leaf + upper, 2 * leaves
     return leaf
+
+
+def _blended(weight: Array, mean: Array, spread: Array) -> tuple[Array, Array]:
+    """Move each leaf part of the way to its ancestor, keeping the ancestor's mean and covariance.
+
+    Under narrow noise a mixture of leaves ripples, and ripples would pass for information.
+    """
+    designs, count, d = mean.shape
+    shape = (designs, -1, min(2**d, max(count // 2, 1), 8))
+    share = weight.reshape(shape)
+    share = (share / share.sum(axis=2, keepdims=True))[..., None]
+    own = spread.reshape(*shape, d, d)
+    offset = mean.reshape(*shape, d)
+    offset = offset - (share * offset).sum(axis=2, keepdims=True)
+    whole = (share[..., None] * (own + offset[..., None] * offset[..., None, :])).sum(
+        2, keepdims=True
+    )
+    mean = mean - (1 - np.sqrt(1 - _BLEND)) * offset.reshape(mean.shape)
+    return mean, ((1 - _BLEND) * own + _BLEND * whole).reshape(spread.shape)
 
 
 def _typical(features: Array, weights: Array, leaf: Array, leaves: int) -> Array:

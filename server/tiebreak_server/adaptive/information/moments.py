@@ -5,6 +5,7 @@ always scored again by an accurate method.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,14 +56,12 @@ def _rows(array: Array, count: int) -> Array:
 def of(outlook: Outlook, designs: Array, particles: int, keep: bool = False) -> Moments:
     samples = outlook.samples(particles)
     result = np.zeros((3, len(samples), len(outlook.experiment.responses), len(designs)))
+    axes = [outlook.axis(name) for name in outlook.experiment.responses]
     for m, sample in enumerate(samples):
-
-        def build(sample: Sample = sample) -> tuple[list[Tables], list[int]]:
-            return tables(outlook, sample, designs), axes
-
-        axes = [id(outlook.axis(name)) for name in outlook.experiment.responses]
-        found, built_on = sample.table(designs, build) if keep else build()
-        for r, (location, noise) in enumerate(found if built_on == axes else build()[0]):
+        build = partial(tables, outlook, sample, designs)
+        for r, (location, noise) in enumerate(
+            sample.table(designs, build, axes) if keep else build()
+        ):
             result[:2, m, r] = _averaged(location, sample.weights)
             result[2, m, r] = _averaged(noise, sample.weights)[0]
     return Moments(*result)

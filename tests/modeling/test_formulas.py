@@ -1,0 +1,75 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tiebreak.errors import InvalidArgument, LimitExceeded
+from tiebreak_server.modeling.formula import parse
+from tiebreak_server.modeling.program import Program, Scope
+
+
+def value(source, **inputs):
+    program = Program([parse(source, "here")], Scope(inputs))
+    return program({name: np.float64(number) for name, number in inputs.items()})[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("-2^2", -4),
+        ("2^3**2", 512),
+        ("2 * 4^-0.5", 1),
+        ("1e2 + .5 + 007", 107.5),
+        ("(1 < 2) + (2 < 3 < 1) - (not 0)", 0),
+        ("where(1 > 2 or 3 >= 3 and 1 != 2, 5, 6)", 5),
+        ("max(1, 7, 3) * min(2, 4)", 14),
+        ("wright_omega(1) + normal_cdf(0) + expit(0)", 2),
+        ("cos(pi)", -1),
+        ("9^9^9^9", math.inf),
+    ],
+)
+def test_a_formula_means_what_a_scientist_expects(source, expected):
+    assert value(source) == pytest.approx(expected)
+
+
+def test_names_that_python_reserves_are_ordinary_variables():
+    assert value("lambda * e + I - in / µ", **{"lambda": 2, "e": 3, "I": 4, "in": 10, "µ": 5}) == 8
+
+
+ARITHMETIC = st.recursive(
+    st.sampled_from(["x", "y", "2.5", "3"]),
+    lambda inner: (
+        st.tuples(inner, st.sampled_from([" + ", " - ", " * "]), inner).map("".join)
+        | inner.map("({})".format)
+        | inner.map("-{}".format)
+        | inner.map("tanh({})**2".format)
+    ),
+    max_leaves=12,
+)
+
+
+@given(ARITHMETIC)
+def test_arithmetic_agrees_with_python(source):
+    expected = eval(source, {"x": 0.7, "y": -1.3, "tanh": math.tanh})
+
+    assert value(source, x=0.7, y=-1.3) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["x.real", "x[0]", "__import__('os')", "x if x else x", "(x, x)", "exp(*x)", "2 x", "", "x = 1",
+     "x(1)(2)", "'a' * 3", "exp(x, x)", "exp", "1 // 2", "x;x", "lambda: x"],
+)  # fmt: skip
+def test_anything_else_is_refused_with_its_place(source):
+    with pytest.raises(InvalidArgument, match=r"^here: "):
+        value(source, x=1)
+
+
+@pytest.mark.parametrize(
+    "source", ["(" * 900 + "x" + ")" * 900, "-" * 3000 + "x", "x+" * 3000 + "x"]
+)
+def test_a_huge_formula_is_refused_by_the_name_of_its_limit(source):
+    with pytest.raises(LimitExceeded, match="formula"):
+        value(source, x=1)
