@@ -9,6 +9,7 @@ fits, those that give the tightest bound.
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.static.bundle import Bundle
 from tiebreak_server.static.contest import INFINITE
 from tiebreak_server.static.criterion import Criterion, Rivals
 from tiebreak_server.static.peaks import Peaks, Scan
@@ -18,6 +19,9 @@ from tiebreak_server.static.weights import Quadratic
 _ANCHORED, _LEAST_ANCHORED = 0.4, 1e-6
 # A peak this many times the criterion is beyond what a quadratic model describes.
 _TOWERING = 30.0
+# New points are offered at these parts of the way to a peak, for at most so many peaks.
+_FRACTIONS, _MOST_MOVED = np.array([-1.0, -0.3, 0.25, 0.6, 1.6, 3.0]), 24
+_ATTEMPTS = 5
 
 
 class Ascent:
@@ -41,6 +45,9 @@ class Ascent:
         self._leads = self.unit[:0]
         self._anchored = 1.0
         self._sluggish = 0
+        self._bundle = Bundle(self.rivals)
+        # The curvature that recent steps met, over what the model predicted.
+        self._caution = 1.0
 
     def _spread(self, count: int) -> Array:
         """Return up to `count` points of the region, each as far as can be from those before."""
@@ -69,9 +76,10 @@ class Ascent:
         starts = np.vstack([self.unit[self.support], self._leads])
         precision = max(0.003 * self.gap, 1e-8)
         most = 8 + self.anchors + len(starts)
-        self.peaks = self.scan.peaks(self.rivals, starts, precision, most)
+        mixture = self._bundle.mixed(self.rivals)
+        self.peaks = self.scan.peaks(mixture, starts, precision, most)
         if self.peaks.height[0] < self.upper or self.value > self.upper:
-            self.upper, self.witness = float(self.peaks.height[0]), self.rivals
+            self.upper, self.witness = float(self.peaks.height[0]), mixture
 
     def correct(self, peaks: Peaks) -> None:
         """Accept the result of a closer look at the witness."""
@@ -82,6 +90,15 @@ class Ascent:
     def adopt(self, rivals: Rivals) -> None:
         """Continue with these fits to the current design."""
         self.rivals, self.value = rivals, self.criterion.value(rivals)
+
+    def reopen(self, rivals: Rivals) -> None:
+        """Adopt fits from a wider search, and give the anchors weight to suit the new gap."""
+        self.adopt(self.criterion.refit(self.sites, self.weights, rivals, self.tolerance))
+        added = 0.25 * _ANCHORED * self.gap**1.5 - self._anchored
+        if added > self._anchored:
+            self.weights = (1 - added) * self.weights + self._lower(added, len(self.weights))
+            self._anchored += added * (1 - self._anchored)
+            self.adopt(self.criterion.refit(self.sites, self.weights, self.rivals, self.tolerance))
 
     @property
     def tolerance(self) -> float:
@@ -113,51 +130,64 @@ class Ascent:
         self.adopt(criterion.explore(self.sites, self.weights, rivals, passes=1))
 
     def _candidates(self) -> Array:
-        """Return the peaks, and points on the way to them from the support."""
+        """Return the peaks, and points around the support that let it move in any direction."""
         region = self.criterion.region
         peaks = self.peaks.unit[self.peaks.height > (1 - 3 * self.gap) * self.value]
-        support = self.unit[self.support]
+        support, weights = self.unit[self.support], self.weights[self.support]
         if not len(peaks) or not len(support):
             return _absent(peaks, self.unit)
-        ways = peaks[((support[:, None] - peaks) ** 2).sum(axis=2).argmin(axis=1)] - support
-        between = support + np.array([0.15, 0.4, 0.7])[:, None, None] * ways
-        between = region.snap(between.reshape(-1, support.shape[1]))
+        # Each peak draws the heaviest of the points nearest to it.
+        nearest = ((support[:, None] - peaks) ** 2).sum(axis=2).argmin(axis=1)
+        order = np.argsort(-weights)
+        drawn = order[np.sort(np.unique(nearest[order], return_index=True)[1])][:_MOST_MOVED]
+        ways = peaks[nearest[drawn]] - support[drawn]
         reach = abs(ways).max(axis=1, keepdims=True)
-        between, allowed = region.repair(between, np.tile(reach, (3, 1)), self.criterion.rng)
-        return _absent(np.vstack([peaks, between[allowed]]), self.unit)
+        moves = _FRACTIONS[:, None, None] * ways
+        if (axes := np.eye(ways.shape[1])[region.levels != 1]).shape[0] > 1:
+            moves = np.vstack([moves, np.vstack([axes, -axes])[:, None] * reach / 2])
+        points = region.snap((support[drawn] + moves).reshape(-1, ways.shape[1]))
+        points, allowed = region.repair(points, np.tile(reach, (len(moves), 1)), self.criterion.rng)
+        return _absent(np.vstack([peaks, points[allowed][: 10 * _MOST_MOVED]]), self.unit)
 
     def _newton(self, unit: Array) -> None:
-        criterion = self.criterion
+        """Step to the model's maximum. A step that disappoints adds its fits to the bundle."""
+        criterion, bundle = self.criterion, self._bundle
         sites = criterion.at(criterion.space.from_unit(unit))
         if not sites.defined.all():
             unit, sites = unit[sites.defined], criterion.among(sites, np.flatnonzero(sites.defined))
         start = np.concatenate([self.weights, np.zeros(len(unit) - len(self.weights))])
         scale = max(self.value, 1e-6 * min(self.upper, INFINITE), criterion.floor)
-        model = Quadratic.at(criterion, sites, start, self.rivals, scale)
+        smooth = Quadratic.at(criterion, sites, start, self.rivals, scale)
         wanted = max(_ANCHORED * self.gap**1.5, self._anchored / 100, _LEAST_ANCHORED)
         anchored = min(self._anchored, wanted)
-        goal, shares = model.maximise(self._lower(anchored, len(unit)))
-        shares = np.split(shares, np.cumsum([len(fits.atoms) for fits in self.rivals])[:-1])
-        length = 1.0
-        for _ in range(6):
+        for attempt in range(_ATTEMPTS):
+            model = smooth.with_cuts(criterion, sites, bundle.fits) if bundle.size else smooth
+            goal, shares = model.maximise(self._lower(anchored, len(unit)), self._caution)
+            length = 0.3 ** max(0, attempt - 2)
             weights = start + length * (goal - start) if length < 1 else goal
             (used,) = np.nonzero(weights)
-            mixed = [
-                fits._replace(share=(1 - length) * fits.share + length * share)
-                for fits, share in zip(self.rivals, shares, strict=True)
-            ]
             trial = criterion.among(sites, used)
-            rivals = criterion.refit(trial, weights[used], mixed, self.tolerance)
-            gained = criterion.value(rivals) - self.value
-            promised = float(model.value(weights)) - self.value
-            if gained >= 0.1 * max(promised, 0) - 10 * self.tolerance * scale:
+            starts = bundle.starts(self.rivals, shares)
+            rivals = criterion.refit(trial, weights[used], starts, self.tolerance)
+            before, after = model.linear(start), criterion.value(rivals)
+            slack, bend = model.linear(weights) - after, model.bend(weights)
+            promised = model.linear(weights) - self._caution * bend - before
+            noise = 10 * self.tolerance * scale
+            if min(slack, bend) > 10 * noise:
+                self._caution = float(np.clip((self._caution * slack / bend) ** 0.5, *X[:2]))
+            if after - before >= min(0.1 * promised, 2 * promised) - noise:
                 break
-            slope = scale * model.slopes(start) @ (weights - start)
-            length *= float(np.clip(slope / (slope - gained) / 2, 0.15, 0.5))
+            if attempt + 1 < _ATTEMPTS:
+                bundle.add(criterion, trial, weights[used], self.rivals, rivals)
         self._anchored += length * (anchored - self._anchored)
         self.unit, self.weights, self.sites = unit[used], weights[used], trial
         self.adopt(rivals)
-        self.debug = (length, gained, promised)
+        self.debug = (attempt + self._caution / 100, after - before, promised)
+
+
+import os
+
+X = eval(os.environ.get("X", ".3,10"))
 
 
 def _absent(points: Array, present: Array) -> Array:

@@ -26,6 +26,14 @@ from tiebreak_server.static.region import Region
 Rivals = list[Fits]
 
 
+def pooled(first: Rivals, second: Rivals) -> Rivals:
+    """Return the fits of both, with the mixtures of the first."""
+    pairs = zip(first, second, strict=True)
+    return [
+        Fits.joined([a, b._replace(share=0 * b.share)]) if len(b.atoms) else a for a, b in pairs
+    ]
+
+
 @dataclass(frozen=True)
 class Sites:
     """A list of designs, with the truths' predictions there prepared for each contest."""
@@ -179,7 +187,7 @@ class Criterion:
         refitted = []
         for contest, view, fits in zip(self.contests, sites.views, rivals, strict=True):
             fits = descend(contest, view, weights, fits, iterations=iterations, tolerance=tolerance)
-            refitted.append(distinct(contest, view, fits))
+            refitted.append(distinct(contest, view, fits, 1e2 * tolerance**0.5))
         return refitted
 
     def explore(self, sites: Sites, weights: Array, rivals: Rivals | None, passes: int) -> Rivals:

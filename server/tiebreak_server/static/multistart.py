@@ -1,7 +1,8 @@
 """The search for each rival's best fit anywhere within its bounds.
 
 A missed minimum inflates the criterion. So the search goes on, with four times the effort in each
-pass, for every atom whose best fit has just improved or has been found by too few fresh starts.
+pass, for every atom whose best fit too few fresh starts have found, or for which the last pass
+found a better fit or a new one that is nearly as good.
 """
 
 import numpy as np
@@ -16,6 +17,8 @@ _DESCENTS, _FEWEST = 64, 2
 _SCREENING = 200_000
 # The elements of work after which no further pass is begun.
 _MOST_WORK = 4_000_000
+# The most descents for one atom in one pass.
+_MOST_STARTS = 2048
 
 
 def explore(
@@ -36,24 +39,47 @@ def explore(
     each = max(_FEWEST, _DESCENTS // count)
     wanted, hits, spent = min(8, max(1, each // 4)), np.zeros(count), 0
     for done in range(8):
-        before = None if known is None else known.least(count)
         starts = _starts(contest, view, weights, atoms, each, 4**done, hints, rng)
+        before = None if known is None else known.least(count)
+        if known is not None and each > _FEWEST:
+            starts = Fits.joined([starts, _neighbours(contest, known, atoms, each // 2, rng)])
         found = descend(contest, view, weights, starts, damping=1e-4, rivalled=before)
-        known = found if known is None else Fits.joined([known, found])
-        known = _shared(contest, view, weights, known, rng)
-        least = known.least(count)
+        every = found if known is None else Fits.joined([known, found])
+        every = distinct(contest, view, _shared(contest, view, weights, every, rng))
+        least = every.least(count)
         margin = 1e-5 * (least + np.average(least, weights=contest.weights)) + contest.floor
-        improved = np.zeros(count, dtype=bool) if before is None else least < before - margin
-        hit = found.loss < (1.01 * least + margin)[found.atoms]
-        hits = np.where(improved, 0, hits) + np.bincount(found.atoms, hit, count)
-        unsure = (improved | (hits < wanted)) & (least > margin) & (done + 1 < passes)
-        (atoms,) = np.nonzero(unsure | (least >= INFINITE))
+        surprised = np.zeros(count, dtype=bool)
+        if known is not None:
+            close = 1.05 * least - margin
+            surprised = (least < before - margin) | (_below(every, close) > _below(known, close))
+        hits = np.where(surprised, 0, hits) + _below(found, 1.01 * least + margin)
+        unsure = (surprised | (hits < wanted)) & (least > margin) & (done + 1 < passes)
+        known, (atoms,) = every, np.nonzero(unsure | (least >= INFINITE))
         spent += len(starts.atoms) * view.width
         if not len(atoms) or (spent > _MOST_WORK and done):
             break
-        each = max(each, min(4 * each, _MOST_WORK // (view.width * len(atoms))))
-    assert known is not None
-    return distinct(contest, view, known)
+        most = min(_MOST_WORK // (view.width * len(atoms)), _MOST_STARTS)
+        each = max(each, min(4 * each, most))
+    return every
+
+
+def _below(fits: Fits, levels: Array) -> Array:
+    """Count each atom's fits whose loss is below its level."""
+    return np.bincount(fits.atoms, fits.loss < levels[fits.atoms], len(levels))
+
+
+def _neighbours(
+    contest: Contest, known: Fits, atoms: Array, each: int, rng: np.random.Generator
+) -> Fits:
+    """Return starts around and between the `known` fits, where a rugged loss has its next minima."""
+    owners = np.tile(atoms, each)
+    first, last = (np.searchsorted(known.atoms, owners, side) for side in ("left", "right"))
+    one, other = (known.theta[:, rng.integers(first, last)] for _ in range(2))
+    size = 10 ** rng.uniform(-2.5, 0, len(owners))
+    theta = one + rng.uniform(-0.3, 0.7, len(owners)) * (other - one)
+    theta *= np.exp(size * rng.standard_normal(theta.shape))
+    box = contest.box
+    return Fits.starting(owners, np.where(box.whole, one, theta).clip(box.low, box.high))
 
 
 def _starts(
@@ -102,7 +128,7 @@ def _shared(
     return Fits.joined([fits, descend(contest, view, weights, starts)])
 
 
-def distinct(contest: Contest, view: View, fits: Fits) -> Fits:
+def distinct(contest: Contest, view: View, fits: Fits, resolution: float = 3e-3) -> Fits:
     """Keep each atom's best fit, and the different ones that are in its mixture or could join it.
 
     The result is ordered by atom and then by loss, and each atom's shares sum to 1.
@@ -116,7 +142,9 @@ def distinct(contest: Contest, view: View, fits: Fits) -> Fits:
         fits = fits.take(wanted | _firsts(fits.atoms))
     if len(fits.atoms) == count:
         return fits._replace(share=np.ones(count))
-    fits = _unrepeated(fits, contest.divergences(view, fits.atoms, fits.theta))
+    fits = _unrepeated(
+        fits, contest.divergences(view, fits.atoms, fits.theta), min(resolution, 0.02)
+    )
     rank = np.arange(len(fits.atoms)) - np.searchsorted(fits.atoms, fits.atoms)
     fits = fits.take((rank < max(6, 128 // count)) | (fits.share > 1e-6))
     share = fits.share + 1e-100 * _firsts(fits.atoms)
@@ -127,7 +155,7 @@ def _firsts(atoms: Array) -> Array:
     return np.concatenate([[True], atoms[1:] != atoms[:-1]])
 
 
-def _unrepeated(fits: Fits, divergences: Array) -> Fits:
+def _unrepeated(fits: Fits, divergences: Array, resolution: float) -> Fits:
     """Fold each fit into the best one of its atom that has nearly the same divergences."""
     profiles = np.sqrt(abs(divergences))
     share, kept = fits.share.copy(), []
@@ -136,7 +164,9 @@ def _unrepeated(fits: Fits, divergences: Array) -> Fits:
         first = _firsts(fits.atoms[left])
         leader = left[first][first.cumsum() - 1]
         own, theirs = profiles[:, left], profiles[:, leader]
-        same = ~(abs(own - theirs) > 0.02 * (theirs + np.sqrt(abs(fits.loss[leader])))).any(axis=0)
+        same = ~(abs(own - theirs) > resolution * (theirs + np.sqrt(abs(fits.loss[leader])))).any(
+            axis=0
+        )
         np.add.at(share, leader[same & ~first], share[left[same & ~first]])
         kept.append(left[first])
         left = left[~same]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.static.criterion import Criterion, Rivals
-from tiebreak_server.static.support import Scored, pooled
+from tiebreak_server.static.criterion import Criterion, Rivals, pooled
+from tiebreak_server.static.support import Scored
 from tiebreak_server.static.weights import Quadratic
 
 # How many moves of one run to try in earnest before giving up, and the most to make.
@@ -65,7 +65,7 @@ def _moved(
     if not moves:
         return None
     options = counts + np.array(moves)
-    hopes = model.value(options / counts.sum())
+    hopes = np.array([model.linear(w) - model.bend(w) for w in options / counts.sum()])
     for option in np.argsort(-hopes)[:_TRIES]:
         if centre is current and hopes[option] < (1 - 0.5 / counts.sum()) * current.value:
             break

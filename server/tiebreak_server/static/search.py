@@ -12,10 +12,10 @@ import numpy as np
 
 from tiebreak_server.static import limits
 from tiebreak_server.static.ascent import Ascent
-from tiebreak_server.static.criterion import Criterion, Rivals
+from tiebreak_server.static.criterion import Criterion, Rivals, pooled
 from tiebreak_server.static.peaks import Peaks, Scan
 from tiebreak_server.static.result import Progress, Reason
-from tiebreak_server.static.support import Scored, pooled, tidy
+from tiebreak_server.static.support import Scored, tidy
 
 # The search aims at this part of the gap that the target allows, so that points settle too.
 _AIM = 0.2
@@ -41,81 +41,89 @@ class Search:
         self.scan = Scan(criterion, _fine_budget(criterion))
         self.rounds = 0
         self._examined: Rivals | None = None
+        self._interval = self._next_challenge = _PATIENCE + 2
 
     def run(self) -> Outcome | None:
         """Return the certified design; None if the criterion is 0 for every design."""
         ascent, criterion = self.ascent, self.criterion
-        aim = final = _AIM * (1 - self.target)
-        starts, setbacks = None, 0
+        slack = 1 - self.target
+        aim, setbacks, starts = _AIM * slack, 0, None
         while True:
             reason = self._advance(aim)
-            if aim > final and reason is None:
-                aim = max(final, 0.3 * self._challenge())
-                continue
-            if self._hidden_peak() and reason is None:
+            if self._hidden_peak(aim) and reason is None:
                 continue
             if ascent.upper <= 100 * criterion.floor:
                 return None
-            enough = max(ascent.upper * (1 - 2 * final), ascent.value * (1 - final))
-            enough = min(enough, ascent.value * (1 - final / 10))
+            enough = min(ascent.upper * (1 - 2.5 * aim), ascent.value * (1 - aim / 10))
             draft = tidy(ascent, pooled(ascent.rivals, starts) if starts else ascent.rivals, enough)
             design = draft.certified(criterion)
             if design.value >= self.target * ascent.upper:
                 return Outcome(design, ascent.upper, ascent.witness, "target_reached")
-            misled = design.value < (1 - final) * draft.value
-            setbacks += not misled
+            # Finding that a better fit was missed is progress, and anything else a setback.
+            if design.value >= (1 - aim) * draft.value:
+                aim, setbacks = aim / 4, setbacks + 1
             if reason in ("time_limit", "round_limit") or setbacks > 2:
                 if design.value <= criterion.floor:
                     return None
                 return Outcome(design, ascent.upper, ascent.witness, reason or "stalled")
             starts = design.rivals
-            drop = self._challenge(starts)
-            final = final if misled else final / 4
-            aim = max(final, 0.3 * drop)
+            self._challenge(starts)
 
     def _advance(self, aim: float) -> Reason | None:
         """Take steps until the gap is at most `aim`, or return why it could not be."""
-        ascent, idle = self.ascent, 0
-        marks = (-np.inf, np.inf)
+        ascent, floor = self.ascent, self.criterion.floor
+        idle, marks = 0, (-np.inf, np.inf)
         while True:
             ascent.survey()
-            self.rounds += 1
-            if self.progress:
-                seconds = self.criterion.clock.seconds
-                self.progress(Progress(self.rounds, ascent.value, 1 - ascent.gap, seconds))
-            if self.criterion.clock.late:
-                return "time_limit"
-            if self.rounds >= limits.ROUNDS.most:
-                return "round_limit"
-            if ascent.gap <= aim or ascent.upper <= 100 * self.criterion.floor:
+            if reason := self._count_round():
+                return reason
+            if ascent.gap <= aim or ascent.upper <= 100 * floor:
                 return None
-            headway = 0.1 * min(ascent.gap * ascent.upper, max(ascent.value, self.criterion.floor))
             idle += 1
+            headway = 0.1 * min(ascent.gap * ascent.upper, max(ascent.value, floor))
             if ascent.value > marks[0] + headway or ascent.upper < marks[1] - headway:
                 idle, marks = 0, (ascent.value, ascent.upper)
             if idle >= _PATIENCE:
                 return "stalled"
             ascent.step()
+            if self.rounds >= self._next_challenge and self._challenge():
+                marks = (-np.inf, np.inf)
 
-    def _challenge(self, starts: Rivals | None = None) -> float:
-        """Seek better fits to the search's own design. Return how far its criterion fell."""
-        ascent, criterion = self.ascent, self.criterion
-        before, rivals = ascent.value, ascent.rivals
+    def _count_round(self) -> Reason | None:
+        self.rounds += 1
+        clock = self.criterion.clock
+        if self.progress:
+            self.progress(
+                Progress(self.rounds, self.ascent.value, 1 - self.ascent.gap, clock.seconds)
+            )
+        if clock.late:
+            return "time_limit"
+        return "round_limit" if self.rounds >= limits.ROUNDS.most else None
+
+    def _challenge(self, starts: Rivals | None = None) -> bool:
+        """Seek better fits to the search's own design. Return whether they mattered.
+
+        While they do, this is repeated often, so that no rounds are spent on a false optimum.
+        """
+        ascent, before = self.ascent, self.ascent.value
+        mattering = 0.1 * ascent.gap * before
         if starts is None:
-            rivals = criterion.explore(ascent.sites, ascent.weights, rivals, passes=2)
+            ascent.reopen(self.criterion.explore(ascent.sites, ascent.weights, ascent.rivals, 2))
         else:
-            rivals = pooled(rivals, starts)
-        ascent.adopt(criterion.refit(ascent.sites, ascent.weights, rivals, ascent.tolerance))
-        return 1 - ascent.value / before if before > 0 else 0.0
+            ascent.reopen(pooled(ascent.rivals, starts))
+        mattered = before - ascent.value > mattering
+        self._interval = 2 if mattered else 2 * self._interval
+        self._next_challenge = self.rounds + self._interval
+        return mattered
 
-    def _hidden_peak(self) -> bool:
+    def _hidden_peak(self, aim: float) -> bool:
         """Look closely at s for the witness. Return whether the search had missed a peak."""
         ascent = self.ascent
         if ascent.witness is self._examined:
             return False
         self._examined, before = ascent.witness, ascent.upper
         ascent.correct(self.peaks(ascent.witness))
-        return ascent.upper > max(before * (1 + _AIM * (1 - self.target)), self.criterion.floor)
+        return ascent.upper > max(before * (1 + aim), self.criterion.floor)
 
     def peaks(self, rivals: Rivals) -> Peaks:
         starts = self.ascent.unit[self.ascent.support]

@@ -7,12 +7,18 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.ascent import Ascent
 from tiebreak_server.static.criterion import Criterion, Rivals, Sites
-from tiebreak_server.static.fitting import Fits
 from tiebreak_server.static.region import Region
 
 # From bold to timid: the distance within which points merge, the least weight kept, and the
 # significant digits kept of each continuous variable.
-_TIDINESS = ((0.05, 1e-3, 5), (0.02, 1e-4, 6), (2e-3, 1e-5, 7), (1e-5, 1e-7, 10), (0.0, 0.0, 17))
+_TIDINESS = (
+    (0.05, 1e-3, 5),
+    (0.05, 1e-3, 3),
+    (0.02, 1e-4, 6),
+    (2e-3, 1e-5, 7),
+    (1e-5, 1e-7, 10),
+    (0.0, 0.0, 17),
+)
 # The relative accuracy of a criterion that is to be reported.
 TOLERANCE = 1e-8
 
@@ -39,12 +45,6 @@ class Scored:
         if criterion.value(rivals) < (1 - TOLERANCE) * self.value:
             rivals = criterion.refit(self.sites, self.weights, rivals, TOLERANCE, iterations=200)
         return replace(self, rivals=rivals, value=criterion.value(rivals))
-
-
-def pooled(first: Rivals, second: Rivals) -> Rivals:
-    """Return the fits of both, with the mixtures of the first."""
-    pairs = zip(first, second, strict=True)
-    return [Fits.joined([a, b._replace(share=0 * b.share)]) for a, b in pairs]
 
 
 def tidy(ascent: Ascent, starts: Rivals, enough: float) -> Scored:

@@ -5,15 +5,15 @@ point, and its Hessian is -G H^-1 G', where G holds the points' gradients in the
 and H is the fit's own Hessian. An atom with several fits takes the least of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.contest import Contest, View
 from tiebreak_server.static.criterion import Criterion, Rivals, Sites
 from tiebreak_server.static.fitting import Fits, difference_steps, eliminate, restricted
+from tiebreak_server.static.programmes import Game, simplex_step
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class Quadratic:
 
     centre: Array
     scale: float
-    # (points, fits): each fit's divergences, times its atom's weight.
+    # (points, cuts): a fit's divergences, times its atom's weight.
     cuts: Array
-    # The atom of each fit, numbered through all contests. An atom's best fit comes first.
+    # The atom of each cut, numbered through all contests.
     owners: Array
     curvature: Array
 
@@ -32,47 +32,71 @@ class Quadratic:
     def at(
         cls, criterion: Criterion, sites: Sites, weights: Array, rivals: Rivals, scale: float
     ) -> "Quadratic":
-        cuts, owners, curvature, first = [], [], 0.0, 0
-        for contest, view, fits in zip(criterion.contests, sites.views, rivals, strict=True):
-            divergences, bend = _derivatives(contest, view, weights, fits)
-            cuts.append(np.fmin(divergences * (contest.weights[fits.atoms] / scale), 1e8))
-            owners.append(fits.atoms + first)
-            curvature, first = curvature + bend / scale, first + len(contest.weights)
-        return cls(weights, scale, np.hstack(cuts), np.concatenate(owners), curvature)
+        contests = zip(criterion.contests, sites.views, rivals, strict=True)
+        parts = [_derivatives(contest, view, weights, fits) for contest, view, fits in contests]
+        cuts, owners = _cuts(criterion, rivals, [part[0] for part in parts], scale)
+        return cls(weights, scale, cuts, owners, sum(part[1] for part in parts) / scale)
 
-    @property
-    def _firsts(self) -> Array:
-        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+    def with_cuts(self, criterion: Criterion, sites: Sites, rivals: Rivals) -> "Quadratic":
+        """Return this model bounded by more rivals. Any parameters at all give a valid cut."""
+        contests = zip(criterion.contests, sites.views, rivals, strict=True)
+        found = [contest.divergences(view, f.atoms, f.theta) for contest, view, f in contests]
+        cuts, owners = _cuts(criterion, rivals, found, self.scale)
+        return replace(
+            self, cuts=np.hstack([self.cuts, cuts]), owners=np.concatenate([self.owners, owners])
+        )
 
-    def value(self, weights: Array) -> Array:
-        """Return the predicted criterion for weights of shape (..., points)."""
+    def _least(self, weights: Array) -> Array:
+        """Return the index of each atom's least cut."""
+        order = np.lexsort((weights @ self.cuts, self.owners))
+        return order[np.flatnonzero(np.diff(self.owners[order], prepend=-1))]
+
+    def linear(self, weights: Array) -> float:
+        """Return the criterion if the rivals could only choose among the cuts."""
+        return self.scale * float((weights @ self.cuts)[self._least(weights)].sum())
+
+    def bend(self, weights: Array) -> float:
+        """Return what the rivals are predicted to gain by moving."""
         move = weights - self.centre
-        linear = np.minimum.reduceat(weights @ self.cuts, self._firsts, axis=-1).sum(axis=-1)
-        return self.scale * (linear - ((move @ self.curvature) * move).sum(axis=-1) / 2)
+        return self.scale * float(move @ self.curvature @ move) / 2
 
     def slopes(self, weights: Array) -> Array:
-        """Return the gradient of `value`, taking each atom's best fit."""
-        return self.cuts[:, self._firsts].sum(axis=1) - self.curvature @ (weights - self.centre)
+        """Return the gradient of `linear` minus `bend`, over `scale`."""
+        heights = self.cuts[:, self._least(weights)].sum(axis=1)
+        return heights - self.curvature @ (weights - self.centre)
 
-    def maximise(self, lower: Array) -> tuple[Array, Array]:
-        """Return the best weights that are at least `lower`, and the share of each fit."""
-        firsts = self._firsts
+    def maximise(self, lower: Array, caution: float) -> tuple[Array, Array]:
+        """Return the best weights that are at least `lower`, and the share of each cut.
+
+        The curvature is multiplied by `caution`.
+        """
+        curvature, best = caution * self.curvature, self._least(self.centre)
         shares = np.zeros(len(self.owners))
-        shares[firsts] = 1
+        shares[best] = 1
         # In v = (weights - lower) / unit, the curvature's diagonal is at most 1.
-        unit = 1 / np.sqrt(1 + self.curvature.diagonal())
-        matrix = self.curvature * unit * unit[:, None]
-        pull, mass = self.curvature @ (self.centre - lower) - 1, 1 - lower.sum()
-        free = unit * _simplex_step(matrix, unit * (self.cuts @ shares + pull), unit, mass)
-        losses = (lower + free) @ self.cuts
-        if (losses[firsts] - np.minimum.reduceat(losses, firsts)).sum() > 1e-12:
-            tied = np.bincount(self.owners)[self.owners] > 1
-            cuts = self.cuts[:, tied]
-            linear = unit * (self.cuts[:, ~tied].sum(axis=1) + pull)
-            problem = _Game(matrix, linear, unit, mass, cuts.T * unit, lower @ cuts)
-            free, shares[tied] = problem.solve(np.unique(self.owners[tied], return_inverse=True)[1])
-            free *= unit
-        return lower + free * (mass / free.sum()), shares
+        unit = 1 / np.sqrt(1 + abs(curvature.diagonal()))
+        matrix = curvature * unit * unit[:, None]
+        pull, mass = curvature @ (self.centre - lower) - 1, 1 - lower.sum()
+        v = simplex_step(matrix, unit * (self.cuts @ shares + pull), unit, mass)
+        weights = lower + unit * v
+        if weights @ self.cuts @ shares > self.linear(weights) / self.scale + 1e-10:
+            alone = np.bincount(self.owners)[self.owners] == 1
+            tied = np.flatnonzero(~alone)[np.argsort(self.owners[~alone], kind="stable")]
+            cuts, linear = self.cuts[:, tied], unit * (self.cuts @ alone + pull)
+            game = Game(matrix, linear, unit, mass, cuts.T * unit, lower @ cuts)
+            v, shares[tied] = game.solve(np.unique(self.owners[tied], return_inverse=True)[1])
+        return lower + unit * v * (mass / (unit @ v)), shares
+
+
+def _cuts(
+    criterion: Criterion, rivals: Rivals, divergences: list[Array], scale: float
+) -> tuple[Array, Array]:
+    cuts, owners, first = [], [], 0
+    for contest, fits, found in zip(criterion.contests, rivals, divergences, strict=True):
+        cuts.append(found * (contest.weights[fits.atoms] / scale))
+        owners.append(fits.atoms + first)
+        first += len(contest.weights)
+    return np.minimum(np.hstack(cuts), 1e8), np.concatenate(owners)
 
 
 def _derivatives(contest: Contest, view: View, weights: Array, fits: Fits) -> tuple[Array, Array]:
@@ -101,76 +125,3 @@ def _derivatives(contest: Contest, view: View, weights: Array, fits: Fits) -> tu
 
 def _finite(values: Array) -> Array:
     return values if abs(values.sum()) < 1e60 else np.where(abs(values) < 1e60, values, 0.0)
-
-
-def _simplex_step(matrix: Array, linear: Array, unit: Array, mass: float) -> Array:
-    """Maximise linear'v - v'(matrix)v / 2 over v >= 0 with unit'v near `mass`."""
-    penalty = 1e3 * (1 + abs(linear).max())
-    values, vectors = np.linalg.eigh(matrix + penalty * unit * unit[:, None])
-    roots = np.sqrt(np.maximum(values, 0) + 1e-12 * penalty)
-    right = (linear + penalty * mass * unit) @ vectors / roots
-    return optimize.nnls(vectors.T * roots[:, None], right, maxiter=100 * len(unit))[0]
-
-
-@dataclass(frozen=True)
-class _Game:
-    """Maximise linear'v - v'(matrix)v / 2 + the sum over groups of the least of cuts v + offsets.
-
-    The constraints are v >= 0 and unit'v = mass. The cuts' multipliers are the fits' shares.
-    """
-
-    matrix: Array
-    linear: Array
-    unit: Array
-    mass: float
-    cuts: Array
-    offsets: Array
-
-    def solve(self, groups: Array) -> tuple[Array, Array]:
-        """Run a primal-dual interior-point method. `groups` is sorted and numbered from 0."""
-        size, firsts = len(self.unit), np.flatnonzero(np.diff(groups, prepend=-1))
-        v = np.full(size, self.mass / self.unit.sum())
-        losses = self.cuts @ v + self.offsets
-        level = np.minimum.reduceat(losses, firsts) - 1 / len(firsts)
-        # Each of v and the cuts' slacks has a multiplier; their products fall to 0 together.
-        primal = np.concatenate([v, losses - level[groups]])
-        dual = np.concatenate([np.ones(size), 1 / np.bincount(groups)[groups]])
-        price, centring = 0.0, 0.3
-        for _ in range(80):
-            wanted = centring * (primal @ dual) / len(primal)
-            move, answer, change = self._newton(primal, dual, price, wanted, groups, firsts)
-            worst = max((-move / primal).max(), (-answer / dual).max(), 0.995)
-            if not np.isfinite(worst):
-                break
-            length = 0.995 / worst
-            primal, dual = primal + length * move, dual + length * answer
-            price, centring = price + length * change, float(np.clip((1 - length) ** 2, 0.03, 0.5))
-            if primal @ dual < 1e-11:
-                break
-        v, shares = primal[:size], dual[size:]
-        used = (v > 1e-2 * dual[:size]) | (v == v.max())
-        return v * used, np.where(shares > 1e-6, shares, 0.0)
-
-    def _newton(
-        self, primal: Array, dual: Array, price: float, wanted: float, groups: Array, firsts: Array
-    ) -> tuple[Array, Array, float]:
-        size = len(self.unit)
-        v, ratio, aim = primal[:size], dual / primal, wanted / primal
-        stiffness = ratio[size:]
-        total = np.add.reduceat(stiffness, firsts)
-        # Each group's level is eliminated, which centres its cuts on their weighted mean.
-        mean = np.add.reduceat(self.cuts * stiffness[:, None], firsts) / total[:, None]
-        centred = self.cuts - mean[groups]
-        rise = ((1 - np.add.reduceat(aim[size:], firsts)) / total)[groups]
-        system = np.zeros((size + 1, size + 1))
-        system[:size, :size] = self.matrix + (centred.T * stiffness) @ centred
-        system[:size, :size] += np.diag(ratio[:size] + 1e-13)
-        system[size, :size] = system[:size, size] = self.unit
-        force = self.linear - self.matrix @ v - price * self.unit + aim[:size]
-        force += (aim[size:] + stiffness * rise) @ self.cuts
-        try:
-            solution = np.linalg.solve(system, np.append(force, self.mass - self.unit @ v))
-        except np.linalg.LinAlgError:
-            solution = np.full(size + 1, np.nan)
-        move = np.concatenate([solution[:size], centred @ solution[:size] - rise])
-        return move, aim - dual - ratio * move, solution[size]
