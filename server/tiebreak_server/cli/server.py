@@ -1,5 +1,6 @@
 """The operator's commands: serve, backup, credentials and health."""
 
+import gc
 import socket
 from pathlib import Path
 from typing import Annotated
@@ -40,8 +41,12 @@ def serve(
 
     # Given a name, gRPC would be content with any one of its addresses, and could share the port.
     access = Access.load("127.0.0.1" if host == "localhost" else host, credentials)
+    # Collections during these imports find no garbage, and take a fifth of the time to start.
+    gc.disable()
     from tiebreak_server.api import server
 
+    gc.freeze()
+    gc.enable()
     server.configure_logs()
     server.serve(database(db, create=True), access, port, http_port, load_plugins(plugin), cache_mb)
 
