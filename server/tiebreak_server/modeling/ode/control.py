@@ -107,7 +107,8 @@ class _Round:
         return trial, allowed, length, accepted
 
     def _wanted_length(self) -> Symbol:
-        wanted = where(self.proposal, self.proposal, 0.25 * self.stop)
+        # A long first step can pass its error test by luck.
+        wanted = where(self.proposal, self.proposal, 0.05 * self.stop)
         if self.system.time in ancestors(self.system.rates):
             # Long steps through a quiet spell could pass over a pulse.
             wanted = least(wanted, self.stop * (1 / 32))

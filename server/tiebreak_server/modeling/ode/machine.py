@@ -16,7 +16,8 @@ from tiebreak_server.modeling.arrays import Array
 # Sums are not reordered, so a lane's result does not depend on its place among the others.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
-_helper: Any = numba.njit(**_OPTIONS, forceinline=True)
+_INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_helper: Any = numba.njit(**_OPTIONS, **_INTERNAL, forceinline=True)
 
 # The first registers. A round's outcome is 0 to go on, or one of the three below.
 _OUTCOME, _STOP, _HORIZON, _TIME = range(4)
@@ -169,6 +170,57 @@ def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> Ar
 
 # The places in `progress`, which lets `advance` carry on where it left off.
 LANES, STARTED, STEPS, SAMPLES, NEXT = range(5)
+# The rows of `seats`: each lane's solve, its column, and its next and past-the-last sample; and
+# the list of lanes that need attention.
+_SOLVE, _COLUMN, _SAMPLE, _END, _LISTED = range(5)
+
+
+@_helper
+def _list_lanes(r: Array, seats: Array, lanes: int) -> int:
+    """List the lanes whose outcome is not 0, without a branch for the CPU to mispredict."""
+    count = 0
+    for lane in range(np.uint64(lanes)):
+        seats[_LISTED, np.uint64(count)] = lane
+        count += r[_OUTCOME, lane] != 0
+    return count
+
+
+@_helper
+def _deliver(
+    r: Array, seats: Array, lane: int, times: Array, rows: Array, read: Array, out: Array
+) -> bool:
+    """Write the samples that a lane has reached. Return whether it has more to reach."""
+    sample, end, column = seats[_SAMPLE, lane], seats[_END, lane], seats[_COLUMN, lane]
+    while sample < end and times[sample] <= r[_TIME, lane]:
+        for k in range(np.uint64(len(read))):
+            out[k, rows[sample], column] = r[read[k], lane]
+        sample = np.uint32(sample + 1)
+    seats[_SAMPLE, lane], r[_STOP, lane] = sample, times[min(sample, np.uint32(end - 1))]
+    return sample < end
+
+
+@_helper
+def _seat(r: Array, seats: Array, lane: int, solve: int, columns: int, schedule: Any) -> None:
+    firsts, times, _ = schedule
+    run = np.uint32(solve // columns)
+    sample, end = firsts[run], firsts[run + np.uint32(1)]
+    seats[_SOLVE, lane], seats[_COLUMN, lane] = solve, solve - run * columns
+    seats[_SAMPLE, lane], seats[_END, lane] = sample, end
+    r[_STOP, lane], r[_HORIZON, lane] = times[sample], times[end - np.uint32(1)]
+
+
+@_helper
+def _load(r: Array, lane: int, first_loaded: int, table: Array, solve: int) -> None:
+    for k in range(np.uint64(_TIME), np.uint64(first_loaded)):
+        r[k, lane] = 0.0
+    for k in range(np.uint64(len(table))):
+        r[np.uint64(first_loaded) + k, lane] = table[k, solve]
+
+
+@_helper
+def _move(values: Array, rows: int, source: int, target: int) -> None:
+    for k in range(np.uint64(rows)):
+        values[k, target] = values[k, source]
 
 
 @_kernel
@@ -195,65 +247,37 @@ def advance(
     out: gets the `read` states, (read, rows, columns). stiff: marks solves that were given up.
     seats: scratch, (5, lanes).
     """
-    firsts, times, rows = schedule
-    lanes, started, start = progress[LANES], progress[STARTED], progress[NEXT]
-    columns, width = np.uint32(out.shape[2]), r.shape[1]
-    waiting = -1
-    while progress[STEPS] <= most_steps:
-        count = 0
+    lanes, started, start, waiting = progress[LANES], progress[STARTED], progress[NEXT], -1
+    _, times, rows = schedule
+    while progress[STEPS] <= most_steps and (lanes or started < len(solves)):
         if lanes:
             waiting = execute(code, weights, r, start, lanes)
             start = waiting + 1
             if waiting >= 0:
                 break
             progress[STEPS] += lanes
-            for lane in range(np.uint64(lanes)):
-                seats[4, np.uint64(count)] = lane
-                count += r[_OUTCOME, lane] != 0
-        elif started < len(solves):
-            lanes = count = min(width, len(solves))
-            for lane in range(np.uint64(lanes)):
-                seats[4, lane] = lane
         else:
-            break
+            # Every lane is free, as if its solve had just failed.
+            lanes = min(r.shape[1], len(solves))
+            for free in range(lanes):
+                r[_OUTCOME, free] = FAILED
         # Downwards, so that the last lane has been dealt with before it moves into a gap.
-        for position in range(count - 1, -1, -1):
-            lane = seats[4, position]
-            solve, column, sample, end = (
-                seats[0, lane],
-                seats[1, lane],
-                seats[2, lane],
-                seats[3, lane],
-            )
-            outcome = r[_OUTCOME, lane]
-            if outcome == STIFF:
-                stiff[solve] = True
-            elif outcome == ARRIVED:
+        for position in range(_list_lanes(r, seats, lanes) - 1, -1, -1):
+            lane = seats[_LISTED, position]
+            if r[_OUTCOME, lane] == STIFF:
+                stiff[seats[_SOLVE, lane]] = True
+            elif r[_OUTCOME, lane] == ARRIVED:
                 progress[SAMPLES] += 1
-                while sample < end and times[sample] <= r[_TIME, lane]:
-                    for k in range(np.uint64(len(read))):
-                        out[k, rows[sample], column] = r[read[k], lane]
-                    sample = np.uint32(sample + 1)
-                if sample < end:
-                    seats[2, lane], r[_STOP, lane] = sample, times[sample]
+                if _deliver(r, seats, lane, times, rows, read, out):
                     continue
             if started < len(solves):
                 solve = solves[np.uint64(started)]
+                _seat(r, seats, lane, solve, np.uint32(out.shape[2]), schedule)
+                _load(r, lane, first_loaded, table, solve)
                 started += 1
-                run = np.uint32(solve // columns)
-                sample, end = firsts[run], firsts[run + np.uint32(1)]
-                seats[0, lane], seats[1, lane] = solve, solve - run * columns
-                seats[2, lane], seats[3, lane] = sample, end
-                r[_STOP, lane], r[_HORIZON, lane] = times[sample], times[end - np.uint32(1)]
-                for k in range(np.uint64(_TIME), np.uint64(first_loaded)):
-                    r[k, lane] = 0.0
-                for k in range(np.uint64(len(table))):
-                    r[np.uint64(first_loaded) + k, lane] = table[k, solve]
             else:
                 lanes -= 1
-                for k in range(np.uint64(4)):
-                    seats[k, lane] = seats[k, lanes]
-                for k in range(np.uint64(first_loaded + len(table))):
-                    r[k, lane] = r[k, lanes]
+                _move(seats, _LISTED, lanes, lane)
+                _move(r, first_loaded + len(table), lanes, lane)
     progress[LANES], progress[STARTED], progress[NEXT] = lanes, started, start
     return waiting
