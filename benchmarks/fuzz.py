@@ -305,6 +305,8 @@ def run(first, count, seed):
             except tiebreak.Error:
                 outcomes[f"{kind}s refused"] += 1
             slowest = max(slowest, (time.perf_counter() - started, case))
+            if (case + 1) % 5000 == 0:
+                print(f"Up to case {case:,}: {faults} fault(s).", flush=True)
         executed = (Path(folder) / CANARY).exists()
     print(f"{count:,} cases: {dict(sorted(outcomes.items()))}")
     print(f"Faults: {faults}. Code executed: {executed}.")
