@@ -81,7 +81,9 @@ def _line(scene: Scene, variable: DesignVariable, count: int) -> Figure:
 
 
 def _map(scene: Scene, across: DesignVariable, up: DesignVariable) -> Figure:
-    x, y = sweep(across, _MAP), sweep(up, _MAP)
+    # A variable with few levels leaves more of the work for the other.
+    x = sweep(across, min(_LINE, _MAP**2 // len(sweep(up, _MAP))))
+    y = sweep(up, min(_LINE, _MAP**2 // len(x)))
     designs = [{**scene.anchor, across.name: a, up.name: b} for b in y for a in x]
     worth, unit = _scaled(scene, _worth(scene, designs))
     heat = {

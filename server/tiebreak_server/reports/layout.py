@@ -1,5 +1,6 @@
 """The parts that every page is made of, and their HTML. Templates escape all text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -66,6 +67,21 @@ class Section:
 def number(value: Value, digits: int = 4) -> str:
     """Round for display, with no exponent below a million."""
     return value if isinstance(value, str) else f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
+
+
+def rounded(values: Sequence[float], spread: float) -> list[str]:
+    """Return the values rounded alike, at the second digit of the spread."""
+    if not 0 < spread < math.inf:
+        return [number(value) for value in values]
+    places = 1 - math.floor(math.log10(spread))
+    if -4 < places < 8:
+        return [f"{round(value, places) + 0.0:.{max(places, 0)}f}" for value in values]
+    ratio = max(1, max(map(abs, values)) / spread)
+    return [number(value, min(12, 2 + int(math.log10(ratio)))) for value in values]
+
+
+def estimate(value: float, error: float) -> str:
+    return " ±\u00a0".join(rounded([value, error], error)) if error else number(value)
 
 
 def setting(values: Mapping[str, Value], digits: int = 4) -> str:

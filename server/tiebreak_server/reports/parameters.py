@@ -1,14 +1,13 @@
 """Each parameter's posterior, in numbers and as a shape over its prior."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 
 from tiebreak_server.adaptive.results import ParameterSummary
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.reports.layout import Cell, Density, Section, Table, number
+from tiebreak_server.reports.layout import Cell, Density, Section, Table, estimate, number, rounded
 from tiebreak_server.reports.scene import Scene
 
 _DRAWS, _BINS = 2_000, 40
@@ -37,22 +36,11 @@ def parameters_section(scene: Scene) -> Section | None:
     return Section("parameters", "Parameters", caption + scene.omission, table=Table(header, rows))
 
 
-def _rounded(values: Sequence[float], spread: float) -> list[str]:
-    """Return the values rounded alike, at the second digit of the spread."""
-    if not 0 < spread < math.inf:
-        return [number(value) for value in values]
-    places = 1 - math.floor(math.log10(spread))
-    if -4 < places < 8:
-        return [f"{round(value, places) + 0.0:.{max(places, 0)}f}" for value in values]
-    ratio = max(1, max(map(abs, values)) / spread)
-    return [number(value, min(12, 2 + int(math.log10(ratio)))) for value in values]
-
-
 def _numbers(s: ParameterSummary) -> list[str]:
     # A wide, skewed posterior needs more places at its lower end.
     spread = min(s.median - s.low, s.high - s.median, 10 * s.low if s.low > 0 else math.inf) / 2
-    low, median, high = _rounded([s.low, s.median, s.high], spread)
-    return [median, f"{low} to {high}", " ± ".join(_rounded([s.mean, s.sd], s.sd))]
+    low, median, high = rounded([s.low, s.median, s.high], spread)
+    return [median, f"{low} to {high}", estimate(s.mean, s.sd)]
 
 
 def _density(posterior: Array, prior: Array, colour: str) -> Density | str:
@@ -61,7 +49,7 @@ def _density(posterior: Array, prior: Array, colour: str) -> Density | str:
     if not high - low > 1e-12 * abs(high):
         return ""
     # A log scale suits a positive parameter whose median sits far down its range.
-    log = bool(low > 0 and np.median(posterior) < low + 0.05 * (high - low))
+    log = bool(low > 0 and np.median(posterior) < low + 0.1 * (high - low))
     edges = (np.geomspace if log else np.linspace)(low, high, _BINS + 1)
     after, before = (
         ndimage.gaussian_filter1d(np.histogram(draws, edges)[0] / len(draws), 1.0)
@@ -72,5 +60,5 @@ def _density(posterior: Array, prior: Array, colour: str) -> Density | str:
         " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x.tolist(), heights.tolist(), strict=True))
         for heights in (29.5 - 29 * after / top, 29.5 - 29 * before / top)
     ]
-    ends = [number(low, 2), number(high, 2)] if log else _rounded([low, high], (high - low) / 2)
+    ends = [number(low, 2), number(high, 2)] if log else rounded([low, high], (high - low) / 2)
     return Density(shapes[0], shapes[1], colour, ends[0], ends[1], log)

@@ -10,7 +10,7 @@ from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.reports.readings import dot, is_binary, reading_traces
 from tiebreak_server.reports.scene import MOST_FIGURES, Scene, slice_label, sweep, variable_axis
 
-_POINTS_ALONE, _POINTS_AMONG = 101, 31
+_POINTS_ALONE, _POINTS_AMONG = 101, 51
 
 
 def predictions_section(scene: Scene) -> Section:

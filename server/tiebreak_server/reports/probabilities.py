@@ -25,7 +25,7 @@ def standing_section(scene: Scene) -> Section:
     rows: list[list[Cell]] = []
     for name, value in standing.probabilities.items():
         evidence, error = standing.log_evidence[name], standing.log_evidence_error[name]
-        text = f"{evidence:.3f}\u00a0±\u00a0{max(error, 0.001):.3f}"
+        text = f"{evidence:.3f} ±\u00a0{max(error, 0.001):.3f}"
         rows.append([name, Bar(value, scene.styles[name].colour, probability(value))])
         if standing.observations:
             rows[-1].append(text if math.isfinite(evidence) else "cannot give these readings")

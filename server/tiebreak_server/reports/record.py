@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.reports.layout import Action, Cell, Section, Table, number
 
+_IN_VIEW = 14
 _BUTTONS = {
     "counted": {"retract": "Retract"},
     "flagged": {"accept": "Accept", "retract": "Retract"},
@@ -38,6 +39,8 @@ def record_section(
         rows.append(row)
     total = len(record.observations)
     caption = f"{total:,} reading{'s' * (total != 1)}."
+    if not buttons and total > _IN_VIEW:
+        caption += " Scroll the table to see them all."
     for kind, meaning in _MEANINGS.items():
         if count := sum(status == kind for status in record.exceptions.values()):
             caption += f" {count:,} {kind}: {meaning}."

@@ -62,25 +62,26 @@ def _figure(
         for n in group
         if response in scene.observations[n - 1].responses
     )
-    title = f"chance that {response} = 1"
+    title, label = f"chance that {response} = 1", f"{response} at each setting measured"
     if not binary:
         # Next to the range of the readings, the models' differences would be too small to see.
         leader = max(curves, key=scene.standing.probabilities.__getitem__)
         base = np.nan_to_num(curves[leader][0])
         curves = {name: curve - base for name, curve in curves.items()}
         dots = [d._replace(y=d.y - base[int(d.x)]) for d in dots]
-        title = f"difference from {leader}'s mean"
+        title, label = "difference", f"{label}, less the mean prediction of {leader}"
     firsts = [scene.observations[group[0] - 1] for group in groups]
-    stated = [{v.name: o.design[v.name] for v in scene.varying} | dict(o.given) for o in firsts]
+    names = [variable.name for variable in scene.varying]
+    names += [name for name in firsts[0].given if len({o.given.get(name) for o in firsts}) > 1]
+    stated = [{name: {**o.design, **o.given}.get(name, "") for name in names} for o in firsts]
     hover = {"text": plotting.points(map(setting, stated)), "hoverinfo": "y+text+name"}
     span = bands.span(curves, dots, binary)
     traces = [trace | hover for trace in bands.bars(curves, scene.styles)]
     traces += reading_traces(dots, binary, span, wide=True)
-    if len(stated[0]) <= _MOST_TICK_LINES:
+    if len(names) <= _MOST_TICK_LINES:
         ticks = [[number(value) for value in values.values()] for values in stated]
-        x_axis = bands.ticked_axis(" / ".join(stated[0]), ticks)
+        x_axis = bands.ticked_axis(" / ".join(names), ticks)
     else:
         ticks = [[f"#{group[0]}"] for group in groups]
         x_axis = bands.ticked_axis("setting, by the number of its first reading", ticks)
-    label = f"{response} at each setting measured"
     return plotting.figure(label, traces, x_axis, plotting.axis(title, range=span))

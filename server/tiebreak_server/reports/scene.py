@@ -87,4 +87,6 @@ def sweep(variable: DesignVariable, count: int, *also: Value) -> list[Value]:
 
 def variable_axis(variable: DesignVariable, **more: Any) -> dict[str, Any]:
     kind = "category" if variable.labels else "log" if variable.log else "linear"
+    if kind != "category" and variable.levels is not None and len(variable.levels) <= 6:
+        more["tickvals"] = variable.levels.tolist()
     return plotting.axis(variable.name, kind, **more)

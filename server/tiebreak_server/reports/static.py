@@ -1,12 +1,14 @@
 """The report of a static design: its support, and the curve psi that certifies it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.reports import plotting
-from tiebreak_server.reports.layout import Bar, Cell, Section, Table, document, number
-from tiebreak_server.reports.plotting import Figure
+from tiebreak_server.reports.layout import Bar, Cell, Section, Table, document, estimate, number
+from tiebreak_server.reports.plotting import Figure, Trace
+from tiebreak_server.reports.scene import variable_axis
 from tiebreak_server.static.result import Curve, Plan, Point, StaticDesign
 
 _BLUE = plotting.styles([""])[""].colour
@@ -36,13 +38,31 @@ def _support(experiment: Experiment, result: StaticDesign) -> Section:
         [*(number(point.design[name], 5) for name in names), _share(point.weight)]
         for point in result.points
     ]
-    error = f" ± {number(result.sampling_error, 2)}" if result.sampling_error else ""
     caption = (
         f"Make this share of the runs at each setting. The criterion is "
-        f"{number(result.criterion)}{error} nats per run, which is at least "
+        f"{estimate(result.criterion, result.sampling_error)} nats per run, which is at least "
         f"{_bound(result.efficiency_bound)} of the best possible."
     )
-    return Section("support", "The design", caption, table=Table([*names, "Share of runs"], rows))
+    varying = [v for v in experiment.space.variables if v.low < v.high]
+    figures = [_map(varying[0], varying[1], result.points)] if len(varying) == 2 else []
+    return Section(
+        "support", "The design", caption, figures, Table([*names, "Share of runs"], rows)
+    )
+
+
+def _bubbles(x: Iterable[Value], y: Iterable[Value], weights: Collection[float]) -> Trace:
+    sizes = [6 + 20 * math.sqrt(weight) for weight in weights]
+    look = {
+        "marker": {"color": _BLUE, "size": sizes, "opacity": 0.8},
+        "text": [f"{weight:.1%} of runs" for weight in weights],
+    }
+    return plotting.trace("settings, sized by share", x, y, "markers", cliponaxis=False, **look)
+
+
+def _map(across: DesignVariable, up: DesignVariable, points: Sequence[Point]) -> Figure:
+    x, y = ([point.design[variable.name] for point in points] for variable in (across, up))
+    bubbles = _bubbles(x, y, [point.weight for point in points])
+    return plotting.figure("Where to make the runs", [bubbles], *map(variable_axis, (across, up)))
 
 
 def _certificate(result: StaticDesign) -> Section:
@@ -53,31 +73,28 @@ def _certificate(result: StaticDesign) -> Section:
     )
     if len(result.curves) > 1:
         caption += " Each curve shows the greatest ψ over the other variables."
-    figures = [_psi(curve, result.points) for curve in result.curves]
+    # On a scale of its own, a flat curve would make a negligible excess look large.
+    values = [0.0, *(psi for curve in result.curves for psi in curve.psi if math.isfinite(psi))]
+    margin = 0.08 * (max(values) - min(values)) or 1.0
+    span = min(values) - margin, max(values) + margin
+    figures = [_psi(curve, result.points, span) for curve in result.curves]
     return Section("psi", "Could another setting do better?", caption, figures)
 
 
-def _psi(curve: Curve, points: Sequence[Point]) -> Figure:
+def _psi(curve: Curve, points: Sequence[Point], span: tuple[float, float]) -> Figure:
     labelled = isinstance(curve.values[0], str)
     weights = dict.fromkeys((point.design[curve.variable] for point in points), 0.0)
     for point in points:
         weights[point.design[curve.variable]] += point.weight
     mode, line = "markers" if labelled else "lines", {"color": plotting.INK, "width": 2}
-    sizes = [7 + 16 * math.sqrt(weight) for weight in weights.values()]
     traces = [
         plotting.trace("ψ", curve.values, curve.psi, mode, line=line),
-        plotting.trace(
-            "the design's settings, sized by share",
-            weights,
-            [0] * len(weights),
-            "markers",
-            marker={"color": _BLUE, "size": sizes, "opacity": 0.8},
-            text=[f"{weight:.1%} of runs" for weight in weights.values()],
-            cliponaxis=False,
-        ),
+        _bubbles(weights, [0] * len(weights), weights.values()),
     ]
     kind = "category" if labelled else "log" if curve.log else "linear"
-    y_axis = plotting.axis("ψ (nats per run)", zeroline=True, zerolinecolor=plotting.GREY)
+    y_axis = plotting.axis(
+        "ψ (nats per run)", range=span, zeroline=True, zerolinecolor=plotting.GREY
+    )
     x_axis = plotting.axis(curve.variable, kind)
     return plotting.figure(f"ψ against {curve.variable}", traces, x_axis, y_axis)
 

@@ -2,7 +2,7 @@
 
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.reports import plotting
-from tiebreak_server.reports.layout import Cell, Section, Table, document, number, setting
+from tiebreak_server.reports.layout import Cell, Section, Table, document, estimate, number, setting
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.studies.result import Study
 
@@ -25,7 +25,7 @@ def study_report(experiment: Experiment, study: Study, title: str = "Simulated e
         "Runs": f"{study.runs:,}" + " (interrupted before all had finished)" * study.interrupted,
         "True model": study.truth or "drawn from the priors for each run",
         "Fixed values": setting(study.values, 10) or "none",
-        "Warm-up": f"{study.warmup:,} random readings",
+        "Warm-up": f"{study.warmup:,} random readings" if study.warmup else "none",
         "Most readings": f"{study.steps:,}",
         "Stop at probability": f"{study.stop:g}" if study.stop < 1 else "never",
         "Seed": study.seed,
@@ -87,7 +87,7 @@ def _summary(study: Study, has_cost: bool) -> Table:
     for name, summary in study.strategies.items():
         found = vars(summary)
         row: list[Cell] = [name]
-        row += [f"{number(found[k], 3)} ± {number(found[k + '_error'], 2)}" for k in means.values()]
+        row += [estimate(found[k], found[k + "_error"]) for k in means.values()]
         row += [f"{found[k]:.1%} ± {found[k + '_error']:.1%}" for k in shares.values()]
         rows.append(row)
     return Table(["Strategy", *means, *shares], rows)

@@ -7,7 +7,7 @@ let shown = null;
 
 function row(session) {
   const link = element("a", { href: address(session.name), id: `open ${session.name}` }, session.name);
-  const changed = new Date(session.update_time).toLocaleString();
+  const changed = new Date(session.update_time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const cells = [link, session.observations.toLocaleString(), session.message, changed];
   return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
 }
