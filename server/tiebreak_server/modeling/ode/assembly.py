@@ -9,6 +9,9 @@ from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.ode import machine
 from tiebreak_server.modeling.ode.terms import Symbol, Term, ancestors
 
+# About how many additions the slow operations are worth.
+_COSTS = {"grow": 5, "log": 5, "^": 20, "sin": 100, "cos": 100, "call": 100}
+
 
 @dataclass(frozen=True)
 class Routine:
@@ -21,6 +24,8 @@ class Routine:
     contents: Array
     # The register of the first state.
     first_loaded: int
+    # The work of one round in one lane, in additions.
+    operations: int
 
 
 def assemble(
@@ -43,7 +48,7 @@ def assemble(
     rows = [(t.operation, t, t.operands, t.weights) for t in terms]
     rows += [("affine", old, (new,), (1.0, 0.0)) for old, new in updates.items() if old is not new]
     code, weights = np.zeros((len(rows), 5), np.uint32), np.zeros((len(rows), 3))
-    calls = {}
+    calls, operations = {}, 0
     for index, (operation, target, operands, shares) in enumerate(rows):
         sources = [registers[operand] for operand in operands]
         if callable(operation):
@@ -51,9 +56,10 @@ def assemble(
             operation, sources = "call", []
         code[index, : 2 + len(sources)] = machine.CODES[operation], registers[target], *sources
         weights[index, : len(shares)] = shares
+        operations += _COSTS.get(operation, 1)
     contents = np.zeros(max(registers.values()) + 1)
     contents[: len(lasting)] = [0.0 if isinstance(x, Term) else x for x in lasting]
-    return Routine(code, weights, calls, contents, registers[loaded[0]])
+    return Routine(code, weights, calls, contents, registers[loaded[0]], operations)
 
 
 def _allocate(

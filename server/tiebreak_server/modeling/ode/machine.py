@@ -255,7 +255,7 @@ def advance(
             start = waiting + 1
             if waiting >= 0:
                 break
-            progress[STEPS] += lanes
+            progress[STEPS] += max(lanes, GROUP)
         else:
             # Every lane is free, as if its solve had just failed.
             lanes = min(r.shape[1], len(solves))

@@ -77,7 +77,7 @@ class Solver:
 
     def _most_steps(self, routine: Routine, progress: Array) -> int:
         """Return the steps that the solves begun so far may take, or raise if they are spent."""
-        by_operations = limits.MEAN_OPERATIONS.most // len(routine.code)
+        by_operations = limits.MEAN_OPERATIONS.most // routine.operations
         each = min(limits.MEAN_STEPS.most, by_operations)
         most = each * max(progress[machine.STARTED], _FEWEST_SOLVES) + progress[machine.SAMPLES]
         if progress[machine.STEPS] > most:
