@@ -57,7 +57,7 @@ def fixed(*starts):
     return lambda x, w: starts
 
 
-def profiled(truth, basis, values, keep=3):
+def profiled(truth, basis, low, high, values, keep):
     """Starts for a rival that is linear but for its last parameters, from a scan of those."""
     values = np.reshape(values, (len(values), -1))
 
@@ -65,7 +65,8 @@ def profiled(truth, basis, values, keep=3):
         columns = basis(x[:, None], *values.T[:, :, None])
         design = np.stack(np.broadcast_arrays(*columns), axis=-1) * np.sqrt(w)[:, None]
         wanted = truth(x) * np.sqrt(w)
-        linear = np.linalg.pinv(design) @ wanted
+        count = design.shape[-1]
+        linear = np.clip(np.linalg.pinv(design) @ wanted, low[:count], high[:count])
         losses = (((design @ linear[..., None])[..., 0] - wanted) ** 2).sum(axis=1)
         dips = (losses <= np.roll(losses, 1)) & (losses <= np.roll(losses, -1))
         best = np.argsort(np.where(dips, losses, INF))[:keep]
@@ -82,7 +83,7 @@ def separable(weight, truth, basis, low, high, values, keep=3):
         columns = basis(x, *theta[count:])
         return sum(c * column for c, column in zip(theta, columns, strict=False)) - truth(x)
 
-    return Duel(weight, residuals, low, high, profiled(truth, basis, values, keep))
+    return Duel(weight, residuals, low, high, profiled(truth, basis, low, high, values, keep))
 
 
 def root(divergence, sign):
@@ -163,16 +164,16 @@ def one_peak_or_two():
         "x = { min = 400, max = 700 }",
         'y = "normal(exp(-((x - 480)/12)^2) + 0.8*exp(-((x - 610)/8)^2), 1)"',
         'y = "normal(h*exp(-((x - centre)/width)^2), 1)"',
-        "h = [-inf, inf], centre = [400, 700], width = [3, 200]",
+        "h = [-5, 5], centre = [400, 700], width = [3, 200]",
     )
     duel = separable(
         1,
         lambda x: np.exp(-(((x[0] - 480) / 12) ** 2)) + 0.8 * np.exp(-(((x[0] - 610) / 8) ** 2)),
-        lambda x, centre, width: (np.exp(-(((x[0] - centre) / width) ** 2)) + 1e-200,),
-        [-INF, 400, 3],
-        [INF, 700, 200],
+        lambda x, centre, width: (np.exp(-(((x[0] - centre) / width) ** 2)),),
+        [-5, 400, 3],
+        [5, 700, 200],
         mesh(np.linspace(400, 700, 101), np.geomspace(3, 200, 8)).T,
-        keep=25,
+        keep=8,
     )
     return Problem(text, [duel], mesh(np.linspace(400, 700, 1201)))
 

@@ -174,7 +174,7 @@ class Ascent:
             promised = model.linear(weights) - self._caution * bend - before
             noise = 10 * self.tolerance * scale
             if min(slack, bend) > 10 * noise:
-                self._caution = float(np.clip((self._caution * slack / bend) ** 0.5, *X[:2]))
+                self._caution = float(np.clip((self._caution * slack / bend) ** 0.5, 0.3, 10))
             if after - before >= min(0.1 * promised, 2 * promised) - noise:
                 break
             if attempt + 1 < _ATTEMPTS:
@@ -183,11 +183,6 @@ class Ascent:
         self.unit, self.weights, self.sites = unit[used], weights[used], trial
         self.adopt(rivals)
         self.debug = (attempt + self._caution / 100, after - before, promised)
-
-
-import os
-
-X = eval(os.environ.get("X", ".3,10"))
 
 
 def _absent(points: Array, present: Array) -> Array:

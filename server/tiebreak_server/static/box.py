@@ -67,6 +67,8 @@ class Box:
         # Some starts trust the informed guesses for every parameter, and others for none.
         informed = trust < 1.5 * trust[:1].take(rng.permutation(shape[1]), axis=1) - 0.25
         known = np.where(np.isnan(own) | ((kind < 0.3) & ~np.isnan(namesakes)), namesakes, own)
+        # Wild rates make differential equations slow to solve, so fewer are tried.
+        informed |= bool(self.model.dynamics) & (trust < 0.8)
         near = np.where(uniform < 0.5, known * np.sqrt(blur), known)
         scattered = np.where(uniform < 0.3, hint, sign * hint * blur**2)
         anywhere = self._anywhere(uniform, sign, hints, rng.random(shape) < 0.5)

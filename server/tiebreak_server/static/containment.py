@@ -10,6 +10,7 @@ from tiebreak_server.static.comparisons import Pair
 from tiebreak_server.static.contest import Contest, View
 from tiebreak_server.static.criterion import Criterion
 from tiebreak_server.static.fitting import Fits, descend
+from tiebreak_server.static.multistart import fresh_starts
 
 
 def explain(criterion: Criterion, idle: Collection[Pair], negligible: float) -> dict[Pair, str]:
@@ -21,28 +22,40 @@ def explain(criterion: Criterion, idle: Collection[Pair], negligible: float) -> 
     weights = np.full(len(sample), 1 / len(sample))
     notes = {}
     for contest, view in zip(criterion.contests, sites.views, strict=True):
-        if not any(pair in idle for pair in contest.pairs):
+        spans = {p: span for p, span in zip(contest.pairs, contest.spans, strict=True) if p in idle}
+        if not spans:
             continue
-        fits = criterion.explore_one(contest, view, sites.designs, weights, None, passes=2)
-        fits = descend(contest, view, weights, fits, iterations=100, tolerance=1e-8)
-        for pair, span in zip(contest.pairs, contest.spans, strict=True):
-            if pair in idle:
-                own = fits.take(np.searchsorted(fits.atoms, np.arange(span.start, span.stop)))
-                zero = negligible + 100 * contest.weights[span] @ contest.floor[span]
-                notes[pair] = _note(contest, view, pair, own, zero)
+        # A few atoms tell as much as all.
+        chosen = {
+            p: np.arange(s.start, s.stop, 1 + (s.stop - s.start) // 8) for p, s in spans.items()
+        }
+        atoms = np.concatenate(list(chosen.values()))
+        fits = _best_fits(criterion, contest, view, weights, atoms)
+        for pair, own in chosen.items():
+            zero = negligible / pair.weight + 100 * contest.floor[own].mean()
+            notes[pair] = _note(contest, view, pair, fits.take(np.isin(fits.atoms, own)), zero)
     return notes
+
+
+def _best_fits(
+    criterion: Criterion, contest: Contest, view: View, weights: Array, atoms: Array
+) -> Fits:
+    starts = fresh_starts(contest, view, weights, atoms, 6, 1, criterion.hints, criterion.rng)
+    fits = descend(contest, view, weights, starts, damping=1e-4, hasty=True)
+    fits = fits.take(np.lexsort((fits.loss, fits.atoms)))
+    return descend(contest, view, weights, fits.take(np.searchsorted(fits.atoms, atoms)), 1e-4, 60)
 
 
 def _note(contest: Contest, view: View, pair: Pair, fits: Fits, zero: float) -> str:
     truth, rival = pair.truth.name, pair.rival.name
-    if contest.weights[fits.atoms] @ fits.loss > zero:
+    if np.median(fits.loss) > zero:
         return (
             f"{rival} can match {truth} at these points, though not everywhere. To separate them "
             "too, give this comparison more weight under [static]."
         )
     cause = f"{rival} contains {truth}, so no design can rule out {rival} when {truth} is true."
     for index, low, high in _proposals(contest, pair, fits.theta):
-        if _mends(contest, view, fits, index, low, high, zero):
+        if _mends(contest, view, fits, index, low, high):
             name = contest.box.names[index]
             ends = ", ".join(
                 f"{end:.6g}" if abs(end) < 1e99 else f"{end * np.inf}" for end in (low, high)
@@ -83,9 +96,7 @@ def _clear_of(edge: float, side: int, own: Array, listed: bool) -> float:
     return round(float(edge + side * step), 1 - int(np.floor(np.log10(step))))
 
 
-def _mends(
-    contest: Contest, view: View, fits: Fits, index: int, low: float, high: float, zero: float
-) -> bool:
+def _mends(contest: Contest, view: View, fits: Fits, index: int, low: float, high: float) -> bool:
     bounded = copy.copy(contest)
     bounded.box = box = copy.copy(contest.box)
     box.low, box.high = box.low.copy(), box.high.copy()
@@ -93,4 +104,6 @@ def _mends(
     starts = Fits.starting(fits.atoms, fits.theta.clip(box.low, box.high))
     weights = np.full(view.size, 1 / view.size)
     found = descend(bounded, view, weights, starts, iterations=40, tolerance=1e-4)
-    return bool(contest.weights[found.atoms] @ found.loss > zero)
+    return bool(
+        np.median(found.loss) > max(10 * fits.loss.max(), 100 * contest.floor[fits.atoms].mean())
+    )

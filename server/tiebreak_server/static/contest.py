@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from tiebreak.errors import LimitExceeded
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.modeling.problems import problem
@@ -68,8 +69,9 @@ class Contest:
         self.namesakes = np.hstack([self.box.namesakes(a.columns, len(a.weights)) for a in atoms])
         # For each atom, the divergence that cannot be told from 0. `Criterion` measures it.
         self.floor = np.zeros(ends[-1])
-        # The relative step of finite differences, which must stand clear of the model's noise.
-        self.step = 1e-5 if self.rival.dynamics else 1e-7
+        # The relative step of finite differences, and the finest tolerance of a fit. Both must
+        # stand clear of the error in solving differential equations.
+        self.step, self.finest = (1e-5, 1e-9) if self.rival.dynamics else (1e-7, 1e-14)
 
     def view(self, values: Values, size: int, truths: Sequence[Prediction]) -> View:
         """Prepare for `size` designs, given each truth's predictions there."""
@@ -116,7 +118,19 @@ class Contest:
         shape = theta.shape[1:]
         rows = theta.reshape(len(theta), shape[0] * shape[1])
         parameters = dict(zip(self.box.names, rows, strict=True))
-        return reshaped(self.rival.predict({**values, **parameters}), shape)
+        return reshaped(self._attempt(values, parameters), shape)
+
+    def _attempt(self, values: Values, parameters: dict[str, Array]) -> Prediction:
+        """Predict. If equations take too much work, do so again without the most extreme fits."""
+        for share in (0.75, 0.5, 0.25):
+            try:
+                return self.rival.predict({**values, **parameters})
+            except LimitExceeded:
+                sizes = np.nan_to_num(abs(np.array(list(parameters.values()), ndmin=2)))
+                extremity = (sizes / (np.median(sizes, axis=1, keepdims=True) + 1e-300)).max(axis=0)
+                wild = extremity > np.quantile(extremity, share)
+                parameters = {name: np.where(wild, np.nan, x) for name, x in parameters.items()}
+        return self.rival.predict({**values, **parameters})
 
     def divergences(self, view: View, atoms: Array, theta: Array) -> Array:
         """Return the divergence at each design of each fit from its atom, (designs, fits)."""

@@ -124,7 +124,9 @@ class Criterion:
         hints = np.concatenate([np.resize(self.rng.permutation(s.ravel()), 16) for s in sizes])
         self.hints = hints[np.isfinite(hints) & (hints != 0)]
         for contest in self.contests:
-            contest.floor = np.concatenate([floors[pair.truth] for pair in contest.pairs])
+            contest.floor = np.concatenate(
+                [_rough(pair) * floors[pair.truth] for pair in contest.pairs]
+            )
             contest.check_support(values)
 
     def at(self, designs: Array) -> Sites:
@@ -185,32 +187,22 @@ class Criterion:
     ) -> Rivals:
         """Follow each fit to its minimum for a new design."""
         refitted = []
+        typical = self.value(rivals) / sum(pair.weight for pair in self.pairs)
         for contest, view, fits in zip(self.contests, sites.views, rivals, strict=True):
-            fits = descend(contest, view, weights, fits, iterations=iterations, tolerance=tolerance)
+            fits = descend(contest, view, weights, fits, tolerance, iterations, typical=typical)
             refitted.append(distinct(contest, view, fits, 1e2 * tolerance**0.5))
         return refitted
 
     def explore(self, sites: Sites, weights: Array, rivals: Rivals | None, passes: int) -> Rivals:
         """Add fits from fresh starts to `rivals`, which are already fitted to this design."""
         known: Sequence[Fits | None] = rivals or [None] * len(self.contests)
-        return [
-            self.explore_one(contest, view, sites.designs, weights, fits, passes)
-            for contest, view, fits in zip(self.contests, sites.views, known, strict=True)
-        ]
-
-    def explore_one(
-        self,
-        contest: Contest,
-        view: View,
-        designs: Array,
-        weights: Array,
-        known: Fits | None,
-        passes: int,
-    ) -> Fits:
-        fits = explore(contest, view, weights, known, self.hints, self.rng, passes)
-        if fits.loss.max() >= INFINITE:
-            raise self._infinite(contest, view, fits, designs)
-        return fits
+        explored = []
+        for contest, view, fits in zip(self.contests, sites.views, known, strict=True):
+            fits = explore(contest, view, weights, fits, self.hints, self.rng, passes)
+            if fits.least(len(contest.weights)).max() >= INFINITE:
+                raise self._infinite(contest, view, fits, sites.designs)
+            explored.append(fits)
+        return explored
 
     def _infinite(self, contest: Contest, view: View, fits: Fits, designs: Array) -> Exception:
         atom = fits.atoms[fits.loss.argmax()]
@@ -234,6 +226,11 @@ def _defaults(experiment: Experiment) -> Values:
         if any(name in user.inputs for user in (experiment.space, *experiment.models)):
             raise problem(f"given.{name}", "a static design needs its value. Add a default.")
     return experiment.encode_given(given)
+
+
+def _rough(pair: Pair) -> float:
+    """Return how much the error of solving differential equations raises the floor."""
+    return 100.0 if pair.truth.dynamics or pair.rival.dynamics else 1.0
 
 
 def _pair_width(pair: Pair) -> int:

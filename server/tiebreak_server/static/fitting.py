@@ -119,7 +119,7 @@ def restricted(hessian: Array, ridge: Array, free: Array) -> Array:
     """Return `hessian` plus a diagonal `ridge`, with the identity for parameters not `free`."""
     count = len(hessian)
     matrix = hessian * (free & free[:, None])
-    matrix.reshape(count * count, -1)[:: count + 1] += np.where(free, ridge, 1.0)
+    matrix.reshape(count * count, free.shape[1])[:: count + 1] += np.where(free, ridge, 1.0)
     return matrix
 
 
@@ -129,21 +129,26 @@ def _bounded_step(box: Box, local: Local, ridge: Array) -> Array:
     # A rate that jumped straight to 0 would often lose its influence for good.
     down = np.maximum(box.low - theta, np.where(box.positive, -0.9 * theta, -np.inf))
     up = box.high - theta
+    if box.model.dynamics:
+        # A rate that leapt by many decades would make the equations needlessly stiff.
+        up = np.minimum(up, np.where(box.positive & (theta > 0), 9 * theta, np.inf))
     free = (np.where(gradient > 0, down, up) != 0) & (local.curvature > 0)
     total = np.zeros(theta.shape)
     live: Array = slice(None)
     while True:
         step = eliminate(restricted(hessian, ridge, free), (gradient * free)[:, None])[:, 0]
-        room = np.where(step > 0, down, up) / -step
-        room[~(free & (step != 0))] = np.inf
-        length = np.minimum(abs(room).min(axis=0), 1)
+        if not ((step > -down) | (step < -up)).any():
+            total[:, live] -= step
+            return total
+        room = np.where(free, abs(np.where(step > 0, down, up) / step), np.inf)
+        length = np.fmin(np.fmin.reduce(room, axis=0), 1)
         step *= -length
         total[:, live] += step
-        (short,) = np.nonzero(length < 1)
+        (short,) = (length < 1).nonzero()
         if not len(short):
             return total
         gradient = gradient + (hessian * step).sum(axis=1) + ridge * step
-        free &= abs(room) > length
+        free &= room > length
         live = short if isinstance(live, slice) else live[short]
         gradient, ridge, free = gradient[:, short], ridge[:, short], free[:, short]
         hessian, down, up = hessian[..., short], (down - step)[:, short], (up - step)[:, short]
@@ -157,6 +162,20 @@ def _moved(box: Box, theta: Array, step: Array) -> Array:
         inner = box.positive & (abs(ratio) < 0.89) & (moved > 1.001 * box.low)
         moved = np.where(inner & (moved < 0.999 * box.high), theta * np.exp(ratio), moved)
     return np.minimum(np.maximum(moved, box.low), box.high)
+
+
+def _soften(local: Local, before: Local, chosen: Array) -> None:
+    """Lower the `chosen` Hessians along the last step to the curvature that it met.
+
+    Fisher information can be far above the true curvature where a rival fits badly, which would
+    make every step too short.
+    """
+    step = local.theta - before.theta
+    pushed = np.einsum("ijn,jn->in", local.hessian, step)
+    assumed = np.einsum("in,in->n", pushed, step)
+    met = np.einsum("in,in->n", local.gradient - before.gradient, step)
+    excess = (1 - np.clip(met / assumed, 0.05, 1)) / assumed
+    local.hessian -= np.where(chosen & (assumed > 1e-200), excess, 0.0) * pushed * pushed[:, None]
 
 
 class _Descent:
@@ -201,6 +220,9 @@ class _Descent:
         """Accept or refuse each trial, and adapt the damping to how well it kept its promise."""
         rise = trial.loss - self.best.loss
         shortfall = np.fmin(1 + rise / self.promised, 4)
+        if shortfall.min() < -0.4:
+            crawling = (shortfall < -0.4) & (self.promised < 0.05 * trial.loss)
+            _soften(trial, self.base, crawling & (self.detour == 0))
         if self.base is self.best and shortfall.max() < 0.1:
             self.best = self.base = trial
             self.damping = np.maximum(0.05 * self.damping, LEAST_DAMPING)
@@ -227,22 +249,30 @@ def descend(
     *,
     damping: float = LEAST_DAMPING,
     rivalled: Array | None = None,
+    hasty: bool = False,
+    typical: float = 0.0,
 ) -> Fits:
     """Move each fit to a local minimum of its weighted divergence, and never end uphill.
 
-    A fit ends when a step promises less than `tolerance` times its loss, or only a sliver of what
-    it lags behind its atom's best, which is at most `rivalled`.
+    A fit ends when a step promises less than `tolerance` times its loss plus the `typical` one, or
+    only a sliver of what it lags behind its atom's best, which is at most `rivalled`. If `hasty`,
+    it also ends when it is catching up slowly.
     """
     box, count, atoms = contest.box, len(fits.theta), fits.atoms
     if not count:
         return fits._replace(loss=weights @ contest.divergences(view, atoms, fits.theta))
     state = _Descent(_expand(contest, view, weights, atoms, fits.theta, fits.reach), damping)
     result, live = state.best.packed[: 1 + 2 * count].copy(), np.arange(len(atoms))
+    tolerance = max(tolerance, contest.finest)
     least = np.full(len(contest.weights), CEILING) if rivalled is None else rivalled.copy()
-    for _ in range(iterations):
+    earlier = np.full(len(atoms), np.inf)
+    for iteration in range(iterations):
         step, loss, floor = state.propose(box), state.best.loss, contest.floor[atoms]
         np.minimum.at(least, atoms, loss)
-        worthwhile = tolerance * (loss + floor) + 1e-4 * (loss - least[atoms])
+        worthwhile = tolerance * (loss + floor + typical) + 1e-4 * (loss - least[atoms])
+        if hasty and iteration % 3 == 0 and iteration >= 6:
+            worthwhile[3 * (earlier[live] - loss) < loss - 1.05 * least[atoms]] = np.inf
+            earlier[live] = loss
         (going,) = ((state.promised > worthwhile) & (100 * loss > floor)).nonzero()
         if not len(going):
             break

@@ -39,18 +39,21 @@ def explore(
     each = max(_FEWEST, _DESCENTS // count)
     wanted, hits, spent = min(8, max(1, each // 4)), np.zeros(count), 0
     for done in range(8):
-        starts = _starts(contest, view, weights, atoms, each, 4**done, hints, rng)
+        starts = fresh_starts(contest, view, weights, atoms, each, 4**done, hints, rng)
         before = None if known is None else known.least(count)
         if known is not None and each > _FEWEST:
             starts = Fits.joined([starts, _neighbours(contest, known, atoms, each // 2, rng)])
-        found = descend(contest, view, weights, starts, damping=1e-4, rivalled=before)
+        found = descend(
+            contest, view, weights, starts, damping=1e-4, rivalled=before, hasty=not done
+        )
         every = found if known is None else Fits.joined([known, found])
         every = distinct(contest, view, _shared(contest, view, weights, every, rng))
         least = every.least(count)
         margin = 1e-5 * (least + np.average(least, weights=contest.weights)) + contest.floor
         surprised = np.zeros(count, dtype=bool)
         if known is not None:
-            close = 1.05 * least - margin
+            # A flat valley yields new fits without end, so these count only in early passes.
+            close = (1.05 * least - margin) * (done < 2)
             surprised = (least < before - margin) | (_below(every, close) > _below(known, close))
         hits = np.where(surprised, 0, hits) + _below(found, 1.01 * least + margin)
         unsure = (surprised | (hits < wanted)) & (least > margin) & (done + 1 < passes)
@@ -82,7 +85,7 @@ def _neighbours(
     return Fits.starting(owners, np.where(box.whole, one, theta).clip(box.low, box.high))
 
 
-def _starts(
+def fresh_starts(
     contest: Contest,
     view: View,
     weights: Array,

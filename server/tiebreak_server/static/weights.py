@@ -96,7 +96,7 @@ def _cuts(
         cuts.append(found * (contest.weights[fits.atoms] / scale))
         owners.append(fits.atoms + first)
         first += len(contest.weights)
-    return np.minimum(np.hstack(cuts), 1e8), np.concatenate(owners)
+    return np.fmin(np.hstack(cuts), 1e8), np.concatenate(owners)
 
 
 def _derivatives(contest: Contest, view: View, weights: Array, fits: Fits) -> tuple[Array, Array]:
