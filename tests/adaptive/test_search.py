@@ -23,7 +23,8 @@ def units(count):
 def test_every_kind_of_variable_is_searched_at_once():
     state = apart_by(
         "exp(-log(dose / 0.03)^2 / 9 - (n - 17)^2 / 900 - (t - 0.4)^2) * (1 + (metal == 'Pd'))",
-        'dose = { min = 1e-4, max = 1e3, scale = "log" }\nn = { min = 1, max = 90, integer = true }\n'
+        'dose = { min = 1e-4, max = 1e3, scale = "log" }\n'
+        "n = { min = 1, max = 90, integer = true }\n"
         't = { min = 0, max = 2 }\nmetal = { values = ["Pt", "Pd", "Ni"] }',
     )
     step = state.step()

@@ -56,7 +56,7 @@ def test_a_mistake_is_named_with_its_place_and_remedy(old, new, message):
 
 
 def test_a_misspelt_label_is_caught():
-    with pytest.raises(InvalidArgument, match="unknown label 'pt'. Did you mean 'Pt'"):
+    with pytest.raises(InvalidArgument, match=r"unknown label 'pt'\. Did you mean 'Pt'"):
         experiment_of({"m": model_of("normal(metal == 'pt', 1)")}, 'metal.values = ["Pt", "Pd"]')
 
 

@@ -11,7 +11,7 @@ from tiebreak_server.modeling.problems import problem
 
 
 def check(old: Experiment, new: Experiment, seed: int, record: Record) -> None:
-    """Refuse a file under which the stored observations or reservations would lose their meaning."""
+    """Refuse a file under which the stored observations or designs would lose their meaning."""
     place = "The amendment"
     if new.file.seed not in (None, seed, old.file.seed):
         raise problem(place, f"the session's seed is {seed} and cannot change. Leave it out.")

@@ -284,6 +284,7 @@ class State:
 
 
 # Between them, these use every kernel.
+_WARM_UP_START = "design.x.values = [1, 2, 3, 4]\n[models.a]\nparameters.p = 'normal(0, 1)'\n"
 _WARM_UP = (
     'responses.y = "normal(p * p * x, 0.1)"',
     'responses.y = "bernoulli(expit(p))"',
@@ -295,7 +296,6 @@ _WARM_UP = (
 def warm_up() -> None:
     """Load (or, on a first run, compile) the kernels, so that no caller waits for them."""
     for responses in _WARM_UP:
-        text = f"design.x.values = [1, 2, 3, 4]\n[models.a]\nparameters.p = 'normal(0, 1)'\n{responses}"
-        state = State.start(Experiment(text), seed=0)
+        state = State.start(Experiment(_WARM_UP_START + responses), seed=0)
         state.step()
         state.observe([Observation({"x": 1}, {"y": 1.0})])

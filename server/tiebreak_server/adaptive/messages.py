@@ -41,8 +41,8 @@ def _verdict(belief: Belief, standing: Standing, reason: Reason | None) -> str:
     if not count:
         return "No observation counts yet."
     if experiment.goal == "estimate":
-        state = "The parameters have reached" if reason == "decided" else "Estimating"
-        sentence = f"{state} {'their target precision' if reason == 'decided' else 'the parameters'} {so_far}."
+        done = "The parameters have reached their target precision"
+        sentence = f"{done if reason == 'decided' else 'Estimating the parameters'} {so_far}."
     else:
         sentence = f"{leader} {'wins' if reason == 'decided' else 'leads'} with {odds} {so_far}."
     if belief.fit.of_leader < stopping.DOUBTFUL:

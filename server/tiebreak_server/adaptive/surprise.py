@@ -15,7 +15,7 @@ from tiebreak_server.inference.readings import log_probability, tails
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT
 
-# A reading is surprising if its two-sided tail probability, averaged over the models, is below this.
+# A reading is surprising if its two-sided tail probability, averaged over models, is below this.
 THRESHOLD = 1e-5
 # A few particles are trusted to show that a tail probability is above this.
 _PLAINLY_ORDINARY = 1e-3

@@ -1,4 +1,4 @@
-"""The log probability of rows of readings: exact, censored or missing; independent or correlated."""
+"""The log probability of readings: exact, censored or missing; independent or correlated."""
 
 import numpy as np
 

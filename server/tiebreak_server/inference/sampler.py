@@ -62,7 +62,7 @@ class Sampler:
         return min(max(self.particles, least) << self.effort.doublings, _MOST_SIZE)
 
     def temper(self, population: Population, target: Target) -> Iterator[Cloud]:
-        """Raise the new data's power from 0 to 1, yielding the reweighted particles at each stage."""
+        """Raise the new data's power from 0 to 1, yielding each stage's reweighted particles."""
         power = 0.0
         self.effort = replace(self.effort, doublings=2 * self.effort.modes)
         for stage in range(_MOST_STAGES + 1):

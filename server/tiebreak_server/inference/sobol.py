@@ -4,7 +4,6 @@ from functools import lru_cache
 
 import numpy as np
 from scipy import special
-from scipy.stats import qmc
 
 from tiebreak_server.modeling.arrays import Array
 
@@ -18,6 +17,9 @@ def power_of_two(count: int) -> int:
 
 @lru_cache(maxsize=48)
 def _net(dimensions: int, size: int) -> Array:
+    # Imported here because it is slow to load, and a server should be listening by then.
+    from scipy.stats import qmc
+
     # The scramble is fixed; a random digital shift then makes each use independent and unbiased.
     points = qmc.Sobol(dimensions, bits=_BITS, rng=dimensions).random(power_of_two(size))[:size]
     return np.ascontiguousarray((points.T * 2**_BITS).astype(np.int32))

@@ -14,7 +14,7 @@ _LEAST_GAIN = -0.17
 
 
 def grow(scores: Array, weights: Array, depth: int, fewest: float) -> tuple[Array, int]:
-    """Return each particle's leaf, and the number of leaves. Each has `fewest` effective members."""
+    """Return each particle's leaf, and how many leaves there are. None has under `fewest`."""
     leaf = np.zeros(len(weights), dtype=np.intp)
     return leaf, _grow(scores, weights, leaf, depth, float(fewest)) if depth else 1
 

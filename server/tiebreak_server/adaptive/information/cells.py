@@ -29,7 +29,7 @@ _NEAR_LIMIT = np.array([0.0, 1.0, 2.0, 4.0])
 
 
 class Spread(NamedTuple):
-    """One model's prediction. The location is (designs, particles); the scale may be (designs, 1)."""
+    """One model's prediction, (designs, particles). The scale may have just one column."""
 
     distribution: Distribution
     location: Array

@@ -28,7 +28,7 @@ _BLEND = 0.25
 
 @dataclass(frozen=True)
 class Forecast:
-    """One model's prediction, with locations and scales of shape (responses, designs, particles)."""
+    """One model's prediction. Locations and scales are (responses, designs, particles)."""
 
     prediction: Prediction
     location: Array
@@ -103,7 +103,7 @@ class Leaves:
         return normal, others
 
     def densities(self, normal: Array, others: list[Array], by_leaf: bool) -> tuple[Array, Array]:
-        """Return p(leaf, outcome), (designs, leaves, outcomes), over a factor, and that factor's log.
+        """Return p(leaf, outcome), (designs, leaves, outcomes), over a factor, and its log.
 
         The leaves may have been summed already, unless `by_leaf`.
         """
