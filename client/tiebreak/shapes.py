@@ -15,7 +15,17 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 
 from tiebreak import results
-from tiebreak.errors import InvalidArgument
+from tiebreak.errors import InvalidArgument, LimitExceeded
+
+# Above every limit of the server's on rows or designs. It spares building a list only to refuse it.
+MOST_ITEMS = 200_000
+
+
+def _check_length(length: int) -> None:
+    if length > MOST_ITEMS:
+        raise LimitExceeded(
+            f"The request: past the limit on items in a list, which is {MOST_ITEMS:,}."
+        )
 
 
 class Mistake(Exception):
@@ -154,6 +164,7 @@ class Many(Shape):
         try:
             for item in value:
                 checked.append(self.item.check(item))
+                _check_length(len(checked))
         except Mistake as mistake:
             raise mistake.within(f"[{len(checked)}]") from None
         return checked
@@ -162,6 +173,7 @@ class Many(Shape):
         return [self.item.encode(item) for item in value]
 
     def decode(self, value: Any) -> list[Any]:
+        _check_length(len(value))
         return [self.item.decode(item) for item in value]
 
 

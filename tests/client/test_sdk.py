@@ -69,6 +69,7 @@ def test_a_path_a_dict_and_a_file_saved_on_windows_are_one_experiment(lab, tmp_p
         (lambda s: s.observe_many(None), "observations"),
         (lambda s: s.information({"x": 1}), "designs: must be a list"),
         (lambda s: s.suggest(candidates=[]), "empty"),
+        (lambda s: s.retract(range(200_001)), "limit on items in a list"),
         (lambda s: s.reserve(1.5), "whole number"),
         (lambda s: s.retract(True), "whole number"),
         (lambda s: s.amend("absent.toml"), "Cannot read absent.toml"),

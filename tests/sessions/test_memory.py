@@ -1,5 +1,6 @@
 """Restarts, evictions, snapshots and upkeep never change a result."""
 
+import threading
 from contextlib import closing
 
 import pytest
@@ -75,6 +76,16 @@ def test_the_cache_keeps_to_its_budget_and_an_evicted_session_goes_on(uninterrup
                 assert recall(session, first, first + 10) == uninterrupted[first : first + 10]
         eventually(lambda: 0 < service.cache.nbytes <= 2**20)
         assert len(service.cache) < len(sessions)
+
+
+def test_a_lab_that_is_dropped_leaves_no_thread_behind():
+    before = set(threading.enumerate())
+    lab = embedded(":memory:")
+    [upkeep] = set(threading.enumerate()) - before
+
+    del lab
+
+    assert not upkeep.is_alive()
 
 
 def test_editing_a_step_does_not_reach_the_session(uninterrupted):

@@ -17,7 +17,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from tiebreak.errors import Error, InternalError, StorageError
+from tiebreak.errors import Error, InternalError, StorageError, Unavailable
 from tiebreak.wire import Call
 from tiebreak_server.api.access import Access
 from tiebreak_server.sessions import limits
@@ -69,6 +69,8 @@ class Gateway:
         """Enclose all the work of one call. Only a `tiebreak.Error` comes out."""
         started = time.perf_counter()
         try:
+            if self.service.draining.is_set():
+                raise Unavailable("The server is shutting down.")
             with self._capacity.slot():
                 yield
         except Error as error:

@@ -118,8 +118,10 @@ class Cache:
     def close(self) -> None:
         self._closed = True
         self._wanted.set()
-        self._thread.join()
-        self._tidy()
+        # The garbage collector may close a dropped lab from within the upkeep thread.
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+            self._tidy()
 
 
 def _attempt(upkeep: Callable[[], None]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Any
@@ -31,10 +32,12 @@ def embedded(
 
 class Direct:
     def __init__(self, service: Service) -> None:
-        self._service: Service | None = service
+        self._service = service
+        # A lab that is dropped, or left open at exit, still ends its thread and closes its store.
+        self._closing = weakref.finalize(self, service.close)
 
     def call(self, method: str, **request: Any) -> Any:
-        if self._service is None:
+        if not self._closing.alive:
             raise FailedPrecondition("The lab is closed. Open it again.")
         return getattr(self._service, method)(**CALLS[method].check(request))
 
@@ -50,6 +53,4 @@ class Direct:
                 yield call.read_reply(call.write_reply(reply))
 
     def close(self) -> None:
-        service, self._service = self._service, None
-        if service:
-            service.close()
+        self._closing()

@@ -45,11 +45,11 @@ class Service:
         self.cache = Cache(store, self.plugins, cache_megabytes * 2**20)
         self._solver = solver or solving.ThreadSolver()
         self._waiters = limits.Capacity(limits.WAITERS)
-        self._draining = threading.Event()
+        self.draining = threading.Event()
 
     def drain(self) -> None:
         """End the calls that only wait, and the static solves, ahead of a shutdown."""
-        self._draining.set()
+        self.draining.set()
         self._solver.close()
 
     def close(self) -> None:
@@ -111,7 +111,7 @@ class Service:
             deadline = time.monotonic() + min(wait_seconds, limits.LONGEST_WAIT)
             # Polling also sees other servers' writes, and costs a writer nothing.
             with self._waiters.slot():
-                while time.monotonic() < deadline and not self._draining.wait(_POLL_SECONDS):
+                while time.monotonic() < deadline and not self.draining.wait(_POLL_SECONDS):
                     if self.store.head(name) != (view.id, known_revision):
                         break
             view = self.view(name)

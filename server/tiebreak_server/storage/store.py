@@ -1,6 +1,7 @@
 """What every store promises, and the SQL that the stores share."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -84,19 +85,26 @@ class Store(ABC):
         found = self._run(_FIND, (session, request_id))
         return Row(*found[0]) if found else None
 
-    def rows(self, session: int, after: int, last: int) -> list[Row]:
-        """Return the entries whose revisions are above `after` and at most `last`."""
-        sql = f"""select {_ROW}, entry from entries
+    def rows(self, session: int, after: int, last: int, *, bare: bool = False) -> list[Row]:
+        """Return the entries whose revisions are above `after` and at most `last`. If `bare`, their
+        `entry`, which may be a whole table, is left empty."""
+        sql = f"""select {_ROW}, {"''" if bare else "entry"} from entries
             where session = ? and revision > ? and revision <= ? order by revision"""
         return [Row(*row) for row in self._run(sql, (session, after, last))]
 
     def arrivals(self, session: int, first: int, last: int) -> list[Row]:
-        """Return entries, without their content, that include those which brought the observations
-        numbered `first` to `last`."""
-        sql = f"""select {_ROW}, '' from entries where session = ? and recorded >= ? and revision <=
-            (select min(revision) from entries where session = ? and recorded >= ?)
-            order by revision"""
-        return [Row(*row) for row in self._run(sql, (session, first, session, last))]
+        """Return bare entries that include those which brought observations `first` to `last`."""
+
+        def recorded(revision: int) -> int:
+            return sum(
+                row.recorded for row in self.rows(session, revision - 1, revision, bare=True)
+            )
+
+        # `recorded` only grows, so it can be bisected. An index on it would slow every commit.
+        [(latest,)] = self._run("select max(revision) from entries where session = ?", (session,))
+        revisions = range((latest or 0) + 1)
+        start, end = (bisect_left(revisions, number, key=recorded) for number in (first, last))
+        return self.rows(session, start - 1, end, bare=True)
 
     def latest(self, after: str, limit: int) -> list[tuple[Header, int, float]]:
         """Return the sessions whose names follow `after`: each one's header, with its latest reply
