@@ -24,7 +24,8 @@ class Duel:
     high: list
     # Returns starts for a design (x, w). They must be dense enough to find the best fit.
     starts: Callable
-    cuts: list = field(default_factory=list)
+    # The local fits to the latest design, best first.
+    fitted: list = field(default_factory=list)
 
     def divergence(self, x, theta):
         return (np.atleast_2d(self.residuals(x, theta)) ** 2).sum(axis=0) / 2
@@ -37,9 +38,9 @@ class Duel:
         bounds = (self.low, self.high)
         starts = [np.clip(start, *bounds) for start in starts]
         fits = [optimize.least_squares(weighted, s, bounds=bounds, **options) for s in starts]
-        best = min(fits, key=lambda fit: fit.cost)
-        self.cuts.append(best.x)
-        return best.cost
+        fits.sort(key=lambda fit: fit.cost)
+        self.fitted = [fit.x for fit in fits]
+        return fits[0].cost
 
 
 def criterion(duels, x, w):
@@ -54,8 +55,13 @@ def upper_bound(duels, x, w, grid, enough, rounds=60):
     """
     grid = np.hstack([x, grid])
     own = np.concatenate([w, np.zeros(grid.shape[1] - len(w))])
+
+    def cuts(duel):
+        found = [duel.weight * duel.divergence(grid, theta) / enough for theta in duel.fitted]
+        return [cut for i, cut in enumerate(found) if not i or abs(cut - found[i - 1]).max() > 1e-4]
+
     with np.errstate(all="ignore"):
-        rows = [[duel.weight * duel.divergence(grid, duel.cuts[-1]) / enough] for duel in duels]
+        rows = [cuts(duel) for duel in duels]
         best = sum(row[0] for row in rows).max()
         for step in range(rounds):
             if best <= 1:
@@ -67,7 +73,7 @@ def upper_bound(duels, x, w, grid, enough, rounds=60):
             used = grid[:, mixed > 0], mixed[mixed > 0]
             for duel, row in zip(duels, rows, strict=True):
                 duel.fit(*used, duel.starts(*used))
-                row.append(duel.weight * duel.divergence(grid, duel.cuts[-1]) / enough)
+                row += cuts(duel)
     return best * enough
 
 

@@ -115,7 +115,9 @@ def two_thousand_comparisons():
     middles, slopes = rng.uniform(2, 6, 1000).round(4), rng.uniform(1.5, 4, 1000).round(4)
     text = f"""
         design.x = {{ min = 0, max = 10 }}
-        static.comparisons = [{{ truth = "hill", rival = "emax" }}, {{ truth = "hill", rival = "rise" }}]
+        static.comparisons = [
+            {{ truth = "hill", rival = "emax" }}, {{ truth = "hill", rival = "rise" }},
+        ]
         [models.hill]
         responses.y = "normal(x^h / (m^h + x^h), 1)"
         atoms = {{ m = {middles.tolist()}, h = {slopes.tolist()} }}
@@ -152,7 +154,7 @@ def unknown_frequency():
         [-INF, -INF, 0.1],
         [INF, INF, 30],
         np.linspace(0.1, 30, 3000),
-        keep=6,
+        keep=20,
     )
     return Problem(text, [duel], mesh(np.linspace(0, 10, 1001)))
 

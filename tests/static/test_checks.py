@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from support import case_text
 
+from support import case_text
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.static import check, solve
@@ -85,7 +85,8 @@ def test_a_rival_that_contains_the_truth_only_in_a_limit_is_found_out():
         design.x = { min = 0, max = 10 }
         static.comparisons = [{ truth = "line", rival = "emax" }]
         models.line.responses.y = "normal(2 * x, 1)"
-        models.emax = { responses.y = "normal(v*x/(k + x), 1)", bounds = { v = [0, inf], k = [0, inf] } }
+        models.emax.responses.y = "normal(v * x / (k + x), 1)"
+        models.emax.bounds = { v = [0, inf], k = [0, inf] }
     """
     with pytest.raises(InvalidArgument, match="emax contains line"):
         solve(Experiment(text), seed=0)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import case_text
 
+from support import case_text
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.static import Point, evaluate, solve

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from static.problems import PROBLEMS, file
 from static.vertex_direction import vertex_direction
 from support import CASES, case_text
-
 from tiebreak.errors import LimitExceeded
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.limits import Limit
@@ -188,7 +188,9 @@ def test_drawn_atoms_meet_the_priors_mean_within_the_sampling_error(priors, mean
 def test_a_rivals_prior_bounds_it_but_bounds_do_not_truncate_a_prior():
     text = """
         design.x = { values = [1] }
-        models.low = { responses.y = "normal(a, 1)", parameters.a = "uniform(0, 1)", bounds.a = [0, 0] }
+        models.low.responses.y = "normal(a, 1)"
+        models.low.parameters.a = "uniform(0, 1)"
+        models.low.bounds.a = [0, 0]
         models.high = { responses.y = "normal(b, 1)", parameters.b = "uniform(2, 3)" }
     """
     to_high, to_low = (each.divergence for each in solved(text).comparisons)

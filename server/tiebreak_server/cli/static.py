@@ -104,6 +104,13 @@ def _read_design(path: Path, experiment: "Experiment", columns: Mapping[str, str
     taken = {*experiment.space.names, *experiment.given, *experiment.responses}
     amounts = [name for name in ("runs", "weight") if name not in taken]
     wanted = [*design_columns(experiment), *(Column(name, required=False) for name in amounts)]
+    wanted += [
+        Column(name, "text" if given.labelled else "number", required=False)
+        for name, given in experiment.given.items()
+    ]
+    # The other columns of a run sheet, which must not be mistaken for misspellings of these.
+    others = {"run", *experiment.responses} - {column.name for column in wanted}
+    wanted += [Column(name, "remark", required=False) for name in sorted(others)]
     rows = read_rows(path.read_bytes(), path.name, wanted, columns)
     amount = next((name for name in amounts if any(name in row.values for row in rows)), None)
     points = []
@@ -111,6 +118,12 @@ def _read_design(path: Path, experiment: "Experiment", columns: Mapping[str, str
         weight = row.values.get(amount) if amount else 1.0
         if not isinstance(weight, float | int) or weight < 0:
             raise InvalidArgument(f"{row.place}: {amount} must be a number, 0 or more.")
+        for name, given in experiment.given.items():
+            if given.default is not None and row.values.get(name, given.default) != given.default:
+                raise InvalidArgument(
+                    f"{row.place}: {name} differs from its default, at which designs are scored. "
+                    "Change the default, or make it a design variable."
+                )
         try:
             design = experiment.check_design({n: row.values[n] for n in experiment.space.names})
         except InvalidArgument as error:

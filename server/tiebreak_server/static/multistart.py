@@ -74,7 +74,7 @@ def _below(fits: Fits, levels: Array) -> Array:
 def _neighbours(
     contest: Contest, known: Fits, atoms: Array, each: int, rng: np.random.Generator
 ) -> Fits:
-    """Return starts around and between the `known` fits, where a rugged loss has its next minima."""
+    """Return starts around and between the `known` fits, where a rugged loss has more minima."""
     owners = np.tile(atoms, each)
     first, last = (np.searchsorted(known.atoms, owners, side) for side in ("left", "right"))
     one, other = (known.theta[:, rng.integers(first, last)] for _ in range(2))
