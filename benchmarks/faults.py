@@ -17,7 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.servers import Postgres, Server
+from tests.forked import ForkedServer
+from tests.servers import Postgres
 from threadpoolctl import threadpool_limits
 
 import tiebreak
@@ -103,7 +104,7 @@ def strike(servers, database, chance, count):
         database.crash_and_restart()
     if chance.random() < 0.1:
         server.start(wait=False)
-        time.sleep(chance.uniform(0, 1.2))
+        time.sleep(chance.uniform(0, 0.05))
         server.kill()
     server.start()
 
@@ -131,7 +132,7 @@ def run(kills, postgres, seed):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         database = stack.enter_context(Postgres()) if postgres else None
         locations = [database.url] * 2 if database else [folder / "lab.db"]
-        servers = [stack.enter_context(Server(location)) for location in locations]
+        servers = [stack.enter_context(ForkedServer(location)) for location in locations]
         clients = Clients([server.address for server in servers], seed)
         with ThreadPoolExecutor(OWNERS + SHARERS) as pool:
             futures = [pool.submit(clients.run, client) for client in range(OWNERS + SHARERS)]
@@ -140,6 +141,8 @@ def run(kills, postgres, seed):
                     clients.await_progress(futures)
                     time.sleep(chance.uniform(0, 0.1))
                     strike(servers, database, chance, count)
+                    if (count + 1) % 50 == 0:
+                        print(f"{count + 1} kills so far.", flush=True)
                 clients.await_progress(futures)
             finally:
                 clients.stop.set()
@@ -160,8 +163,8 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--quick", action="store_true", help="2 kills")
+    parser.add_argument("--quick", action="store_true", help="5 kills")
     options = parser.parse_args()
     logging.getLogger("tiebreak").setLevel(logging.ERROR)
     threadpool_limits(1)
-    run(2 if options.quick else options.kills, options.postgres, options.seed)
+    run(5 if options.quick else options.kills, options.postgres, options.seed)

@@ -37,7 +37,7 @@ class Server:
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         arguments = ["--db", database, "--port", self.port, "--http-port", http_port, *options]
-        self._command, self._popen = [*TIEBREAK, "serve", *map(str, arguments)], popen
+        self._arguments, self._popen = ["serve", *map(str, arguments)], popen
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = None
 
@@ -48,8 +48,11 @@ class Server:
         self.kill()
         self._log.close()
 
+    def _launch(self):
+        return subprocess.Popen([*TIEBREAK, *self._arguments], stderr=self._log, **self._popen)
+
     def start(self, wait=True):
-        self.process = subprocess.Popen(self._command, stderr=self._log, **self._popen)
+        self.process = self._launch()
         return self.wait() if wait else self
 
     def wait(self):

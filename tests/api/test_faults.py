@@ -22,13 +22,13 @@ def run_benchmark(*arguments):
 
 
 def test_sessions_killed_under_load_equal_their_uninterrupted_twins():
-    assert "none lost" in run_benchmark("benchmarks.faults", "--kills", "1")
+    assert "none lost" in run_benchmark("benchmarks.faults", "--quick")
 
 
 def test_so_do_those_on_replicas_whose_database_crashes():
     require_postgres()
 
-    assert "none lost" in run_benchmark("benchmarks.faults", "--kills", "1", "--postgres")
+    assert "none lost" in run_benchmark("benchmarks.faults", "--quick", "--postgres")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps a process's memory as Linux does")
