@@ -4,6 +4,7 @@ All the starting designs are screened, the best are scored coarsely and improved
 search, and the finalists are scored with every particle.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -27,6 +28,8 @@ _MISLED, _THOROUGH = 2.0, 64
 # Information about the model below this share of that about the parameters is lost in numerical
 # error. No design separates the models yet, so the search turns to learning the parameters.
 _UNSEPARATED = 0.002
+# For that comparison, one reading teaches at most this many nats about the parameters.
+_MOST_TAUGHT = 5.0
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,9 @@ def best_design(objective: Objective, region: Region | Array) -> Choice:
     choice = _search(objective, region)
     outlook = objective.outlook
     doubt = outlook.doubt
-    if objective.goal != "discriminate" or choice.separation > 5 * _UNSEPARATED * doubt:
+    outcomes = few_outcomes(outlook.experiment)
+    ceiling = math.log(len(outcomes)) if outcomes else _MOST_TAUGHT
+    if objective.goal != "discriminate" or choice.separation > _UNSEPARATED * doubt * ceiling:
         return choice
     designs = region.listed if isinstance(region, Region) else region
     some = designs[:: -(-len(designs) // 16)]

@@ -43,7 +43,7 @@ class FitCheck:
         if (decided and not self.decided) or (leader != self.leader and (decided or worried)):
             return True
         return observations >= max(
-            self.observations * (1.02 if worried else 1.3), 4 * (not worried)
+            self.observations * (1.02 if worried else 1.5), 5 * (not worried)
         )
 
 

@@ -1,0 +1,39 @@
+"""One family of experiments, in any size and with any kind of response: how does a signal rise?"""
+
+# Each response is a function of `level`, which rises from 0 to about 1.
+FAMILIES = {
+    "normal": 'y = "normal(level, 0.05)"',
+    "normal, unknown sd": 'y = "normal(level, 0.05 * s)"',
+    "lognormal": 'y = "lognormal(log(level), 0.1 * s)"',
+    "student_t": 'y = "student_t(3, level, 0.04 * s)"',
+    "uniform": 'y = "uniform(level - 0.1, level + 0.1)"',
+    "loguniform": 'y = "loguniform(level / 1.3, level * 1.3)"',
+    "halfnormal": 'y = "halfnormal(level^3)"',
+    "exponential": 'y = "exponential(level^-3)"',
+    "gamma": 'y = "gamma(50 * s, 50 * s / level)"',
+    "beta": 'y = "beta(100 * level, 100 * s)"',
+    "bernoulli": 'y = "bernoulli(expit(12 * level - 6))"',
+    "binomial": 'y = "binomial(60, level / (1 + level))"',
+    "beta_binomial": 'y = "beta_binomial(200, 100 * level, 100 * s)"',
+    "poisson": 'y = "poisson(200 * level)"',
+    "neg_binomial": 'y = "neg_binomial(200 * level, 50 * s)"',
+    "categorical": 'y = "categorical(expit(4 - 12 * level), expit(12 * level - 4) - expit(12 * level - 9), expit(12 * level - 9))"',  # noqa: E501
+    "two responses": 'y = "normal(level, 0.07)", z = "normal(s * level, 0.07)"',
+    "ode": 'y = "normal(level, 0.05)"',
+}
+
+
+def curves(family="normal", models=3, designs=200, particles=2048):
+    """Return the file. Model m approaches its ceiling as a reaction of order 1 + m / 2 would."""
+    spare = ', s = "lognormal(0, 0.3)"' if "s" in FAMILIES[family].replace(")", " ").split() else ""
+    text = f"particles = {particles}\ndesign.x = {{ min = 0.1, max = 30, points = {designs} }}\n"
+    for m in range(models):
+        order = 1.01 + 2 * m / models
+        text += f"[models.m{m}]\n"
+        text += f'parameters = {{ top = "lognormal(0, 0.1)", k = "lognormal(-1.5, 0.6)"{spare} }}\n'
+        if family == "ode":
+            text += f'ode = {{ time = "x", initial.left = 1, rates.left = "-k * left^{order}" }}\n'
+        else:
+            text += f'define.left = "(1 + {order - 1} * k * x)^{1 / (1 - order)}"\n'
+        text += f'define.level = "top * (1 - left)"\nresponses = {{ {FAMILIES[family]} }}\n'
+    return text
