@@ -160,6 +160,31 @@ def unknown_frequency():
 
 
 @problem
+def many_frequencies():
+    """Each atom needs its own search among many local fits, with no name to hint at the best."""
+    pitches = np.random.default_rng(3).uniform(1, 25, 80).round(3)
+    text = file(
+        "t = { min = 0, max = 6, points = 121 }",
+        'y = "normal(cos(pitch*t) * exp(-t/2), 1)"',
+        'y = "normal(a*cos(f*t) * exp(-(t/3)^2), 1)"',
+        "a = [-2, 2], f = [0, 60]",
+        atoms=f"atoms.pitch = {pitches.tolist()}",
+    )
+    duels = [
+        separable(
+            1 / len(pitches),
+            lambda x, pitch=pitch: np.cos(pitch * x[0]) * np.exp(-x[0] / 2),
+            lambda x, f: (np.cos(f * x[0]) * np.exp(-((x[0] / 3) ** 2)),),
+            [-2, 0],
+            [2, 60],
+            np.linspace(0, 60, 1500),
+        )
+        for pitch in pitches
+    ]
+    return Problem(text, duels, mesh(np.linspace(0, 6, 121)))
+
+
+@problem
 def one_peak_or_two():
     """The rival can sit on either peak, so the optimum has tied fits."""
     text = file(

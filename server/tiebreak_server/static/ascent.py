@@ -11,7 +11,7 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.bundle import Bundle
 from tiebreak_server.static.contest import INFINITE
-from tiebreak_server.static.criterion import Criterion, Rivals
+from tiebreak_server.static.criterion import Criterion, Rivals, Sites
 from tiebreak_server.static.peaks import Peaks, Scan
 from tiebreak_server.static.weights import Quadratic
 
@@ -21,7 +21,8 @@ _ANCHORED, _LEAST_ANCHORED = 0.4, 1e-6
 _TOWERING = 30.0
 # New points are offered at these parts of the way to a peak, for at most so many peaks.
 _FRACTIONS, _MOST_MOVED = np.array([-1.0, -0.3, 0.25, 0.6, 1.6, 3.0]), 24
-_ATTEMPTS = 5
+# The part of the Newton step taken at each attempt. The last is accepted whatever it gains.
+_LENGTHS = (1.0, 1.0, 1.0, 0.3, 0.1)
 
 
 class Ascent:
@@ -152,37 +153,44 @@ class Ascent:
     def _newton(self, unit: Array) -> None:
         """Step to the model's maximum. A step that disappoints adds its fits to the bundle."""
         criterion, bundle = self.criterion, self._bundle
-        sites = criterion.at(criterion.space.from_unit(unit))
-        if not sites.defined.all():
-            unit, sites = unit[sites.defined], criterion.among(sites, np.flatnonzero(sites.defined))
-        start = np.concatenate([self.weights, np.zeros(len(unit) - len(self.weights))])
-        scale = max(self.value, 1e-6 * min(self.upper, INFINITE), criterion.floor)
-        smooth = Quadratic.at(criterion, sites, start, self.rivals, scale)
+        unit, sites, smooth = self._model(unit)
+        start, noise = smooth.centre, 10 * self.tolerance * smooth.scale
         wanted = max(_ANCHORED * self.gap**1.5, self._anchored / 100, _LEAST_ANCHORED)
         anchored = min(self._anchored, wanted)
-        for attempt in range(_ATTEMPTS):
+        for attempt, length in enumerate(_LENGTHS):
             model = smooth.with_cuts(criterion, sites, bundle.fits) if bundle.size else smooth
-            goal, shares = model.maximise(self._lower(anchored, len(unit)), self._caution)
-            length = 0.3 ** max(0, attempt - 2)
-            weights = start + length * (goal - start) if length < 1 else goal
+            caution = self._caution * 2**attempt
+            goal, shares = model.maximise(self._lower(anchored, len(unit)), caution)
+            weights = (1 - length) * start + length * goal
             (used,) = np.nonzero(weights)
-            trial = criterion.among(sites, used)
-            starts = bundle.starts(self.rivals, shares)
+            trial, starts = criterion.among(sites, used), bundle.starts(self.rivals, shares)
             rivals = criterion.refit(trial, weights[used], starts, self.tolerance)
-            before, after = model.linear(start), criterion.value(rivals)
-            slack, bend = model.linear(weights) - after, model.bend(weights)
-            promised = model.linear(weights) - self._caution * bend - before
-            noise = 10 * self.tolerance * scale
-            if min(slack, bend) > 10 * noise:
-                self._caution = float(np.clip((self._caution * slack / bend) ** 0.5, 0.3, 10))
-            if after - before >= min(0.1 * promised, 2 * promised) - noise:
+            bend, before = model.bend(weights), model.linear(start)
+            met = smooth.mixed(weights, shares) - criterion.mixed_value(rivals)
+            self._calibrate(met, bend, noise)
+            promised = model.linear(weights) - caution * bend - before
+            enough = before + min(0.1 * promised, 2 * promised) - noise
+            if criterion.value(rivals) >= enough or length == _LENGTHS[-1]:
                 break
-            if attempt + 1 < _ATTEMPTS:
-                bundle.add(criterion, trial, weights[used], self.rivals, rivals)
+            bundle.add(criterion, trial, weights[used], self.rivals, rivals)
         self._anchored += length * (anchored - self._anchored)
         self.unit, self.weights, self.sites = unit[used], weights[used], trial
         self.adopt(rivals)
-        self.debug = (attempt + self._caution / 100, after - before, promised)
+
+    def _model(self, unit: Array) -> tuple[Array, Sites, Quadratic]:
+        """Model the criterion on the defined points of `unit`, which starts with the design."""
+        criterion = self.criterion
+        sites = criterion.at(criterion.space.from_unit(unit))
+        if not sites.defined.all():
+            unit, sites = unit[sites.defined], criterion.among(sites, np.flatnonzero(sites.defined))
+        centre = np.concatenate([self.weights, np.zeros(len(unit) - len(self.weights))])
+        scale = max(self.value, 1e-6 * min(self.upper, INFINITE), criterion.floor)
+        return unit, sites, Quadratic.at(criterion, sites, centre, self.rivals, scale)
+
+    def _calibrate(self, met: float, predicted: float, noise: float) -> None:
+        """Compare what the rivals gained by moving with what the model predicted."""
+        if min(met, predicted) > 10 * noise:
+            self._caution = float(np.clip(np.sqrt(self._caution * met / predicted), 0.3, 10))
 
 
 def _absent(points: Array, present: Array) -> Array:

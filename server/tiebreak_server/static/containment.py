@@ -82,7 +82,7 @@ def _proposals(contest: Contest, pair: Pair, theta: Array) -> list[tuple[int, fl
             if low < end < high:
                 apt = (name in pair.truth.parameters, most - least > 1e-3 * abs(end - edge))
                 ends = (end, high) if side > 0 else (low, end)
-                ranked.append((apt, side * (typical - edge) < 0, (i, *ends)))
+                ranked.append((apt, side * (typical - edge) < 0, (i, ends[0], ends[1])))
     return [proposal for *_, proposal in sorted(ranked)]
 
 

@@ -177,6 +177,11 @@ class Criterion:
         pairs = zip(self.contests, rivals, strict=True)
         return float(sum(c.weights @ fits.least(len(c.weights)) for c, fits in pairs))
 
+    def mixed_value(self, rivals: Rivals) -> float:
+        """Return `value` for each atom's mixture of fits, in place of its best."""
+        pairs = zip(self.contests, rivals, strict=True)
+        return float(sum(c.weights[fits.atoms] @ (fits.share * fits.loss) for c, fits in pairs))
+
     @property
     def floor(self) -> float:
         """The criterion that cannot be told from 0."""
@@ -223,7 +228,7 @@ class Criterion:
 def _defaults(experiment: Experiment) -> Values:
     given = experiment.check_given({})
     for name in experiment.given.keys() - given.keys():
-        if any(name in user.inputs for user in (experiment.space, *experiment.models)):
+        if name in experiment.space.inputs or any(name in m.inputs for m in experiment.models):
             raise problem(f"given.{name}", "a static design needs its value. Add a default.")
     return experiment.encode_given(given)
 

@@ -50,11 +50,7 @@ def explore(
         every = distinct(contest, view, _shared(contest, view, weights, every, rng))
         least = every.least(count)
         margin = 1e-5 * (least + np.average(least, weights=contest.weights)) + contest.floor
-        surprised = np.zeros(count, dtype=bool)
-        if known is not None:
-            # A flat valley yields new fits without end, so these count only in early passes.
-            close = (1.05 * least - margin) * (done < 2)
-            surprised = (least < before - margin) | (_below(every, close) > _below(known, close))
+        surprised = _surprised(contest, known, every, margin, done)
         hits = np.where(surprised, 0, hits) + _below(found, 1.01 * least + margin)
         unsure = (surprised | (hits < wanted)) & (least > margin) & (done + 1 < passes)
         known, (atoms,) = every, np.nonzero(unsure | (least >= INFINITE))
@@ -64,6 +60,18 @@ def explore(
         most = min(_MOST_WORK // (view.width * len(atoms)), _MOST_STARTS)
         each = max(each, min(4 * each, most))
     return every
+
+
+def _surprised(contest: Contest, old: Fits | None, new: Fits, margin: Array, done: int) -> Array:
+    """Return, for each atom, whether the last pass gives cause to doubt its best fit."""
+    if old is None:
+        return np.zeros(len(margin), dtype=bool)
+    before, least = old.least(len(margin)), new.least(len(margin))
+    # Where some atoms were misled, others that seem settled may be too.
+    misled = contest.weights @ (before - least) > 3 * contest.weights @ margin
+    # A flat valley yields new fits without end, so these count only in early passes.
+    close = (1.05 * least - margin) * (done < 2)
+    return misled | (least < before - margin) | (_below(new, close) > _below(old, close))
 
 
 def _below(fits: Fits, levels: Array) -> Array:
@@ -145,9 +153,8 @@ def distinct(contest: Contest, view: View, fits: Fits, resolution: float = 3e-3)
         fits = fits.take(wanted | _firsts(fits.atoms))
     if len(fits.atoms) == count:
         return fits._replace(share=np.ones(count))
-    fits = _unrepeated(
-        fits, contest.divergences(view, fits.atoms, fits.theta), min(resolution, 0.02)
-    )
+    divergences = contest.divergences(view, fits.atoms, fits.theta)
+    fits = _unrepeated(fits, divergences, min(resolution, 0.02))
     rank = np.arange(len(fits.atoms)) - np.searchsorted(fits.atoms, fits.atoms)
     fits = fits.take((rank < max(6, 128 // count)) | (fits.share > 1e-6))
     share = fits.share + 1e-100 * _firsts(fits.atoms)
@@ -167,9 +174,8 @@ def _unrepeated(fits: Fits, divergences: Array, resolution: float) -> Fits:
         first = _firsts(fits.atoms[left])
         leader = left[first][first.cumsum() - 1]
         own, theirs = profiles[:, left], profiles[:, leader]
-        same = ~(abs(own - theirs) > resolution * (theirs + np.sqrt(abs(fits.loss[leader])))).any(
-            axis=0
-        )
+        allowed = resolution * (theirs + np.sqrt(abs(fits.loss[leader])))
+        same = ~(abs(own - theirs) > allowed).any(axis=0)
         np.add.at(share, leader[same & ~first], share[left[same & ~first]])
         kept.append(left[first])
         left = left[~same]

@@ -11,6 +11,8 @@ from tiebreak_server.static.region import lattice
 
 # The truths' predictions on a scan are kept between rounds if they have fewer elements than this.
 _MOST_KEPT = 8_000_000
+# The first reach of a climb from a point that is on no lattice.
+_LOOSE_SPACING = 0.25
 
 
 class Peaks(NamedTuple):
@@ -41,7 +43,7 @@ class Scan:
         elif self.complete or not criterion.space.constraints:
             loose = loose[:0]
         self.unit = np.vstack([on_lattice[self._allowed], loose])
-        self._spacing = np.vstack([spacing[self._allowed], np.full(loose.shape, 0.25)])
+        self._spacing = np.vstack([spacing[self._allowed], np.full(loose.shape, _LOOSE_SPACING)])
         self._sites = None
         if len(self.unit) * criterion.width < _MOST_KEPT:
             designs = criterion.space.from_unit(self.unit)
@@ -80,6 +82,12 @@ class Scan:
         (found,) = np.nonzero(chosen & (heights > 0.3 * heights.max()))
         return found[np.argsort(-heights[found])[:most]] if len(found) else heights.argmax()[None]
 
+    def _spacing_at(self, unit: Array) -> Array:
+        if self.axes is None:
+            return np.full(unit.shape, _LOOSE_SPACING)
+        columns = zip(self.axes, unit.T, strict=True)
+        return np.stack([np.interp(x, axis, _spacing(axis)) for axis, x in columns], axis=1)
+
     def peaks(self, rivals: Rivals, starts: Array, precision: float, most: int) -> Peaks:
         """Climb from up to `most` summits of the scan, and from `starts`.
 
@@ -92,12 +100,11 @@ class Scan:
             return Peaks(unit, height)
         spacing = self._spacing[summits]
         if len(starts):
-            nearest = abs(starts[:, None] - self.unit).sum(axis=2).argmin(axis=1)
             # A start next to a summit would only repeat its climb.
             apart = (abs(starts[:, None] - unit) > spacing / 2).any(axis=2).all(axis=1)
             apart |= unit.shape[1] > 1
             unit = np.vstack([unit, starts[apart]])
-            spacing = np.vstack([spacing, self._spacing[nearest[apart]]])
+            spacing = np.vstack([spacing, self._spacing_at(starts[apart])])
         unit, height = _climb(self.criterion, rivals, unit, spacing, precision)
         order = np.argsort(-height)
         unit, height, spacing = unit[order], height[order], spacing[order]

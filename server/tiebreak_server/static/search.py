@@ -77,7 +77,7 @@ class Search:
             ascent.survey()
             if reason := self._count_round():
                 return reason
-            if ascent.gap <= aim or ascent.upper <= 100 * floor:
+            if ascent.gap <= (3 * aim if idle else aim) or ascent.upper <= 100 * floor:
                 return None
             idle += 1
             headway = 0.1 * min(ascent.gap * ascent.upper, max(ascent.value, floor))

@@ -19,7 +19,7 @@ _CURVE_POINTS = 400
 
 def _losses(criterion: Criterion, rivals: Rivals) -> dict[Pair, Array]:
     """Return, for each comparison, each atom's divergence from its best fit."""
-    losses = {}
+    losses: dict[Pair, Array] = {}
     for contest, fits in zip(criterion.contests, rivals, strict=True):
         least = fits.least(len(contest.weights))
         least = np.where(least > contest.floor, least, 0.0)
@@ -71,7 +71,8 @@ def curves(scan: Scan, rivals: Rivals, design: Scored) -> tuple[Curve, ...]:
         points = [(variable.decode(x), top) for x, top in zip(values, tops, strict=True)]
         if variable.labels:
             points.sort(key=lambda point: variable.labels.index(point[0]))
-        found.append(Curve(variable.name, *map(tuple, zip(*points, strict=True)), variable.log))
+        places, heights = zip(*points, strict=True)
+        found.append(Curve(variable.name, places, heights, variable.log))
     return tuple(found)
 
 
@@ -80,10 +81,10 @@ def _profile(scan: Scan, index: int, values: Array, psi: Array) -> tuple[list[fl
     region = scan.criterion.region
     variable = region.space.variables[index]
     axis = np.linspace(0, 1, 33) if scan.axes is None else scan.axes[index]
-    marks = variable.levels if variable.labels else variable.from_unit(axis)
+    marks: Array = variable.levels if variable.labels else variable.from_unit(axis)
     marks = np.unique(marks)[:: 1 if variable.labels else 1 + len(marks) // _CURVE_POINTS]
     bins = np.searchsorted((marks[1:] + marks[:-1]) / 2, values)
     order = np.lexsort((-psi, bins))
-    best = order[np.flatnonzero(np.diff(bins[order], prepend=-1))]
+    best: Array = order[np.flatnonzero(np.diff(bins[order], prepend=-1))]
     best = best[np.isfinite(psi[best])]
     return values[best].tolist(), psi[best].tolist()

@@ -55,6 +55,13 @@ class Quadratic:
         """Return the criterion if the rivals could only choose among the cuts."""
         return self.scale * float((weights @ self.cuts)[self._least(weights)].sum())
 
+    def mixed(self, weights: Array, shares: Array) -> float:
+        """Return `linear` for a mixture of each atom's cuts. Shares beyond the cuts are ignored."""
+        shares = shares[: len(self.owners)].copy()
+        shares[self._least(self.centre)] += 1e-100
+        shares /= np.bincount(self.owners, shares)[self.owners]
+        return self.scale * float(weights @ self.cuts @ shares)
+
     def bend(self, weights: Array) -> float:
         """Return what the rivals are predicted to gain by moving."""
         move = weights - self.centre
