@@ -30,6 +30,10 @@ from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.reports.session import state_report
 
 USUAL = {"particles": 2048, "designs": 200, "models": 3, "observations": 20}
+HEADER = (
+    "problem             interface feature      mean ms   p99 ms      MB   error    lost"
+    "    time  memory"
+)
 NAMES = (f"run-{number}" for number in itertools.count())
 
 
@@ -82,13 +86,12 @@ def measure(label, interface, run, make_job, repeats, baseline=None):
         memory[feature] = max(memory[feature], peak_megabytes(action))
     error, lost = accuracy(make_job(0))
     for feature, found in times.items():
-        line = f"{label:20}{interface:10}{feature:11}{np.mean(found):9.2f}{np.quantile(found, 0.99):9.2f}"
-        line += f"{memory[feature]:8.1f}" if feature in memory else f"{'':8}"
-        line += (
-            f"{error:8.4f}{lost:8.2%}" if feature not in ("static", "simulation") else f"{'':16}"
-        )
+        mean, peak = np.mean(found), memory.get(feature)
+        line = f"{label:20}{interface:10}{feature:11}{mean:9.2f}{np.quantile(found, 0.99):9.2f}"
+        line += f"{peak:8.1f}" if peak else " " * 8
+        line += " " * 16 if feature in ("static", "simulation") else f"{error:8.4f}{lost:8.2%}"
         if baseline:
-            line += f"{np.mean(found) / baseline[feature][0]:7.1f}x{memory[feature] / baseline[feature][1]:7.1f}x"
+            line += f"{mean / baseline[feature][0]:7.1f}x{peak / baseline[feature][1]:7.1f}x"
         print(line, flush=True)
     return {feature: (np.mean(found), memory[feature]) for feature, found in times.items()}
 
@@ -101,9 +104,7 @@ def main(arguments=None):
     repeats, steps = (1, 2) if options.quick else (3, 15)
     threadpool_limits(1)
     warm_up()
-    print(
-        f"{'problem':20}{'interface':10}{'feature':11}  mean ms   p99 ms      MB   error    lost   time  memory"
-    )
+    print(HEADER)
     with tempfile.TemporaryDirectory() as scratch:
 
         def jobs(family="normal", planning=True, **size):

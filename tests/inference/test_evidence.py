@@ -175,6 +175,14 @@ def test_a_model_with_no_free_parameter_has_exact_evidence():
     assert error == 0
 
 
+def test_a_number_fixes_a_parameter_even_if_a_static_design_may_fit_it():
+    body = "parameters.a = 3\nbounds.a = [0, 9]\n" + model_of("normal(a, 2)")
+
+    assert evidence(experiment_of({"m": body}), readings([0], [1]))[0] == pytest.approx(
+        stats.norm.logpdf(1, 3, 2)
+    )
+
+
 def test_data_far_out_in_the_prior_meet_the_closed_form():
     experiment = experiment_of({"m": model_of("normal(a, 0.1)", a="normal(0, 1)")})
     y = np.array([40.0, 40.1, 39.9, 40.05])

@@ -17,6 +17,7 @@ from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.inference.data import Data
 from tiebreak_server.inference.readings import log_probability
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.problems import problem
 
 _PARTICLES, _FANTASIES, _MOST_CANDIDATES = 512, 48, 512
 # Imagined results are tempered, as if from a noisier instrument, to leave this many effective
@@ -94,9 +95,10 @@ class Planner:
         outlook = self.objective.outlook
         scores = self.objective.rank(Information(*total), self.candidates, previous)
         allowed = outlook.experiment.space.allows(self.candidates, outlook.given, previous)
-        return (
-            self.candidates[np.where(allowed, scores, -2.0).argmax()] if allowed.any() else previous
-        )
+        if not allowed.any():
+            cause = "they leave no design to follow this one. Reserve fewer, or loosen them."
+            raise problem("search.constraints", cause)
+        return self.candidates[np.where(allowed, scores, -2.0).argmax()]
 
     def _tempered(self) -> tuple[Array, list[Array]]:
         """Return each fantasy's model probabilities, and each model's weights by fantasy."""

@@ -251,7 +251,7 @@ class State:
     def posterior(self) -> dict[str, dict[str, ParameterSummary]]:
         """By model, then by parameter. Models that the data rule out entirely are left out."""
         return {
-            p.model.name: {name: predictions.summarise(p, name) for name in p.model.parameters}
+            p.model.name: {name: predictions.summarise(p, name) for name in p.model.prior.names}
             for p in self.belief.posteriors
             if p.cloud.alive
         }

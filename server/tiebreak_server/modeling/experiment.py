@@ -113,7 +113,8 @@ class Experiment:
     def require_priors(self) -> None:
         """Refuse a file that serves only static designs."""
         for model in self.models:
-            if absent := [name for name in model.parameters if name not in model.prior.names]:
+            stated = [*model.prior.names, *model.pinned]
+            if absent := [name for name in model.parameters if name not in stated]:
                 raise problem(
                     f"{model.place}.parameters",
                     f"give {absent[0]} a prior, such as 'normal(0, 1)'. Sessions and simulations "

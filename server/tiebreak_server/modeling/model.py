@@ -83,6 +83,12 @@ class Model:
         self.parameters = tuple(dict.fromkeys([*priors, *freed]))
         limits.PARAMETERS.check(len(self.parameters), self.place)
         self.fixed = {key: stated[key] for key in stated if key not in self.parameters}
+        # A freed parameter still has its stated number, wherever no other value is supplied.
+        self.pinned = {
+            key: np.float64(value)
+            for key, value in section.parameters.items()
+            if key in freed and not isinstance(value, str)
+        }
         scope = self._scope(outer)
         self.prior = Prior.build(priors, scope, f"{self.place}.parameters")
         self.group = self._group(scope, design_names)
@@ -129,7 +135,7 @@ class Model:
             givens = [other for other in scope.labels if other not in design_names]
             raise unknown(place, "[given] label", given, givens)
         marginal = Marginal(formula, scope)
-        if marginal.family.discrete or not marginal.needs <= set(self.parameters):
+        if marginal.family.discrete or not marginal.needs <= set(self.prior.names):
             cause = "must be a continuous distribution that depends only on shared parameters."
             raise problem(formula.place, cause)
         return GroupEffect(given, name, marginal)
@@ -192,6 +198,8 @@ class Model:
         distribution has only the axes that it depends on. `rough` allows differential equations
         a tolerance that is good enough to rank designs, though not to weigh evidence.
         """
+        if self.pinned:
+            values = {**self.pinned, **values}
         if self.dynamics:
             values = {**values, **self.dynamics.sample(values, rough)}
         results = self.program.run(values)
