@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import shutil
 import socket
 import tempfile
 import time
@@ -91,6 +92,9 @@ def http(lab, port, quick):
 
 def page(lab, port, quick):
     """Run twin loops for the same steps, one with its page open in Chromium."""
+    if not shutil.which("chromium"):
+        print("The open page is not timed: chromium is not installed.")
+        return
     with chromium() as browser:
         for case, before, count in [
             ("retention", 0, 4000),

@@ -81,12 +81,30 @@ def test_slices_show_information_for_its_cost_and_leave_out_what_is_forbidden():
     assert {"information-3", "residuals-1"} < drawn.keys()
 
 
-def test_a_model_that_is_ruled_out_or_undefined_somewhere_leaves_the_rest_readable():
-    text = LINES.replace("normal(a, 0.5)", "uniform(0, 0.1)").replace("b * x", "b * log(x)")
+def test_a_model_that_is_ruled_out_leaves_the_rest_readable():
+    text = LINES.replace("normal(a, 0.5)", "uniform(0, 0.1)")
     html = state_report(state(text, [({"x": 2}, {"y": 1.0})]), "")
     assert "cannot give these readings" in html
-    assert "cannot be drawn" not in html
-    assert figures(html)["information-1"].data[0].y[0] is None
+    assert "No setting would teach anything" in html
+    assert trace(figures(html)["predictions-1"], "sloped").y[2] == pytest.approx(0.95, abs=0.1)
+
+
+def test_a_setting_where_a_model_is_undefined_is_a_gap():
+    line, _ = figures(state_report(state(LINES.replace("b * x", "b * log(x)")), ""))[
+        "information-1"
+    ].data
+    assert [y is None for y in line.y] == [True, False, False, False, False]
+
+
+def test_a_lone_model_of_labels_alone_is_drawn():
+    text = """
+    design.side.values = ["l", "r"]
+    models.only.parameters.p = "beta(1, 1)"
+    models.only.responses.hit = "bernoulli(where(side == 'l', p, 0.5))"
+    """
+    drawn = figures(state_report(state(text, [({"side": "r"}, {"hit": 1})]), ""))
+    assert trace(drawn["information-1"], "next setting").x == ("l",)
+    assert trace(drawn["predictions-1"], "share of readings").x == (1,)
 
 
 def test_a_long_record_is_listed_whole_but_drawn_in_part():

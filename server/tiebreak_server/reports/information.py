@@ -12,6 +12,7 @@ from tiebreak_server.reports.layout import Section
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.reports.scene import Scene, slice_label, sweep, variable_axis
 
+_TITLE = "Where to measure"
 _LINE, _SLICE, _MAP = 101, 25, 21
 # In nats.
 NEGLIGIBLE = 1e-5
@@ -23,6 +24,8 @@ _GOALS = {
 
 
 def information_section(scene: Scene) -> Section:
+    if scene.step and scene.step.information == 0 and not scene.step.repeat:
+        return Section("information", _TITLE, "No setting would teach anything measurable now.")
     variables = scene.varying
     if len(variables) == 2:
         figures = [_map(scene, *variables)]
@@ -36,7 +39,7 @@ def information_section(scene: Scene) -> Section:
         caption += " Each figure is a slice through the next setting."
     if scene.space.constraints:
         caption += " Settings that break a constraint are left blank."
-    return Section("information", "Where to measure", caption, figures)
+    return Section("information", _TITLE, caption, figures)
 
 
 def _scaled(scene: Scene, worth: Array) -> tuple[Array, str]:

@@ -74,4 +74,5 @@ def history_section(scene: Scene, moments: Sequence[Moment]) -> Section:
         hovermode="x unified",
     )
     caption = f"As reported after each change. The grey line is the threshold to stop, {goal:g}."
+    caption += " A table's rows count all at once." * leaps
     return Section("history", "Probabilities over time", caption + scene.omission, [figure])

@@ -12,6 +12,8 @@ from tiebreak_server.reports.scene import Scene
 
 # The most dots of one kind in a figure, and the most pooled shares.
 _MOST_DOTS, _MOST_POOLS = 400, 16
+# Beyond this many, dots are drawn small and plain.
+_FEW = 40
 _LOOKS = {
     "readings": ("circle", INK),
     "below the limit": ("triangle-down-open", INK),
@@ -62,12 +64,16 @@ def reading_traces(
             name = kind if shown == chosen else f"latest {len(shown)} {kind}"
             name += ", off scale" * any(d.y != edge for d, edge in zip(shown, y, strict=True))
             look: dict[str, Any] = {
-                "marker": {"symbol": symbol, "color": colour, "size": 8 if len(shown) < 60 else 4},
+                "marker": {
+                    "symbol": symbol,
+                    "color": colour,
+                    "size": 8 if len(shown) <= _FEW else 4,
+                },
                 "text": [f"reading {d.number}: {d.y:.6g}" for d in shown],
                 "hoverinfo": "text",
                 "cliponaxis": False,
             }
-            if wide:
+            if wide and len(shown) <= _FEW:
                 look["error_x"] = {**_STROKE, "color": colour}
             traces.append(trace(name, [d.x for d in shown], y, "markers", **look))
     return traces

@@ -20,9 +20,12 @@ def _sampled(last: int) -> list[int]:
 
 
 class History:
+    """Reads the log, and remembers what it read: an entry never changes."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._moment = lru_cache(maxsize=8192)(self._read)
+        self._arrivals = lru_cache(maxsize=256)(store.arrivals)
 
     def moments(self, view: View) -> list[Moment]:
         first = Moment(0, replies.loads(view.header.reply).probabilities)
@@ -32,13 +35,13 @@ class History:
     def times(self, view: View, first: int, last: int) -> dict[int, str]:
         """Return when each observation from `first` to `last` was stored, by number."""
         times: dict[int, str] = {}
-        for row in self._store.arrivals(view.id, first, last):
+        for row in self._arrivals(view.id, first, last):
             time = replies.timestamp(row.time)[:19].replace("T", "\u00a0")
             times |= dict.fromkeys(range(first + len(times), min(row.recorded, last) + 1), time)
         return times
 
     def _read(self, session: int, name: str, revision: int) -> Moment:
-        for row in self._store.rows(session, revision - 1, revision):
+        for row in self._store.rows(session, revision - 1, revision, bare=True):
             return Moment(row.recorded, replies.loads(row.reply).probabilities)
         raise not_found(name)
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import Literal
 
@@ -19,7 +20,7 @@ _UNIT = re.compile(r"\([^()]*\)$|\[[^\[\]]*\]$")
 _FILLER = re.compile(r"[\s_\-.#\"\u200b\ufeff]+")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     """A reading is a number, or a detection limit such as "<0.05". A remark is text that a table
     may do without, whatever its other columns are called."""
@@ -43,6 +44,7 @@ class Header:
     positions: dict[Column, int]
 
 
+@lru_cache(maxsize=256)
 def _folded(text: str) -> str:
     return _FILLER.sub("", unicodedata.normalize("NFKC", text).casefold())
 

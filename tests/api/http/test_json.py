@@ -133,6 +133,13 @@ def test_only_well_formed_requests_from_this_site_are_answered(site, path, body,
     assert site.send(f"/v1/sessions/untouched/{path}", body, headers)[0] == status
 
 
+@pytest.mark.parametrize(
+    "path", ["/nothing", "/assets/none.js", "/assets/../views.py", "/assets/%00"]
+)
+def test_only_the_pages_own_files_are_served(site, path):
+    assert site.send(path)[0] == 404
+
+
 def test_tokens_and_tls_apply_as_they_do_to_grpc(tmp_path):
     make_credentials(tmp_path, ["127.0.0.1"], days=1)
     tls = ssl.create_default_context(cafile=tmp_path / "certificate.pem")

@@ -143,7 +143,7 @@ def test_names_with_markup_stay_text_on_the_page_and_in_its_report(page, site, l
     expect(page.locator("#source pre")).to_have_text(MARKED_UP)
 
 
-def test_given_values_are_asked_for_before_the_first_suggestion(page, site, lab):
+def test_given_values_bring_the_first_suggestion_and_never_move_a_setting(page, site, lab):
     session = lab.open("given", LINES.replace("0.5", "sd") + "[given]\nsd = {}")
     page.goto(f"{site.url}/session?name=given")
     expect(page.locator("#suggestion")).to_have_text("none yet")
@@ -153,6 +153,16 @@ def test_given_values_are_asked_for_before_the_first_suggestion(page, site, lab)
     page.keyboard.type("1\n")
     expect(rows(page)).to_have_count(1)
     assert session.history()[0].given == {"sd": 0.3}
+
+    page.get_by_label("x", exact=True).fill("2.5")
+    page.get_by_label("sd", exact=True).fill("0.4")
+    with page.expect_response(
+        lambda reply: '"sd":0.4' in (reply.request.post_data or "") and "figures" in reply.url
+    ):
+        page.keyboard.press("Tab")
+    page.keyboard.type("1\n")
+    expect(rows(page)).to_have_count(2)
+    assert (session.history()[1].design, session.history()[1].given) == ({"x": 2.5}, {"sd": 0.4})
 
 
 def test_a_viewer_signs_in_and_can_change_nothing(page, tmp_path):

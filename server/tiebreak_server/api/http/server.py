@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import uvicorn
+from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.responses import FileResponse
 from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
@@ -45,7 +46,8 @@ def _application(gateway: Gateway, threads: Executor) -> ASGIApp:
         Route("/session", lambda request: FileResponse(_PAGE / "session.html")),
         Mount("/assets", StaticFiles(directory=_PAGE, packages=packages)),
     ]
-    return Fence(Router(routes, redirect_slashes=False), has_token=bool(gateway.access.token))
+    router = ExceptionMiddleware(Router(routes, redirect_slashes=False))
+    return Fence(router, has_token=bool(gateway.access.token))
 
 
 class _Uvicorn(uvicorn.Server):

@@ -1,5 +1,6 @@
 """What the live page asks for. None of it changes a session, and none of it slows one much."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from tiebreak_server.sessions.service import Service
 from tiebreak_server.tables import record_csv
 
 _ROWS = 20
-# Redrawing for others' readings may take this share of one core, however many pages are open.
+# Redrawing a session for others' readings takes this share of a core, however many watch it.
 _DUTY = 0.04
 _KEPT_DRAWINGS = 8
 
@@ -51,7 +52,9 @@ class Query(BaseModel):
 class Views:
     def __init__(self, service: Service) -> None:
         self._service, self._history = service, History(service.store)
-        self._lock, self._rested = threading.Lock(), 0.0
+        self._lock = threading.Lock()
+        # When each session may next be drawn.
+        self._rested: dict[str, float] = {}
         self._drawings: dict[tuple[str, str], Reply] = {}
         self._views: dict[str, Callable[[Query], Reply]] = {
             "examples": lambda _: {"examples": {n: examples.text(n) for n in examples.names()}},
@@ -107,20 +110,20 @@ class Views:
     def _figures(self, query: Query) -> Reply:
         """Return the figures, or nothing if it is too soon to draw them again."""
         key = self._mark(query.name), repr(query.given)
-        if drawing := self._drawings.get(key):
-            return drawing
-        if not self._lock.acquire(blocking=query.now):
-            return {}
-        try:
-            if not query.now and time.monotonic() < self._rested:
+        with self._lock:
+            if drawing := self._drawings.get(key):
+                return drawing
+            if not query.now and time.monotonic() < self._rested.get(query.name, 0):
                 return {}
-            started = time.thread_time()
-            drawing = self._drawings.get(key) or {"mark": key[0], **self._draw(query)}
-            self._rested = time.monotonic() + (time.thread_time() - started) / _DUTY
-            self._drawings = dict([*self._drawings.items(), (key, drawing)][-_KEPT_DRAWINGS:])
-            return drawing
+            self._rested[query.name] = math.inf
+        started = time.thread_time()
+        try:
+            drawing = {"mark": key[0], **self._draw(query)}
         finally:
-            self._lock.release()
+            self._rested[query.name] = time.monotonic() + (time.thread_time() - started) / _DUTY
+        with self._lock:
+            self._drawings = dict([*self._drawings.items(), (key, drawing)][-_KEPT_DRAWINGS:])
+        return drawing
 
     def _draw(self, query: Query) -> Reply:
         view, state = self._service.view(query.name), self._service.state(query.name)

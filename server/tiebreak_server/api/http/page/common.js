@@ -62,6 +62,7 @@ export async function reporting(id, work) {
     await work();
     setText(id, "");
   } catch (error) {
+    if (byId(id).textContent === error.message) return;
     setText(id, error.message);
     byId(id).scrollIntoView({ block: "nearest" });
   }

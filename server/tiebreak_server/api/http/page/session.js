@@ -10,10 +10,9 @@ let status = { mark: "", design: {} };
 let drawn = { mark: "" };
 // What this person asked for: a page of the record, and given values of their own.
 let view = { page: 0, given: {} };
-// Counts this person's actions. Each is answered at once, and brings the form up to date.
+// Counts this person's actions. Each is answered at once.
 let asked = 1;
 let answered = 0;
-let adopting = true;
 let hurried = false;
 
 /** Puts the server's HTML in a slot, keeping plots, scrolling and focus as they were. */
@@ -42,6 +41,7 @@ async function updateStatus() {
   const mine = serving > answered;
   const reply = await post("page/status", { name, known: mine ? "" : status.mark, ...view });
   if (!reply.fields) return;
+  const unset = !Object.keys(status.design).length;
   status = reply;
   byId("content").hidden = false;
   setText("verdict", status.verdict);
@@ -53,11 +53,8 @@ async function updateStatus() {
   byId("older").hidden = !status.older;
   const rebuilt = entry.build(status.fields, changeGiven, compare);
   if (rebuilt) entry.fill("given", status.given);
-  // Someone may be measuring at the setting in the form, so others' readings never change it.
-  if (rebuilt || (adopting && serving === asked)) {
-    entry.fill("design", status.design);
-    adopting = false;
-  }
+  // Someone may have measured at the setting in the form, so a new suggestion never replaces it.
+  if (rebuilt || (unset && !Object.keys(entry.read("design")).length)) entry.fill("design", status.design);
   compare();
   answered = serving;
   if (mine) hurried = true;
@@ -66,7 +63,7 @@ async function updateStatus() {
 
 async function updateFigures() {
   if (drawn.mark === status.mark && !hurried) return;
-  const request = { name, known: drawn.mark, now: hurried, given: view.given };
+  const request = { name, now: hurried, given: view.given };
   hurried = false;
   const reply = await post("page/figures", request);
   const started = performance.now();
@@ -85,9 +82,8 @@ async function updateFigures() {
 const refreshStatus = keep(0.5, () => reporting("trouble", updateStatus));
 const refreshFigures = keep(0.5, () => updateFigures().catch((error) => setText("trouble", error.message)));
 
-function act(adopt) {
+function act() {
   asked += 1;
-  adopting ||= adopt;
   refreshStatus();
 }
 
@@ -100,8 +96,7 @@ function changeGiven() {
     const given = entry.read("given");
     await post("v1/suggest", { name, given });
     view = { ...view, given };
-    // A reading that is already typed was made at the setting in the form.
-    act(!Object.keys(entry.read("responses")).length);
+    act();
   });
 }
 
@@ -113,7 +108,8 @@ byId("adopt").onclick = () => {
 
 // Sent again unchanged, as after a lost reply, a reading keeps its id and so counts once.
 let attempt = { content: "", id: "" };
-let latest = 0;
+// The reading that this person recorded last.
+let latest = { number: 0 };
 
 async function record() {
   const reading = Object.fromEntries(["design", "given", "responses"].map((p) => [p, entry.read(p)]));
@@ -121,15 +117,15 @@ async function record() {
   if (content !== attempt.content) attempt = { content, id: crypto.randomUUID() };
   const step = await post("v1/observe", { name, ...reading, request_id: attempt.id });
   attempt = { content: "", id: "" };
-  latest = step.recorded;
-  const outcome = step.held.includes(latest) ? "is held, as a surprise" : "recorded";
-  setText("receipt", `Reading ${latest} ${outcome}: ${entry.describe(reading.responses)}.`);
+  latest = { number: step.recorded, design: reading.design };
+  const outcome = step.held.includes(latest.number) ? "is held, as a surprise" : "recorded";
+  setText("receipt", `Reading ${latest.number} ${outcome}: ${entry.describe(reading.responses)}.`);
   byId("undo").hidden = false;
   entry.fill("responses", {});
   entry.fill("design", step.design);
   entry.focusResponse();
   view = { ...view, page: 0 };
-  act(false);
+  act();
 }
 
 byId("entry").onsubmit = (event) => {
@@ -139,11 +135,12 @@ byId("entry").onsubmit = (event) => {
 
 byId("undo").onclick = () =>
   reporting("problem", async () => {
-    await post("v1/retract", { name, numbers: [latest] });
-    setText("receipt", `Reading ${latest} taken back.`);
+    await post("v1/retract", { name, numbers: [latest.number] });
+    setText("receipt", `Reading ${latest.number} taken back.`);
     byId("undo").hidden = true;
+    entry.fill("design", latest.design);
     entry.focusResponse();
-    act(true);
+    act();
   });
 
 byId("record-slot").onclick = ({ target }) => {
@@ -151,18 +148,18 @@ byId("record-slot").onclick = ({ target }) => {
   if (!call) return;
   reporting("problem", async () => {
     await post(`v1/${call}`, { name, numbers: [+number] });
-    if (+number === latest) {
+    if (+number === latest.number) {
       setText("receipt", "");
       byId("undo").hidden = true;
     }
-    act(false);
+    act();
   });
 };
 
 for (const [id, turn] of [["newer", -1], ["older", 1]]) {
   byId(id).onclick = () => {
     view = { ...view, page: view.page + turn };
-    act(false);
+    act();
   };
 }
 
