@@ -196,5 +196,5 @@ class Ascent:
 def _absent(points: Array, present: Array) -> Array:
     """Return the distinct `points` that are not among those `present`."""
     both = np.vstack([present, points])
-    same = (abs(points[:, None] - both) < 1e-11).all(axis=2)
+    same = (abs(points[:, None] - both) < 1e-14).all(axis=2)
     return points[same.argmax(axis=1) == len(present) + np.arange(len(points))]

@@ -10,6 +10,7 @@ from tiebreak_server.static.comparisons import stated_value
 
 # An open end is closed here, so that squares of parameters stay finite.
 FAR = 1e100
+_SPAN = 1e4
 
 
 class Box:
@@ -23,6 +24,8 @@ class Box:
         limits = model.prior.supports() | stated
         ends = np.array([limits.get(name, (-FAR, FAR)) for name in self.names], dtype=float)
         self.low, self.high = np.clip(ends.reshape(-1, 2).T[:, :, None], -FAR, FAR)
+        if model.dynamics:
+            self._close_ends(np.array([name not in stated for name in self.names], dtype=bool))
         # A parameter with a discrete prior keeps its starting value, which is drawn from the prior.
         whole = {n for n, m in model.prior.marginals.items() if m.family.discrete} - stated.keys()
         self.whole = np.array([name in whole for name in self.names], dtype=bool)[:, None]
@@ -30,6 +33,18 @@ class Box:
         # A rate or a scale, which may lie in any of many decades.
         self.positive = (self.low >= 0) & (self.high > 100 * self.low)
         self.any_positive = bool(self.positive.any())
+
+    def _close_ends(self, chosen: Array) -> None:
+        """Keep the `chosen` parameters within `_SPAN` of the sizes of their own values.
+
+        Far beyond them, a fit would exploit the errors in solving the model's equations.
+        """
+        sizes = abs(self.own_values(256, np.random.default_rng(0)))
+        least, most = sizes.min(axis=1, keepdims=True), sizes.max(axis=1, keepdims=True)
+        chosen = chosen[:, None] & (most > 0)
+        low = np.where(self.low == 0, least / _SPAN, np.maximum(self.low, -_SPAN * most))
+        self.low = np.where(chosen, low, self.low)
+        self.high = np.where(chosen, np.minimum(self.high, _SPAN * most), self.high)
 
     def own_values(self, count: int, rng: np.random.Generator, spread: float = 1.0) -> Array:
         """Draw from the model's atoms or its prior; NaN for a parameter that has neither."""

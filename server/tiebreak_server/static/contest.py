@@ -20,6 +20,8 @@ from tiebreak_server.static.limits import Clock
 CEILING = 1e150
 # A weighted sum above this has such a term.
 INFINITE = 1e100
+# What differential equations cost at one design, relative to a formula.
+ODE_WORK = 100
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Contest:
         # The relative step of finite differences, and the finest tolerance of a fit. Both must
         # stand clear of the error in solving differential equations.
         self.step, self.finest = (1e-5, 1e-9) if self.rival.dynamics else (1e-7, 1e-14)
+
+    def work(self, view: View) -> int:
+        """Return roughly the cost of one rival against one atom, in elements of a formula."""
+        return view.width + ODE_WORK * view.size * bool(self.rival.dynamics)
 
     def view(self, values: Values, size: int, truths: Sequence[Prediction]) -> View:
         """Prepare for `size` designs, given each truth's predictions there."""

@@ -15,7 +15,7 @@ from tiebreak_server.modeling.model import Model, Prediction
 from tiebreak_server.modeling.problems import brief, problem
 from tiebreak_server.static import comparisons, limits
 from tiebreak_server.static.comparisons import Pair
-from tiebreak_server.static.contest import INFINITE, Contest, View, reshaped
+from tiebreak_server.static.contest import INFINITE, ODE_WORK, Contest, View, reshaped
 from tiebreak_server.static.divergence import has_closed_form
 from tiebreak_server.static.fitting import Fits, descend
 from tiebreak_server.static.joint import log_determinant
@@ -247,7 +247,8 @@ def _checked_draws(pairs: Sequence[Pair], draws: int | None) -> int:
     """Return how many atoms to draw from each prior: fewer by default where each costs more."""
     if draws is None:
         cost = sum(
-            (len(pair.rival.parameters) + 1) * (_pair_width(pair) + 30 * bool(pair.rival.dynamics))
+            (len(pair.rival.parameters) + 1)
+            * (_pair_width(pair) + ODE_WORK * bool(pair.rival.dynamics))
             for pair in pairs
         )
         draws = 2 ** int(np.clip(math.log2(16_384 / cost), 5, 8))

@@ -54,10 +54,10 @@ def explore(
         hits = np.where(surprised, 0, hits) + _below(found, 1.01 * least + margin)
         unsure = (surprised | (hits < wanted)) & (least > margin) & (done + 1 < passes)
         known, (atoms,) = every, np.nonzero(unsure | (least >= INFINITE))
-        spent += len(starts.atoms) * view.width
+        spent += len(starts.atoms) * contest.work(view)
         if not len(atoms) or (spent > _MOST_WORK and done):
             break
-        most = min(_MOST_WORK // (view.width * len(atoms)), _MOST_STARTS)
+        most = min(_MOST_WORK // (contest.work(view) * len(atoms)), _MOST_STARTS)
         each = max(each, min(4 * each, most))
     return every
 

@@ -14,7 +14,24 @@ def simplex_step(matrix: Array, linear: Array, unit: Array, mass: float) -> Arra
     values, vectors = np.linalg.eigh(matrix + penalty * unit * unit[:, None])
     roots = np.sqrt(np.maximum(values, 0) + 1e-12 * penalty)
     right = (linear + penalty * mass * unit) @ vectors / roots
-    return optimize.nnls(vectors.T * roots[:, None], right, maxiter=100 * len(unit))[0]
+    v = optimize.nnls(vectors.T * roots[:, None], right, maxiter=100 * len(unit))[0]
+    return _sparse(v, np.vstack([matrix, linear, unit]))
+
+
+def _sparse(v: Array, rows: Array) -> Array:
+    """Return weights with the same product with `rows`, on as few of the points as that needs.
+
+    Both methods spread the weight over all points that tie.
+    """
+    if not v.any():
+        return v
+    left, sizes, _ = np.linalg.svd(rows[:, v > 0], full_matrices=False)
+    rows = left[:, sizes > 1e-10 * sizes[0]].T @ rows[:, v > 0]
+    if len(rows) == rows.shape[1]:
+        return v
+    sparse = np.zeros(len(v))
+    sparse[v > 0] = optimize.nnls(rows, rows @ v[v > 0], maxiter=100 * len(v))[0]
+    return sparse
 
 
 @dataclass(frozen=True)
@@ -54,17 +71,12 @@ class Game:
         v, shares = primal[:size], dual[size:]
         shares = shares * (shares > 1e-6 * np.maximum.reduceat(shares, firsts)[groups])
         shares /= np.bincount(groups, shares)[groups]
-        used = (v > 1e-2 * dual[:size]) | (v == v.max())
-        return self._sparse(v * used, groups, shares), shares
-
-    def _sparse(self, v: Array, groups: Array, shares: Array) -> Array:
-        """Return a solution like `v` on fewer points: the method spreads it over all that tie."""
-        contested = (shares > 0) & (shares < 1)
-        rows = np.vstack([self.matrix, self.cuts[contested], self.linear + shares @ self.cuts])
-        rows = np.vstack([rows, 1e2 * self.unit])[:, v > 0]
-        sparse = np.zeros(len(v))
-        sparse[v > 0] = optimize.nnls(rows, rows @ v[v > 0], maxiter=100 * len(v))[0]
-        return sparse if self._value(sparse, groups) > self._value(v, groups) - 1e-8 else v
+        v = v * ((v > 1e-2 * dual[:size]) | (v == v.max()))
+        contested = self.cuts[(shares > 0) & (shares < 1)]
+        sparse = _sparse(
+            v, np.vstack([self.matrix, contested, self.linear + shares @ self.cuts, self.unit])
+        )
+        return sparse if self._value(sparse, groups) > self._value(v, groups) - 1e-8 else v, shares
 
     def _value(self, v: Array, groups: Array) -> float:
         firsts = np.flatnonzero(np.diff(groups, prepend=-1))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiebreak_server.modeling.problems import brief, problem
 from tiebreak_server.static import limits
 from tiebreak_server.static.ascent import Ascent
 from tiebreak_server.static.criterion import Criterion, Rivals, pooled
@@ -54,6 +55,7 @@ class Search:
                 continue
             if ascent.upper <= 100 * criterion.floor:
                 return None
+            self._refuse_pole()
             enough = min(ascent.upper * (1 - 2.5 * aim), ascent.value * (1 - aim / 10))
             draft = tidy(ascent, pooled(ascent.rivals, starts) if starts else ascent.rivals, enough)
             design = draft.certified(criterion)
@@ -124,6 +126,22 @@ class Search:
         self._examined, before = ascent.witness, ascent.upper
         ascent.correct(self.peaks(ascent.witness))
         return ascent.upper > max(before * (1 + aim), self.criterion.floor)
+
+    def _refuse_pole(self) -> None:
+        """Refuse a criterion that grows without limit towards some design."""
+        ascent, region = self.ascent, self.criterion.region
+        unit = ascent.peaks.unit[0]
+        moves = 1e-9 * np.eye(len(unit))[region.continuous]
+        probes = region.snap(np.vstack([unit, unit + moves, unit - moves]))
+        heights = self.criterion.sensitivity_at(probes, ascent.rivals)
+        falls = (heights[1:] < 0.9 * heights[0]).reshape(2, -1).all(axis=0)
+        if falls.any() and heights[0] < 2 * ascent.value:
+            design = brief(region.space.decode(region.space.from_unit(probes[:1])[0]))
+            raise problem(
+                "design",
+                f"the divergence grows without limit near {design}, so no design is the best. "
+                "End the range short of that point, or give the noise a floor.",
+            )
 
     def peaks(self, rivals: Rivals) -> Peaks:
         starts = self.ascent.unit[self.ascent.support]

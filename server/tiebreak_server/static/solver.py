@@ -15,7 +15,7 @@ from tiebreak_server.static import containment, limits, rounding, summary
 from tiebreak_server.static.criterion import Criterion
 from tiebreak_server.static.result import Allocation, Plan, Point, Progress, StaticDesign
 from tiebreak_server.static.search import Outcome, Search
-from tiebreak_server.static.support import Scored
+from tiebreak_server.static.support import LIGHT, Scored
 
 _UNFINISHED = {
     "stalled": "the search stopped gaining",
@@ -197,6 +197,8 @@ def _result(
     if idle := [f"{each.truth} against {each.rival}" for each in comparisons if each.note]:
         more = f" and {len(idle) - 5} more" if len(idle) > 5 else ""
         said.append(f"These comparisons contribute nothing: {', '.join(idle[:5])}{more}.")
+    if outcome.reason != "evaluated" and design.weights.min() < LIGHT / 10:
+        said.append("Some points matter despite tiny weights: see what whole runs achieve.")
     if error > 0.1 * design.value:
         said.append("A few atoms dominate the criterion: draw more, or narrow the priors.")
     if plan and plan.efficiency < 0.9:

@@ -16,9 +16,12 @@ _TIDINESS = (
     (0.05, 1e-3, 3),
     (0.02, 1e-4, 6),
     (2e-3, 1e-5, 7),
+    (0.02, 0.0, 6),
     (1e-5, 1e-7, 10),
     (0.0, 0.0, 17),
 )
+# Points lighter than this are dropped one by one if they can be, in at most so many tries.
+LIGHT, _MOST_TRIES = 1e-3, 40
 # The relative accuracy of a criterion that is to be reported.
 TOLERANCE = 1e-8
 
@@ -62,7 +65,23 @@ def tidy(ascent: Ascent, starts: Rivals, enough: float) -> Scored:
             tried.append(Scored.locally(criterion, sites, weights, starts))
             if tried[-1].value >= enough:
                 break
-    return max(tried, key=lambda scored: scored.value)
+    best = max(tried, key=lambda scored: scored.value)
+    return _thinned(criterion, best, min(enough, (1 - 1e-5) * best.value))
+
+
+def _thinned(criterion: Criterion, design: Scored, enough: float) -> Scored:
+    """Drop each light point that the criterion can do without."""
+    sites, weights = design.sites, design.weights
+    kept = np.ones(len(weights), dtype=bool)
+    for i in np.argsort(weights)[: min(_MOST_TRIES, (weights < LIGHT).sum())]:
+        if criterion.clock.late:
+            break
+        kept[i] = False
+        fewer = criterion.among(sites, np.flatnonzero(kept))
+        trial = Scored.locally(criterion, fewer, weights[kept] / weights[kept].sum(), design.rivals)
+        kept[i] = trial.value < enough
+        design = design if kept[i] else trial
+    return design
 
 
 def _merged(ascent: Ascent, kept: Array, distance: float) -> tuple[Array, Array]:
