@@ -7,7 +7,6 @@ opened no database and started no gRPC. From there it runs `tiebreak serve` like
 import multiprocessing
 import os
 import sys
-from multiprocessing.reduction import DupFd
 
 from tests.servers import Server
 
@@ -21,7 +20,7 @@ warm_up()
 
 
 def _serve(arguments, log):
-    os.dup2(log.detach(), sys.stderr.fileno())
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), sys.stderr.fileno())
     sys.argv = ["tiebreak", *arguments]
     main()
 
@@ -38,6 +37,6 @@ class _Process(_CONTEXT.Process):
 
 class ForkedServer(Server):
     def _launch(self):
-        process = _Process(target=_serve, args=(self._arguments, DupFd(self._log.fileno())))
+        process = _Process(target=_serve, args=(self._arguments, self._log.name))
         process.start()
         return process

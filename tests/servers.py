@@ -38,7 +38,7 @@ class Server:
         self.address = f"127.0.0.1:{self.port}"
         arguments = ["--db", database, "--port", self.port, "--http-port", http_port, *options]
         self._arguments, self._popen = ["serve", *map(str, arguments)], popen
-        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         self.process = None
 
     def __enter__(self):
@@ -49,7 +49,8 @@ class Server:
         self._log.close()
 
     def _launch(self):
-        return subprocess.Popen([*TIEBREAK, *self._arguments], stderr=self._log, **self._popen)
+        with open(self._log.name, "a") as log:
+            return subprocess.Popen([*TIEBREAK, *self._arguments], stderr=log, **self._popen)
 
     def start(self, wait=True):
         self.process = self._launch()
@@ -85,10 +86,11 @@ def postgres_programs():
 
 
 def _as_owner(program, *arguments):
-    # PostgreSQL refuses to run as root.
-    user = "postgres" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
     command = [postgres_programs() / program, *map(str, arguments)]
-    subprocess.run(command, user=user, cwd="/", check=True, stdout=subprocess.DEVNULL)
+    # PostgreSQL refuses to run as root. Popen's own `user` needs a fork, which gRPC makes unsafe.
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command[:0] = ["setpriv", "--reuid=postgres", "--regid=postgres", "--init-groups"]
+    subprocess.run(command, cwd="/", check=True, stdout=subprocess.DEVNULL)
 
 
 class Postgres:
