@@ -341,3 +341,15 @@ def test_rates_too_fast_for_double_precision_give_no_wrong_answer():
     solved = ~np.isnan(found)
     assert solved[a < 1e12].all()
     assert found[solved] == close(np.exp(-3 * b / (a + b))[solved], rel=1e-3)
+
+
+@pytest.mark.parametrize(("rate", "total"), [("1 / sqrt(t)", 4), ("sqrt(max(t - 3, 0))", 2 / 3)])
+def test_a_stiff_system_may_have_a_rate_with_an_infinite_slope_in_time(rate, total):
+    solve = solver({"u": 1, "v": 0}, {"u": rate, "v": "a * (u - v)"})
+
+    assert solve(t=4, a=1e8) == close([1 + total] * 2, rel=1e-4)
+
+
+@pytest.mark.parametrize("rate", ["-y / 0", "y / (0 * y)", "(t / 0 < 1) / 0"])
+def test_a_rate_that_divides_by_zero_is_undefined(rate):
+    assert np.isnan(solver({"y": 1}, {"y": rate})(t=1))

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 
+import numpy as np
+
 from tiebreak_server.modeling.ode.terms import (
     Symbol,
     Term,
@@ -60,7 +62,7 @@ def translate(instruction: Instruction, operands: Sequence[Symbol]) -> Symbol:
     """Apply one instruction of a formula to symbols."""
     name = instruction.function
     if not any(isinstance(operand, Term) for operand in operands):
-        return float(instruction.apply(*operands))
+        return np.float64(instruction.apply(*map(np.float64, operands)))
     if name in _TRANSLATIONS:
         return _TRANSLATIONS[name](*operands)
     return apply(name if name in _SAME else instruction.apply, *operands)

@@ -101,7 +101,7 @@ class Equations:
             if slot in changing:
                 return changing[slot]
             if program.slots[slot] is not None:
-                return float(program.slots[slot])
+                return program.slots[slot]
             return fixed.setdefault(slot, tape.input())
 
         for step in program.instructions:

@@ -140,6 +140,7 @@ def rodas(field: Field, length: Symbol) -> Trial:
     )
     factors = _Factors(columns, 1 / _RODAS_DIAGONAL)
     first_slopes = slopes = field.at(field.slopes, start, field.states)
+    drift = _tamed(field, length, slopes, drift)
     stages: list[Vector] = []
     for share, pull, weights, feedback in zip(
         _RODAS_TIMES, _RODAS_DRIFTS, _RODAS_STAGES, _RODAS_FEEDBACK, strict=True
@@ -152,6 +153,21 @@ def rodas(field: Field, length: Symbol) -> Trial:
     return Trial(
         states, [length * error for error in stages[-1]], first_slopes, None, factors.sound
     )
+
+
+def _tamed(field: Field, length: Symbol, slopes: Vector, drift: Vector) -> list[Symbol]:
+    """Replace a drift that the step does not bear out, such as that of sqrt(t) at 0, by a secant.
+
+    The error estimate is blind to a wrong drift.
+    """
+    middle, end = (
+        field.at(field.slopes, _stage_time(field, length, share), field.states)
+        for share in (0.386, 1)
+    )
+    return [
+        0.0 if is_zero(own) else where(abs(own) <= 10 * (abs(b - a) + abs(c - a)), own, c - a)
+        for own, a, b, c in zip(drift, slopes, middle, end, strict=True)
+    ]
 
 
 def _finite(entry: Symbol) -> Symbol:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tiebreak_server.modeling.ode import limits
 
 # A Term or a float.
@@ -58,7 +60,7 @@ class Term:
 
     def _affine(self, slope: float, offset: float) -> Symbol:
         if slope == 0:
-            return offset
+            return np.float64(offset)
         if (slope, offset) == (1, 0):
             return self
         if self.operation == "affine" and self.weights[1] == 0:
