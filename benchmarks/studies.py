@@ -47,7 +47,7 @@ def throughput(run, scale):
 
 def table(run, scale):
     for name, steps in TABLE.items():
-        runs = max(200 // scale, 2)
+        runs = max(100 // scale, 2)
         study = run(examples.text(name), runs=runs, steps=steps, stop=0.95, strategies=STRATEGIES)
         for strategy, s in study.strategies.items():
             print(
