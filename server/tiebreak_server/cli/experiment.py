@@ -63,7 +63,7 @@ def next_(
     if as_json:
         print_json(step)
     else:
-        print_step(step)
+        _print_step(step)
     _report(report, state, spec, request)
 
 
@@ -217,7 +217,7 @@ def _span(low: float, high: float) -> str:
     return f"{low:.4g} to {high:.4g}"
 
 
-def print_step(step: "Step") -> None:
+def _print_step(step: "Step") -> None:
     from tiebreak.results import describe
 
     print_table(

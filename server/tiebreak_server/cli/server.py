@@ -9,6 +9,7 @@ import typer
 
 from tiebreak.errors import Unavailable
 from tiebreak_server.cli.common import DbOption, PluginOption, database, load_plugins
+from tiebreak_server.sessions.limits import CACHE_MEGABYTES
 
 
 def serve(
@@ -34,7 +35,7 @@ def serve(
     plugin: PluginOption = None,
     cache_mb: Annotated[
         int, typer.Option(min=1, help="Memory for the sessions in use, in megabytes.")
-    ] = 400,
+    ] = CACHE_MEGABYTES,
 ) -> None:
     """Run the server, until Ctrl-C or SIGTERM."""
     from tiebreak_server.api.access import Access
