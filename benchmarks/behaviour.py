@@ -95,9 +95,9 @@ def stops(size):
 def calibration(size):
     for family in itertools.islice(FAMILIES, size(len(FAMILIES))):
         experiment, right = Experiment("stop.probability = 0.95\n" + curves(family)), []
-        for seed in range(size(60)):
+        for seed in range(size(45)):
             state, instrument = world(experiment, seed)
-            if (state := finish(state, instrument, 40)).verdict() == "decided":
+            if (state := finish(state, instrument, 100)).verdict() == "decided":
                 right.append(state.standing().probabilities[instrument.model.name] > 0.5)
         print(f"{family}: {sum(right)} of {len(right)} verdicts at 0.95 were right", flush=True)
 

@@ -1,5 +1,7 @@
 """One family of experiments, in any size and with any kind of response: how does a signal rise?"""
 
+import re
+
 # Each response is a function of `level`, which rises from 0 to about 1.
 FAMILIES = {
     "normal": 'y = "normal(level, 0.05)"',
@@ -12,9 +14,9 @@ FAMILIES = {
     "exponential": 'y = "exponential(level^-3)"',
     "gamma": 'y = "gamma(50 * s, 50 * s / level)"',
     "beta": 'y = "beta(100 * level, 100 * s)"',
-    "bernoulli": 'y = "bernoulli(expit(12 * level - 6))"',
+    "bernoulli": 'y = "bernoulli(expit(25 * level - 12))"',
     "binomial": 'y = "binomial(60, level / (1 + level))"',
-    "beta_binomial": 'y = "beta_binomial(200, 100 * level, 100 * s)"',
+    "beta_binomial": 'y = "beta_binomial(300, 300 * level, 300 * s)"',
     "poisson": 'y = "poisson(200 * level)"',
     "neg_binomial": 'y = "neg_binomial(200 * level, 50 * s)"',
     "categorical": 'y = "categorical(expit(4 - 12 * level), expit(12 * level - 4) - expit(12 * level - 9), expit(12 * level - 9))"',  # noqa: E501
@@ -25,7 +27,7 @@ FAMILIES = {
 
 def curves(family="normal", models=3, designs=200, particles=2048):
     """Return the file. Model m approaches its ceiling as a reaction of order 1 + m / 2 would."""
-    spare = ', s = "lognormal(0, 0.3)"' if "s" in FAMILIES[family].replace(")", " ").split() else ""
+    spare = ', s = "lognormal(0, 0.3)"' if re.search(r"\bs\b", FAMILIES[family]) else ""
     text = f"particles = {particles}\ndesign.x = {{ min = 0.1, max = 30, points = {designs} }}\n"
     for m in range(models):
         order = 1.01 + 2 * m / models

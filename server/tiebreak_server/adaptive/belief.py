@@ -65,8 +65,8 @@ class Belief:
         both = both or self.data + new
         gains = gains or [None] * len(self.posteriors)
         posteriors = [p.update(new, both, g) for p, g in zip(self.posteriors, gains, strict=True)]
-        before = self.posteriors[self.leader].cloud.log_evidence
-        change = posteriors[self.leader].cloud.log_evidence - before
+        before = self.posteriors[leader := self.leader].cloud.log_evidence
+        change = posteriors[leader].cloud.log_evidence - before
         routine = len(new) == 1 and change > before / max(len(self.data), 1) - _JOLT
         return Belief.of(self.experiment, posteriors, self.fit if routine else None)
 

@@ -63,10 +63,7 @@ def take_live(
         repeats = [
             n for n, other in waiting.items() if _same_setting(experiment, observation, other)
         ]
-        leader = belief.posteriors[belief.leader]
-        agreed = [
-            n for n in repeats if surprise.agree(leader, Data.of(experiment, [waiting[n]]), row)
-        ]
+        agreed = [n for n in repeats if _agree(belief, waiting[n], row)]
         if not (ordinary or agreed):
             held.append(first + i)
             waiting[first + i], plain = observation, False
@@ -113,6 +110,11 @@ def _is_ordinary(
         if mass * math.exp(belief.log_prob[m]) > 100 * surprise.THRESHOLD:
             return True
     return not surprise.is_surprising(belief.posteriors, belief.log_prob, row)
+
+
+def _agree(belief: Belief, held: Observation, repeat: Data) -> bool:
+    leader = belief.posteriors[belief.leader]
+    return surprise.agree(leader, Data.of(belief.experiment, [held]), repeat)
 
 
 def _same_setting(experiment: Experiment, first: Observation, second: Observation) -> bool:

@@ -19,7 +19,7 @@ from tiebreak_server.inference.sampler import Effort
 from tiebreak_server.modeling.experiment import Experiment
 
 # Raise this whenever a change to the numerics would make a replay give other particles.
-ENGINE_VERSION = 1
+ENGINE_VERSION = 2
 
 
 def _identity(seed: int, record: Record) -> list[int]:

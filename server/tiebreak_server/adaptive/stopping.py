@@ -42,9 +42,7 @@ class FitCheck:
         worried = self.of_leader < 10 * DOUBTFUL
         if (decided and not self.decided) or (leader != self.leader and (decided or worried)):
             return True
-        return observations >= max(
-            self.observations * (1.02 if worried else 1.5), 5 * (not worried)
-        )
+        return observations >= max(self.observations * (1.02 if worried else 2), 8 * (not worried))
 
 
 def check_fit(

@@ -62,7 +62,7 @@ class Cloud:
 
     def __init__(self, points: Points, log_likelihood: Array) -> None:
         log_weights = points.log_ratio + log_likelihood
-        top = log_weights.max()
+        top = np.maximum.reduce(log_weights)
         if not top < np.inf:
             log_likelihood = np.where(log_weights < np.inf, log_likelihood, -np.inf)
             log_weights = points.log_ratio + log_likelihood

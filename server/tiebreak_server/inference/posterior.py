@@ -23,7 +23,7 @@ from tiebreak_server.modeling.model import Model
 
 # Particles are renewed when their effective size falls to these shares of what it was: before the
 # next observation at the first, and before answering at the second.
-_STALE, _STARVED = 0.45, 0.3
+_STALE, _STARVED = 0.35, 0.25
 # A table longer than this is absorbed in rounds that each quadruple the rows.
 _LONG_TABLE = 256
 # A parameter that moves by this many sds shows that the new data conflict with the old.
@@ -36,7 +36,8 @@ class Upkeep:
 
     effort: Effort
     ess: float
-    error: float = 0.0
+    # The error that it reached, or that it aimed for if that is more.
+    error: float
     # The number of observations at the latest search for modes from the prior.
     surveyed: int = 0
 
@@ -58,7 +59,8 @@ class Posterior:
         particles = sobol.power_of_two(particles)
         sampler = Sampler(particles, Effort(), _stream(seed, model, 0, 0))
         cloud = from_prior(model, sampler.size(len(model.prior.names)), sampler.rng)
-        return cls(model, seed, particles, no_data, cloud, Upkeep(Effort(), cloud.ess))
+        upkeep = Upkeep(Effort(), cloud.ess, good_error(particles, Effort()))
+        return cls(model, seed, particles, no_data, cloud, upkeep)
 
     @property
     def nbytes(self) -> int:
@@ -69,8 +71,8 @@ class Posterior:
 
     def gain(self, new: Data) -> Array:
         """Return log p(new | particle, data), for the particles of `self.settled`."""
-        points = self.settled.cloud.points
-        return log_predictive(self.model, points.values, len(points), self.data, new)
+        cloud = self.settled.cloud
+        return log_predictive(self.model, cloud.points.values, len(cloud.weights), self.data, new)
 
     def update(self, new: Data, both: Data, gain: Array = None) -> "Posterior":
         """Absorb `new`. `both` is `self.data + new`, which all models share. Call it `quiet`."""
@@ -131,10 +133,8 @@ class Posterior:
 
     def _is_worn(self, share: float) -> bool:
         cloud, upkeep = self.cloud, self.upkeep
-        if len(cloud.weights) == 1:
-            return False
-        tolerated = max(good_error(self.particles, upkeep.effort), upkeep.error) / share**0.4
-        return cloud.ess < share * upkeep.ess or cloud.error > tolerated
+        worn = cloud.ess < share * upkeep.ess or cloud.error * share**0.4 > upkeep.error
+        return worn and len(cloud) > 1
 
     def _sampler(self, purpose: int) -> Sampler:
         rng = _stream(self.seed, self.model, len(self.data), purpose)
@@ -154,7 +154,8 @@ class Posterior:
             self.particles, effort
         )
         effort = effort.eased() if easy and effort == sampler.effort else sampler.effort
-        return replace(self, cloud=cloud, upkeep=Upkeep(effort, cloud.ess, cloud.error, surveyed))
+        error = max(cloud.error, good_error(self.particles, effort))
+        return replace(self, cloud=cloud, upkeep=Upkeep(effort, cloud.ess, error, surveyed))
 
     def _bridge(self, sampler: Sampler, new: Data, gain: Array) -> Cloud | None:
         """Temper from this posterior to the one that includes `new`.
