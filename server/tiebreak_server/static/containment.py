@@ -10,7 +10,7 @@ from tiebreak_server.static.comparisons import Pair
 from tiebreak_server.static.contest import Contest, View
 from tiebreak_server.static.criterion import Criterion
 from tiebreak_server.static.fitting import Fits, descend
-from tiebreak_server.static.multistart import fresh_starts
+from tiebreak_server.static.multistart import fresh_starts, informed_starts
 
 
 def explain(criterion: Criterion, idle: Collection[Pair], negligible: float) -> dict[Pair, str]:
@@ -41,6 +41,7 @@ def _best_fits(
     criterion: Criterion, contest: Contest, view: View, weights: Array, atoms: Array
 ) -> Fits:
     starts = fresh_starts(contest, view, weights, atoms, 6, 1, criterion.hints, criterion.rng)
+    starts = Fits.joined([starts, informed_starts(contest, None, starts, atoms, 1, criterion.rng)])
     fits = descend(contest, view, weights, starts, damping=1e-4, hasty=True)
     fits = fits.take(np.lexsort((fits.loss, fits.atoms)))
     return descend(contest, view, weights, fits.take(np.searchsorted(fits.atoms, atoms)), 1e-4, 60)

@@ -1,6 +1,6 @@
 """The search for each rival's best fit anywhere within its bounds.
 
-A missed minimum inflates the criterion. So the search goes on, with four times the effort in each
+A missed minimum inflates the criterion. So the search goes on, with more effort in each
 pass, for every atom whose best fit too few fresh starts have found, or for which the last pass
 found a better fit or a new one that is nearly as good.
 """
@@ -40,9 +40,10 @@ def explore(
     wanted, hits, spent = min(8, max(1, each // 4)), np.zeros(count), 0
     for done in range(8):
         starts = fresh_starts(contest, view, weights, atoms, each, 4**done, hints, rng)
+        starts = Fits.joined(
+            [starts, informed_starts(contest, known, starts, atoms, each // 2, rng)]
+        )
         before = None if known is None else known.least(count)
-        if known is not None and each > _FEWEST:
-            starts = Fits.joined([starts, _neighbours(contest, known, atoms, each // 2, rng)])
         found = descend(
             contest, view, weights, starts, damping=1e-4, rivalled=before, hasty=not done
         )
@@ -57,8 +58,10 @@ def explore(
         spent += len(starts.atoms) * contest.work(view)
         if not len(atoms) or (spent > _MOST_WORK and done):
             break
-        most = min(_MOST_WORK // (contest.work(view) * len(atoms)), _MOST_STARTS)
-        each = max(each, min(4 * each, most))
+        # Where there are many atoms, the effort that they share only doubles.
+        shared = max(_DESCENTS * 4 ** (done + 1), _FEWEST * count * 2 ** (done + 1))
+        shared = min(shared, _MOST_WORK // contest.work(view))
+        each = max(_FEWEST, min(4 * each, shared // len(atoms), _MOST_STARTS))
     return every
 
 
@@ -77,6 +80,26 @@ def _surprised(contest: Contest, old: Fits | None, new: Fits, margin: Array, don
 def _below(fits: Fits, levels: Array) -> Array:
     """Count each atom's fits whose loss is below its level."""
     return np.bincount(fits.atoms, fits.loss < levels[fits.atoms], len(levels))
+
+
+def informed_starts(
+    contest: Contest,
+    known: Fits | None,
+    fresh: Fits,
+    atoms: Array,
+    each: int,
+    rng: np.random.Generator,
+) -> Fits:
+    """Return starts from what is known: at first the truth's namesakes, and later other fits."""
+    box = contest.box
+    if known is None:
+        namesakes = contest.namesakes[:, atoms]
+        theta = np.where(np.isnan(namesakes) | box.whole, fresh.theta[:, -len(atoms) :], namesakes)
+        return Fits.starting(atoms, theta.clip(box.low, box.high))
+    if each > 1:
+        return _neighbours(contest, known, atoms, each, rng)
+    # Atoms tend to share their kinds of fit, so another's may be one that this atom has not met.
+    return Fits.starting(atoms, known.theta[:, rng.integers(len(known.atoms), size=len(atoms))])
 
 
 def _neighbours(
@@ -103,27 +126,21 @@ def fresh_starts(
     hints: Array,
     rng: np.random.Generator,
 ) -> Fits:
-    """Return `each` starts for each atom, half of them the best of many, and its namesakes."""
+    """Return `each` starts for each atom, the later half of them the best of many."""
     box, half = contest.box, each // 2
     size = effort * _SCREENING // (view.width * len(atoms))
     size = max(min(size, 512 * effort, 32_768), 16, 2 * half)
     owners = np.concatenate([np.tile(atoms, each - half), rng.choice(atoms, size)])
     blind, pool = np.split(box.starts(contest.namesakes[:, owners], hints, rng), [-size], axis=1)
     ranked = np.argpartition(contest.table(view, weights, atoms, pool), half - 1, axis=0)[:half]
-    parts = [blind, pool[:, ranked.ravel()]]
-    namesakes = contest.namesakes[:, atoms]
-    if effort == 1 and not np.isnan(namesakes).all():
-        screened = pool[:, ranked[0]]
-        theta = np.where(np.isnan(namesakes) | box.whole, screened, namesakes)
-        parts.append(theta.clip(box.low, box.high))
-    theta = np.hstack(parts)
+    theta = np.hstack([blind, pool[:, ranked.ravel()]])
     return Fits.starting(np.resize(atoms, theta.shape[1]), theta)
 
 
 def _shared(
     contest: Contest, view: View, weights: Array, fits: Fits, rng: np.random.Generator
 ) -> Fits:
-    """Try the atoms' best fits on each other, and follow up those that come close."""
+    """Try the atoms' best fits on each other, and follow up those that promise more."""
     count = len(contest.weights)
     if count == 1:
         return fits
