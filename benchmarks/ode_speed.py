@@ -54,10 +54,10 @@ CASES = {
 
 
 def model(initial, rates):
-    text = f"""
-        design.t = {{ min = 0, max = 1 }}
+    text = """
+        design.t = { min = 0, max = 1 }
         [models.m]
-        parameters = {{ a = "lognormal(0, 0.5)", b = "lognormal(0, 0.5)" }}
+        parameters = { a = "lognormal(0, 0.5)", b = "lognormal(0, 0.5)" }
         responses.reading = "normal(u, 1)"
         ode.time = "t"
     """

@@ -61,7 +61,7 @@ def table(run, scale):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (rate_laws, kinetics, throughput, table)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["rate_laws", "kinetics", "throughput"])
+    parser.add_argument("parts", nargs="*", default=["throughput", "kinetics", "rate_laws"])
     parser.add_argument("--quick", action="store_true", help="the same as --fewer 100")
     parser.add_argument("--fewer", type=int, default=1, help="divide the number of runs by this")
     parser.add_argument("--workers", type=int)
