@@ -71,8 +71,8 @@ def curves(scan: Scan, rivals: Rivals, design: Scored) -> tuple[Curve, ...]:
         points = [(variable.decode(x), top) for x, top in zip(values, tops, strict=True)]
         if variable.labels:
             points.sort(key=lambda point: variable.labels.index(point[0]))
-        places, heights = zip(*points, strict=True)
-        found.append(Curve(variable.name, places, heights, variable.log))
+        places, levels = zip(*points, strict=True)
+        found.append(Curve(variable.name, places, levels, variable.log))
     return tuple(found)
 
 
@@ -84,7 +84,7 @@ def _profile(scan: Scan, index: int, values: Array, psi: Array) -> tuple[list[fl
     marks: Array = variable.levels if variable.labels else variable.from_unit(axis)
     marks = np.unique(marks)[:: 1 if variable.labels else 1 + len(marks) // _CURVE_POINTS]
     bins = np.searchsorted((marks[1:] + marks[:-1]) / 2, values)
-    order = np.lexsort((-psi, bins))
-    best: Array = order[np.flatnonzero(np.diff(bins[order], prepend=-1))]
+    order: Array = np.lexsort((-psi, bins))
+    best = order[np.flatnonzero(np.diff(bins[order], prepend=-1))]
     best = best[np.isfinite(psi[best])]
     return values[best].tolist(), psi[best].tolist()
