@@ -30,7 +30,7 @@ def test_a_solve_in_a_worker_equals_a_local_one_and_carries_plugins():
         with pytest.raises(tiebreak.InvalidArgument, match="Did you mean 'normal'"):
             lab.static_design(case_text("chebyshev", "static").replace("normal(", "normel("))
         [worker] = multiprocessing.active_children()
-        assert os.getpriority(os.PRIO_PROCESS, worker.pid) == 19
+        assert os.getpriority(os.PRIO_PROCESS, worker.pid) >= 10
 
     assert not worker.is_alive()
     assert remote.criterion == pytest.approx(direct.criterion)

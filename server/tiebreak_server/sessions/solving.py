@@ -23,6 +23,8 @@ from tiebreak_server.sessions import limits
 # (progress, result) in the classes of static/result.py. With neither, it says "still at work".
 Update = tuple[Any, Any]
 _HEARTBEAT = 0.2
+# Sessions come first, yet a solve still advances on a machine that is always busy.
+_NICENESS = 10
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ class Worker:
         self.busy = False
         # Windows has no such call. Here, it also covers the time that the imports take.
         if hasattr(os, "setpriority") and self.process.pid:
-            os.setpriority(os.PRIO_PROCESS, self.process.pid, 19)
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + _NICENESS)
 
     def messages(self, job: Job) -> Generator[Update | Exception, None, None]:
         self.busy = True
