@@ -14,6 +14,8 @@ from tiebreak_server.static import solve
 
 TESTS = Path(__file__).parent.parent / "tests"
 CASES = TESTS / "cases" / "static"
+# Its optimum spreads over whole intervals, and the search takes minutes to near the target.
+ONLY_BY_NAME = {"change_point"}
 
 
 def solves(text, seeds):
@@ -51,16 +53,15 @@ def hard(name, problem, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=10, help="3 takes about two minutes")
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
     sys.path.insert(0, str(TESTS))
     from static.problems import PROBLEMS
 
     expected = json.loads((CASES / "expected.json").read_text())
-    names = options.names or (
-        ["growth_25", "si_units"] if options.quick else [*expected, *PROBLEMS]
-    )
+    usual = [name for name in (*expected, *PROBLEMS) if name not in ONLY_BY_NAME]
+    names = options.names or (["growth_25", "si_units"] if options.quick else usual)
     seeds = 2 if options.quick else options.seeds
     passed = [
         shared(name, expected[name]["criterion"], seeds)

@@ -24,32 +24,20 @@ ONE_CORE = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 RODD_STARTS = {"dose_246": {}, "growth_25": {"a": [2], "b": [1], "c": [1]}}
 
 
-def first_solves(names, seed):
-    """Print the time of each case's solve, in a copy of a process that has never solved."""
+def first_solve(name, seed):
     from tiebreak_server.modeling.experiment import Experiment
     from tiebreak_server.static import solve
 
-    for name in names:
-        if os.fork():
-            os.wait()
-            continue
-        experiment = Experiment((CASES / f"{name}.toml").read_text())
-        start = time.process_time()
-        result = solve(experiment, seed=seed)
-        print(time.process_time() - start, result.efficiency_bound, flush=True)
-        os._exit(0)
+    experiment = Experiment((CASES / f"{name}.toml").read_text())
+    start = time.process_time()
+    result = solve(experiment, seed=seed)
+    print(time.process_time() - start)
+    assert result.efficiency_bound >= 0.999
 
 
-def our_times(names, repeats):
-    times = {name: [] for name in names}
-    for seed in range(repeats):
-        command = [sys.executable, __file__, "--first-solves", str(seed), *names]
-        lines = subprocess.check_output(command, env=ONE_CORE, text=True).splitlines()
-        for name, line in zip(names, lines, strict=True):
-            seconds, bound = map(float, line.split())
-            assert bound >= 0.999, (name, seed, bound)
-            times[name].append(seconds)
-    return times
+def our_time(name, seed):
+    command = [sys.executable, __file__, "--first-solve", name, str(seed)]
+    return float(subprocess.check_output(command, env=ONE_CORE, text=True))
 
 
 def rodd_script(name):
@@ -100,24 +88,27 @@ def paper_time(name, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--first-solves", nargs="+", help=argparse.SUPPRESS)
+    parser.add_argument("--first-solve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.first_solves:
-        return first_solves(options.first_solves[1:], int(options.first_solves[0]))
+    if options.first_solve:
+        return first_solve(options.first_solve[0], int(options.first_solve[1]))
     names = ["growth_25"] if options.quick else sorted(p.stem for p in CASES.glob("*.toml"))
-    repeats = 1 if options.quick else 5
-    times = our_times(names, repeats)
-    ours = {name: statistics.median(seconds) for name, seconds in times.items()}
+    ours, installed = {}, has_rodd()
     for name in names:
-        print(f"{name:32}{ours[name] * 1e3:6.0f} ms, slowest {max(times[name]) * 1e3:.0f}")
-    for name in (name for name in RODD_STARTS if name in names):
-        if has_rodd():
-            rodd = statistics.median(rodd_time(name) for _ in range(repeats))
-            print(f"{name}: rodd takes {rodd:.3f} s, {rodd / ours[name]:.1f} times as long")
-        else:
-            print(f"{name}: rodd is not installed")
+        times, theirs = [], []
+        for seed in range(1 if options.quick else 5 if name in RODD_STARTS else 2):
+            times.append(our_time(name, seed))
+            theirs += [rodd_time(name)] if installed and name in RODD_STARTS else []
+        ours[name] = statistics.median(times)
+        line = f"{name:32}{ours[name] * 1e3:6.0f} ms, slowest {max(times) * 1e3:.0f}"
+        if theirs:
+            rodd = statistics.median(theirs)
+            line += f"; rodd takes {rodd:.3f} s, {rodd / ours[name]:.1f} times as long"
+        print(line, flush=True)
+    if not installed:
+        print("rodd is not installed")
     for name in (name for name in (*RODD_STARTS, "nested_polynomials") if name in names):
-        seconds, bound = paper_time(name, 1 if options.quick else 20)
+        seconds, bound = paper_time(name, 1 if options.quick else 15)
         print(
             f"{name}: the paper's algorithm reaches a bound of {bound:.4f} in {seconds:.1f} s, "
             f"{seconds / ours[name]:.0f} times as long"

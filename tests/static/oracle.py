@@ -48,7 +48,7 @@ def criterion(duels, x, w):
         return sum(duel.weight * duel.fit(x, w, duel.starts(x, w)) for duel in duels)
 
 
-def upper_bound(duels, x, w, grid, enough, rounds=60):
+def upper_bound(duels, x, w, grid, enough, rounds=300):
     """Return a value that no design on `grid` and `x` exceeds. Stops once it is `enough`.
 
     `criterion` must have been called for (x, w).

@@ -431,7 +431,9 @@ def six_factors():
         )
 
     duel = Duel(1, residuals, [-INF] * 7, [INF] * 7, fixed(np.zeros(7)))
-    return Problem(text, [duel], mesh(*[[-1, -0.5, 0, 0.5, 1]] * 6))
+    # The residual is linear in the other factors, so its extremes lie at their ends.
+    fine, ends = np.linspace(-1, 1, 9), [-1, 1]
+    return Problem(text, [duel], mesh(fine, ends, fine, ends, ends, ends))
 
 
 @problem

@@ -17,6 +17,8 @@ _DESCENTS, _FEWEST = 64, 2
 _SCREENING = 200_000
 # The elements of work after which no further pass is begun.
 _MOST_WORK = 4_000_000
+# The starts screened for each one taken, at most and at first.
+_POOL = 64
 # The most descents for one atom in one pass.
 _MOST_STARTS = 2048
 
@@ -129,7 +131,7 @@ def fresh_starts(
     """Return `each` starts for each atom, the later half of them the best of many."""
     box, half = contest.box, each // 2
     size = effort * _SCREENING // (view.width * len(atoms))
-    size = max(min(size, 512 * effort, 32_768), 16, 2 * half)
+    size = max(min(size, _POOL * effort * half, 32_768), 16, 2 * half)
     owners = np.concatenate([np.tile(atoms, each - half), rng.choice(atoms, size)])
     blind, pool = np.split(box.starts(contest.namesakes[:, owners], hints, rng), [-size], axis=1)
     ranked = np.argpartition(contest.table(view, weights, atoms, pool), half - 1, axis=0)[:half]
@@ -146,7 +148,7 @@ def _shared(
         return fits
     least = fits.least(count)
     (leaders,) = np.nonzero(fits.loss == least[fits.atoms])
-    size = max(16, _SCREENING // (view.width * count))
+    size = int(np.clip(_SCREENING // (view.width * count), 16, 32))
     peers = fits.take(rng.permutation(leaders)[:size])
     table = contest.table(view, weights, np.arange(count), peers.theta)
     (atoms,) = np.nonzero(table.min(axis=0) < 0.999 * least - contest.floor)

@@ -19,7 +19,7 @@ from tiebreak_server.static.result import Progress, Reason
 from tiebreak_server.static.support import Scored, tidy
 
 # The search aims at this part of the gap that the target allows, so that points settle too.
-_AIM = 0.2
+_AIM = 0.25
 # Rounds without headway after which the search has stalled.
 _PATIENCE = 10
 
