@@ -26,9 +26,8 @@ CASES = [
 
 def standings(table, series, seeds):
     experiment = Experiment((FILES / f"{table.stem}.toml").read_text())
-    header, *rows = table.read_bytes().splitlines(keepends=True)
-    data = header + b"".join(row for row in rows if row.startswith(series.encode()))
-    observations = read_observations(data, table.name, experiment)
+    only = {"series": series} if series else {}
+    observations = read_observations(table.read_bytes(), table.name, experiment, only=only)
     return [State.start(experiment, s).observe_table(observations)[0].standing() for s in seeds]
 
 

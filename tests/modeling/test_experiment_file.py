@@ -67,6 +67,15 @@ def test_layout_does_not_change_a_files_meaning_but_a_number_does():
     assert meaning(RETENTION.replace("80", "81")) != meaning(RETENTION)
 
 
+def test_shared_entries_mean_the_same_as_writing_them_in_each_model():
+    shared = 'shared.parameters = { a = "beta(2, 1)", b = "beta(1, 4)" }\n'
+    short = RETENTION.replace('a = "beta(2, 1)", ', "").replace('b = "beta(1, 4)"', "")
+
+    assert meaning(shared + short) == meaning(RETENTION)
+    with pytest.raises(InvalidArgument, match="shared: unknown key 'parameter'"):
+        Experiment(shared.replace("parameters", "parameter") + short)
+
+
 def test_grid_levels_are_the_numbers_that_a_user_would_type():
     experiment = experiment_of(
         {"m": model_of("normal(x, 1)")}, "x = { min = -0.3, max = 0.3, step = 0.1 }"

@@ -107,21 +107,47 @@ def read(text: str) -> ExperimentFile:
     text = text.removeprefix("\ufeff")
     language, load = ("JSON", json.loads) if text.lstrip()[:1] == "{" else ("TOML", tomllib.loads)
     try:
-        return ExperimentFile.model_validate(load(text))
+        return ExperimentFile.model_validate(_with_shared(load(text)))
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and is the more useful to report.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise _explain(dict(first)) from None
+    except InvalidArgument:
+        raise
     except (ValueError, RecursionError) as error:
         cause = str(error)[:300]
         raise InvalidArgument(f"The experiment file is not valid {language}: {cause}.") from None
+
+
+def _with_shared(content: dict[str, Any]) -> dict[str, Any]:
+    """Move the `shared` table into every model. What a model states itself takes precedence."""
+    shared, models = content.pop("shared", {}), content.get("models")
+    if not isinstance(shared, dict):
+        raise problem("shared", "must be a table with the keys of a model.")
+    for key in shared.keys() - ModelSection.model_fields.keys():
+        raise unknown("shared", "key", key, ModelSection.model_fields)
+    if shared and isinstance(models, dict):
+        limits.FILE_SIZE.check(len(str(shared)) * len(models), "shared, once for each model")
+        content["models"] = {name: _merged(shared, model) for name, model in models.items()}
+    return content
+
+
+def _merged(base: Any, own: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: _merged(base.get(key), value) for key, value in own.items()}
 
 
 def _explain(error: dict[str, Any]) -> InvalidArgument:
     path = [str(part)[:80] for part in error["loc"]]
     if error["type"] == "extra_forbidden":
         place = ".".join(path[:-1]) or "The experiment file"
-        return unknown(place, "key", path[-1], _section_at(path[:-1]).model_fields)
+        keys = (
+            _section_at(path[:-1]).model_fields
+            if path[1:]
+            else [*ExperimentFile.model_fields, "shared"]
+        )
+        return unknown(place, "key", path[-1], keys)
     if error["type"] == "missing":
         return problem(".".join(path[:-1]) or "The experiment file", f"add the key {path[-1]!r}.")
     wanted = error["msg"].replace("Input should be", "must be").replace("Dictionary", "this table")

@@ -8,7 +8,7 @@ from tiebreak.results import Recorded
 from tiebreak_server.modeling import schema
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation, check_observation
-from tiebreak_server.modeling.problems import problem
+from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.variables import Value
 from tiebreak_server.tables.header import Column
 from tiebreak_server.tables.rows import Row, read_rows
@@ -28,24 +28,27 @@ def read_observations(
     experiment: Experiment,
     columns: Mapping[str, str] = {},
     tell: Callable[[str], object] = lambda remark: None,
+    only: Mapping[str, str] = {},
 ) -> list[Observation]:
     """Return every observation in the table, checked, or raise for the first bad cell.
 
     Rows with no reading, and rows that a `status` column marks as held or retracted, are left
-    out, and `tell` gets a sentence about them.
+    out, and `tell` gets a sentence about them. `only` keeps the rows with these values in these
+    columns, for a table that holds several series.
     """
     wanted = design_columns(experiment)
     wanted += [Column(name, "reading") for name in experiment.responses]
     for given in experiment.given.values():
         required = given.default is None
         wanted.append(Column(given.name, "text" if given.labelled else "number", required))
+    wanted += [Column(name, "text") for name in only.keys() - {column.name for column in wanted}]
     taken = {column.name for column in wanted}
     remarks = [name for name in (*_STATUS, *_NOTE) if name not in taken]
     wanted += [Column(name, "remark", required=False) for name in remarks]
 
     observations = []
     left_out: dict[str, list[int]] = {}
-    for row in read_rows(data, filename, wanted, columns):
+    for row in _chosen(read_rows(data, filename, wanted, columns), only, filename):
         said = {name: str(row.values[name]) for name in remarks if name in row.values}
         if (mark := _first(said, _STATUS).casefold()) in ("held", "retracted"):
             left_out.setdefault(f"marked as {mark}", []).append(row.line)
@@ -59,6 +62,18 @@ def read_observations(
         listed = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
         tell(f"{filename}: left out {len(lines)} row(s) {reason} (line {listed}).")
     return observations
+
+
+def _chosen(rows: list[Row], only: Mapping[str, str], filename: str) -> list[Row]:
+    for name, value in only.items():
+        found = [row.values.get(name, "") for row in rows]
+        cells = [cell if isinstance(cell, str) else f"{cell:.15g}" for cell in found]
+        rows = [
+            r for r, cell in zip(rows, cells, strict=True) if cell.casefold() == value.casefold()
+        ]
+        if not rows:
+            raise unknown(filename, name, value, cells)
+    return rows
 
 
 def _first(said: Mapping[str, str], names: Sequence[str]) -> str:
