@@ -50,8 +50,9 @@ def test_shared_case_reaches_its_reference(name, seed):
     assert sum(each.share for each in result.comparisons) == pytest.approx(1)
 
 
-def test_nested_polynomials_give_the_papers_design():
-    result = solved(case_text("nested_polynomials", "static"))
+@pytest.mark.parametrize("seed", range(10))
+def test_nested_polynomials_give_the_papers_design(seed):
+    result = solved(case_text("nested_polynomials", "static"), seed=seed)
 
     assert column(result) == pytest.approx([-1, -0.081, 1], abs=0.005)
     assert weights(result) == pytest.approx([0.211, 0.403, 0.386], abs=0.005)
@@ -158,6 +159,30 @@ def test_models_without_parameters_are_measured_where_they_differ_most():
 
     assert column(result) == pytest.approx([np.pi / 2], abs=0.01)
     assert result.criterion == pytest.approx(0.5 + np.log(2) / 2, rel=1e-4)
+
+
+def test_a_jump_is_straddled():
+    result = solved(against_a_line("x = { min = 0, max = 1 }", "x > 0.5"))
+
+    assert column(result) == pytest.approx([0.5] * len(result.points), abs=0.001)
+    assert result.criterion == pytest.approx(1 / 8, rel=1e-3)
+
+
+def test_a_variable_without_effect_adds_no_points():
+    result = solved(against_a_line("x = { min = -1, max = 1 }\nz = { min = 0, max = 5 }"))
+
+    assert column(result) == pytest.approx([-1, 0, 1], abs=0.01)
+
+
+def test_a_point_that_only_keeps_a_rival_defined_is_kept_and_pointed_out():
+    bounds = "a = [-inf, inf], b = [-inf, inf]"
+    text = file(
+        "x = { min = 0, max = 1 }", 'y = "poisson(10*x^2)"', 'y = "poisson(a + b*x)"', bounds
+    )
+    result = solved(text, runs=10)
+
+    assert result.points[0].design == result.plan.allocations[0].design == {"x": 0}
+    assert "tiny weights" in result.message
 
 
 def test_designs_where_a_truth_is_undefined_are_left_out():

@@ -195,7 +195,7 @@ class Criterion:
         typical = self.value(rivals) / sum(pair.weight for pair in self.pairs)
         for contest, view, fits in zip(self.contests, sites.views, rivals, strict=True):
             fits = descend(
-                contest, view, weights, fits, tolerance, iterations, typical=typical, sliver=0.02
+                contest, view, weights, fits, tolerance, iterations, typical=typical, patience=3
             )
             refitted.append(distinct(contest, view, fits, 1e2 * tolerance**0.5))
         return refitted

@@ -251,13 +251,13 @@ def descend(
     rivalled: Array | None = None,
     hasty: bool = False,
     typical: float = 0.0,
-    sliver: float = 1e-4,
+    patience: float = np.inf,
 ) -> Fits:
     """Move each fit to a local minimum of its weighted divergence, and never end uphill.
 
     A fit ends when a step promises less than `tolerance` times its loss plus the `typical` one, or
-    only a `sliver` of what it lags behind its atom's best, which is at most `rivalled`. If `hasty`,
-    it also ends when it is catching up slowly.
+    only a sliver of what it lags behind its atom's best, which is at most `rivalled`. If `hasty`,
+    it also ends when it is catching up slowly; and after `patience` steps, if it is well behind.
     """
     box, count, atoms = contest.box, len(fits.theta), fits.atoms
     if not count:
@@ -270,7 +270,9 @@ def descend(
     for iteration in range(iterations):
         step, loss, floor = state.propose(box), state.best.loss, contest.floor[atoms]
         np.minimum.at(least, atoms, loss)
-        worthwhile = tolerance * (loss + floor + typical) + sliver * (loss - least[atoms])
+        worthwhile = tolerance * (loss + floor + typical) + 1e-4 * (loss - least[atoms])
+        if iteration >= patience:
+            worthwhile[loss > 1.05 * least[atoms]] = np.inf
         if hasty and iteration % 3 == 0 and iteration >= 6:
             worthwhile[3 * (earlier[live] - loss) < loss - 1.05 * least[atoms]] = np.inf
             earlier[live] = loss

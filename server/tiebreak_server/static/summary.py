@@ -83,7 +83,7 @@ def _profile(scan: Scan, index: int, values: Array, psi: Array) -> tuple[list[fl
     axis = np.linspace(0, 1, 33) if scan.axes is None else scan.axes[index]
     marks: Array = variable.levels if variable.labels else variable.from_unit(axis)
     marks = np.unique(marks)[:: 1 if variable.labels else 1 + len(marks) // _CURVE_POINTS]
-    bins = np.searchsorted((marks[1:] + marks[:-1]) / 2, values)
+    bins: Array = np.searchsorted((marks[1:] + marks[:-1]) / 2, values)
     order: Array = np.lexsort((-psi, bins))
     best = order[np.flatnonzero(np.diff(bins[order], prepend=-1))]
     best = best[np.isfinite(psi[best])]
