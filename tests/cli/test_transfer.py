@@ -43,6 +43,16 @@ def history(name="run", database="lab.db"):
         return lab.open(name).history()
 
 
+def test_one_series_is_taken_from_a_table_of_several():
+    table = "Plate,x,y\nA,0,0.1\nB,1,0.2\nA,2,0.3\n"
+    with pytest.raises(tiebreak.InvalidArgument, match="'C'"):
+        add(table, "--only plate=C")
+    add(table, "--only plate=a")
+
+    assert [row.responses["y"] for row in history()] == [0.1, 0.3]
+    assert "1 observation(s)" in run("next lines.toml --data table.csv --only Plate=B")
+
+
 def test_an_import_is_all_or_nothing():
     add("x,y\n0,0.5\n")
     with pytest.raises(tiebreak.InvalidArgument, match=r"line 7, column 2 \(y\)"):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tiebreak import Lab
     from tiebreak_server.modeling.experiment import Experiment
     from tiebreak_server.modeling.functions import Plugins
+    from tiebreak_server.modeling.observation import Observation
 
 SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="The experiment file.")]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The session's name.")]
@@ -31,6 +32,10 @@ PluginOption = Annotated[
 ColumnOption = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="NAME=HEADER", help="Read NAME from the column HEADER."),
+]
+OnlyOption = Annotated[
+    list[str] | None,
+    typer.Option("--only", metavar="HEADER=VALUE", help="Read only the rows with this value."),
 ]
 GivenOption = Annotated[
     list[str] | None,
@@ -107,6 +112,15 @@ def pairs(items: Iterable[str] | None, option: str) -> dict[str, str]:
             raise InvalidArgument(f"{option}: {name.strip()} is given twice.")
         found[name.strip()] = text
     return found
+
+
+def read_table(
+    file: Path, experiment: "Experiment", column: list[str] | None, only: list[str] | None
+) -> "list[Observation]":
+    from tiebreak_server.tables import read_observations
+
+    columns, series = pairs(column, "--column"), pairs(only, "--only")
+    return read_observations(file.read_bytes(), str(file), experiment, columns, say, series)
 
 
 def say(remark: str) -> None:

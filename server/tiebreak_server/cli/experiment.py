@@ -10,6 +10,7 @@ from tiebreak_server.cli.common import (
     ColumnOption,
     GivenOption,
     JsonOption,
+    OnlyOption,
     PluginOption,
     ReportOption,
     SeedOption,
@@ -19,7 +20,7 @@ from tiebreak_server.cli.common import (
     print_table,
     printable,
     read_experiment,
-    say,
+    read_table,
     write_report,
 )
 
@@ -38,6 +39,7 @@ def next_(
         Path | None, typer.Option(metavar="FILE", help="The observations so far: CSV, TSV or xlsx.")
     ] = None,
     column: ColumnOption = None,
+    only: OnlyOption = None,
     given: GivenOption = None,
     fix: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Hold a design variable.")
@@ -50,15 +52,13 @@ def next_(
     """Give the model probabilities and the next design, for a table of data."""
     experiment = read_experiment(spec, plugin)
     from tiebreak_server.sessions.replies import reply
-    from tiebreak_server.tables import read_observations
 
     state, request = _start(experiment, seed), _request(experiment, given, fix)
     if data:
-        columns = pairs(column, "--column")
-        if rows := read_observations(data.read_bytes(), str(data), experiment, columns, tell=say):
+        if rows := read_table(data, experiment, column, only):
             state, _ = state.observe_table(rows)
-    elif column:
-        raise InvalidArgument("--column names a column of a table. Give the table with --data.")
+    elif column or only:
+        raise InvalidArgument("--column and --only are for a table. Give the table with --data.")
     step = reply(state, state.step(request))
     if as_json:
         print_json(step)

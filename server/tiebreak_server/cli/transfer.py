@@ -16,13 +16,14 @@ from tiebreak_server.cli.common import (
     DbOption,
     JsonOption,
     NameArgument,
+    OnlyOption,
     PluginOption,
     ServerOption,
     load_plugins,
     open_lab,
-    pairs,
     print_json,
     printable,
+    read_table,
     say,
 )
 
@@ -86,6 +87,7 @@ def import_(
         Path | None, typer.Option(metavar="FILE", help="Start the session from this experiment.")
     ] = None,
     column: ColumnOption = None,
+    only: OnlyOption = None,
     new_rows: Annotated[
         bool, typer.Option("--new-rows", help="The table has grown: add only the rows at its end.")
     ] = False,
@@ -101,9 +103,9 @@ def import_(
     if len(arguments) > 2 or (again and new_rows):
         raise InvalidArgument("Give one file at a time, and at most one of --again and --new-rows.")
     name, file = arguments[0] if len(arguments) == 2 else "", Path(arguments[-1])
-    data = file.read_bytes()
-    whole = data[:100].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    if whole and (spec or column or new_rows or again):
+    with file.open("rb") as opened:
+        whole = opened.read(100).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    if whole and (spec or column or only or new_rows or again):
         raise InvalidArgument(f"{file} is a whole session. These options are for tables.")
     if not (whole or name):
         raise InvalidArgument(f"Name the session to add to: tiebreak sessions import NAME {file}")
@@ -112,11 +114,9 @@ def import_(
             session = lab.import_session(read_text(file), name)
         else:
             from tiebreak_server.modeling.experiment import Experiment
-            from tiebreak_server.tables import read_observations
 
             text = spec_text(spec) if spec else lab.open(name).info().spec
-            experiment, columns = Experiment(text, load_plugins(plugin)), pairs(column, "--column")
-            rows = read_observations(data, str(file), experiment, columns, tell=say)
+            rows = read_table(file, Experiment(text, load_plugins(plugin)), column, only)
             session = lab.open(name, spec)
             _add(session, rows, file, new_rows=new_rows, again=again)
         info = session.info()
