@@ -66,7 +66,7 @@ def measure(
             table(scale, len(designs), width),
         )
         spreads.append(Spread(distribution, location, scale, sample.weights))
-    edges = _edges(spreads, fineness.cells)
+    edges = _edges(spreads, fineness.cells, axis)
     masses, learnt = np.empty((len(spreads), len(designs), edges.shape[1] - 1)), 0.0
     for m, spread in enumerate(spreads):
         atoms = _atoms(spread, edges, fineness.classes, axis)
@@ -90,7 +90,7 @@ def _tails(cells: int) -> Array:
     return 1.5 / cells * (cells * cells / 4) ** (place * (1 + place) / 2)
 
 
-def _edges(spreads: list[Spread], cells: int) -> Array:
+def _edges(spreads: list[Spread], cells: int, axis: Axis) -> Array:
     """Return the cells' edges, (designs, cells + 1): quantiles of outcomes from every model."""
     discrete = spreads[0].distribution.discrete
     designs = len(spreads[0].location)
@@ -111,10 +111,23 @@ def _edges(spreads: list[Spread], cells: int) -> Array:
         outcomes[:, m] = location.take(chosen, axis=1) + scales * _wide_noise(each)
     edges = _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails)
     if not discrete:
-        return edges
+        return _cut_at_limits(edges, spreads, axis)
     top = np.where(most < np.inf, most + 1 - _NEAR_LIMIT, edges[:, -1:])
     edges = np.hstack([edges, top, np.tile(_NEAR_LIMIT, (designs, 1))])
     return np.sort(np.clip(np.rint(edges), 0, most + 1), axis=1) - 0.5
+
+
+def _cut_at_limits(edges: Array, spreads: list[Spread], axis: Axis) -> Array:
+    """Add an edge where a model's support ends, since a density may bend or jump there."""
+    limits = {
+        float(axis.forward(limit))
+        for spread in spreads
+        if not _is_normal(spread, axis)
+        for limit in spread.distribution.support()
+        if not np.ndim(limit)
+    }
+    added = [np.clip(x, edges[:, :1], edges[:, -1:]) for x in limits if math.isfinite(x)]
+    return np.sort(np.hstack([edges, *added]), axis=1) if added else edges
 
 
 @kernel
