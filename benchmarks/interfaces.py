@@ -45,7 +45,8 @@ def sdk(job, lab):
     yield "suggest", partial(session.suggest, candidates=[design for design, _ in job.rows[:20]])
     yield "retract", partial(session.retract, 1)
     yield "batch", partial(session.reserve, BATCH)
-    if job.planning:
+    # A static design is refused where a rival's possible outcomes move with its parameters.
+    if job.planning and "uniform(" not in job.text:
         yield "static", partial(lab.static_design, job.text, seed=1)
 
 

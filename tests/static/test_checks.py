@@ -122,10 +122,6 @@ def test_a_criterion_that_cannot_rank_designs_is_an_error(truth, rival, message)
             {"top": "given.mass = {}", "line": 'atoms.a = [1]\ndefine.b = "mass"'},
             "given.mass: a static design needs its value",
         ),
-        (
-            {"top": "given.plate = {}", "line": 'atoms.b = [1]\ngroups.plate.a = "normal(0, 1)"'},
-            "line.groups: readings that share a plate",
-        ),
     ],
 )
 def test_a_file_that_serves_only_sessions_passes_the_check_but_is_not_solved(change, message):

@@ -280,3 +280,20 @@ def test_a_search_cut_short_says_so_and_still_has_a_true_bound(monkeypatch):
 def test_too_many_fits_are_refused():
     with pytest.raises(LimitExceeded, match="rival fits"):
         solved(case_text("retention"), draws=10**9)
+
+
+def test_a_rival_fits_its_group_effect():
+    # The offset lets the line be Chebyshev's best approximation to x^2, which errs by 1/2.
+    text = """
+        design.x = { min = -1, max = 1 }
+        given.plate = {}
+        static.comparisons = [{ truth = "curve", rival = "line" }]
+        shared.groups.plate.offset = "normal(0, 1)"
+        models.curve.responses.y = "normal(offset + x^2, 1)"
+        models.line = { parameters.b = "normal(0, 1)", responses.y = "normal(offset + b * x, 1)" }
+    """
+    result = solve(Experiment(text), seed=1)
+
+    assert result.criterion == pytest.approx(0.5**2 / 2, rel=1e-3)
+    assert [point.weight for point in result.points] == pytest.approx([0.25, 0.5, 0.25], abs=0.02)
+    assert "for one plate" in result.message

@@ -1,5 +1,7 @@
 """The commands, and the one place where an error becomes an exit status."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -74,6 +76,8 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # The matrices are small. A pool of BLAS threads takes time to start and then slows them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Otherwise Python searches all of SciPy's and Numba's objects for cycles as it exits.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="tiebreak")
     except tiebreak.Error as error:

@@ -21,7 +21,7 @@ _FORMULA_KEYS = ("parameters", "groups", "define", "ode", "responses", "correlat
 class Experiment:
     """Immutable once built, so sessions and threads may share one."""
 
-    def __init__(self, text: str, plugins: Plugins | None = None) -> None:
+    def __init__(self, text: str, plugins: Plugins | None = None, one_group: bool = False) -> None:
         self.text, self.plugins = text, plugins or {}
         self.file = file = schema.read(text)
         self._check_names()
@@ -36,7 +36,8 @@ class Experiment:
         scope = Scope([*file.design, *file.given], labels=labels, plugins=self.plugins)
         self.space = DesignSpace(variables, file.search, scope)
         self.models = tuple(
-            Model(name, section, scope, file.design) for name, section in file.models.items()
+            Model(name, section.in_one_group() if one_group else section, scope, file.design)
+            for name, section in file.models.items()
         )
         self.responses = tuple(self.models[0].families)
         self._check_responses()

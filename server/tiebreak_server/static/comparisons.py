@@ -148,16 +148,7 @@ def pairs(experiment: Experiment) -> list[Pair]:
     if len(experiment.models) < 2:
         raise problem("models", "a static design separates rival models. Add a second one.")
     every = _listed(experiment) if experiment.file.static.comparisons else _weighted(experiment)
-    counted = [pair for pair in every if pair.weight]
-    for model in (model for pair in counted for model in pair[:2]):
-        if model.group:
-            raise problem(
-                f"{model.place}.groups",
-                f"readings that share a {model.group.given} are not independent, and a static "
-                "design assumes that they are. Use an adaptive session; or, if every run has a "
-                f"new {model.group.given}, remove the group and add its spread to the noise.",
-            )
-    return counted
+    return [pair for pair in every if pair.weight]
 
 
 def is_drawn(model: Model) -> bool:

@@ -53,14 +53,17 @@ class Criterion:
         clock: limits.Clock,
     ) -> None:
         self.rng, self.clock = rng, clock
+        # What the user should know about how the problem was read.
+        self.notes: list[str] = []
+        if labels := sorted({model.group.given for model in experiment.models if model.group}):
+            experiment = Experiment(experiment.text, experiment.plugins, one_group=True)
+            self.notes.append(f"The design is for one {' and '.join(labels)}: repeat it for each.")
         self.pairs = comparisons.pairs(experiment)
         self.region = Region(experiment.space, _defaults(experiment))
         self.space = experiment.space
         draws = _checked_draws(self.pairs, draws)
         truths = dict.fromkeys(pair.truth for pair in self.pairs)
         self.atoms = {truth: comparisons.atoms_of(truth, draws, rng) for truth in truths}
-        # What the user should know about how the problem was read.
-        self.notes: list[str] = []
         self.sample = self._sample()
         groups = defaultdict(list)
         for pair in self.pairs:
