@@ -353,3 +353,18 @@ def test_a_stiff_system_may_have_a_rate_with_an_infinite_slope_in_time(rate, tot
 @pytest.mark.parametrize("rate", ["-y / 0", "y / (0 * y)", "(t / 0 < 1) / 0"])
 def test_a_rate_that_divides_by_zero_is_undefined(rate):
     assert np.isnan(solver({"y": 1}, {"y": rate})(t=1))
+
+
+@pytest.mark.parametrize(("rough", "bound"), [(False, 2e-5), (True, 2e-3)])
+def test_no_long_step_after_a_dose_passes_its_error_test_by_luck(rough, bound):
+    doses = [{"time": 0, "every": 12, "repeats": 3, "add": {"gut": 1}}]
+    rates = {"gut": "-a * gut", "blood": "a * gut - b * blood"}
+    solve = solver({"gut": 0, "blood": 0}, rates, ["blood"], doses)
+    # Lucky steps are rare, so it takes many solves to meet one.
+    a, b = np.exp(
+        np.random.default_rng(1).uniform(np.log([1, 0.01]), np.log([30, 0.5]), (50_000, 2)).T
+    )
+    since = np.array([[12], [24], [36]])
+    exact = (a / (a - b) * (np.exp(-b * since) - np.exp(-a * since))).sum(axis=0)
+
+    assert abs(solve(rough, t=36, a=a, b=b) / exact - 1).max() < bound

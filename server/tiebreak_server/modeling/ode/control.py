@@ -96,7 +96,10 @@ class _Round:
         # Steps get this short only at a jump in the rates, or where a state runs out.
         cornered = wanted <= 1e-10 * time
         allowed = self._allowed_errors(trial, length, cornered)
-        error = where(trial.sound, _norm(trial.errors, allowed), 1e3)
+        # An estimate passes through 0 at some lengths, however large the true error. A second one,
+        # held to the looser limit that suits its order, catches those steps.
+        coarse = _norm(trial.coarse_errors, allowed) * (self.tolerance**0.4 / 40)
+        error = where(trial.sound, greatest(_norm(trial.errors, allowed), coarse), 1e3)
         accepted = error <= 1.0
         now = self.updates[time] = where(accepted, where(arrives, target, time + length), time)
         states = self._dosed(now, self._next_states(trial, allowed, accepted, cornered))

@@ -65,6 +65,8 @@ class Trial(NamedTuple):
     states: Vector
     # These are in the field's coordinates.
     errors: Vector
+    # A second estimate, of order 2.
+    coarse_errors: Vector
     first_slopes: Vector
     # A small displacement over the step's length, and the change that it makes to the slopes.
     # Their ratio estimates the step's length times the fastest rate of the system.
@@ -105,7 +107,7 @@ def dormand_prince(field: Field, length: Symbol) -> Trial:
         slopes.append(field.at(field.slopes, _stage_time(field, length, share), states))
     errors = [length * error for error in _combine(_DOPRI_ERROR, slopes)]
     probe = _combine((-1, 1), directions[-2:]), _combine((-1, 1), slopes[-2:])
-    return Trial(states, errors, slopes[0], probe)
+    return Trial(states, errors, [length * gap for gap in probe[0]], slopes[0], probe)
 
 
 _RODAS_DIAGONAL = 0.25
@@ -150,9 +152,8 @@ def rodas(field: Field, length: Symbol) -> Trial:
             slopes = field.at(field.slopes, _stage_time(field, length, share), states)
         stages.append(factors.solve(_combine((1, pull, *feedback), [slopes, drift, *stages])))
     states = field.moved(length, _combine(_RODAS_LAST, stages))
-    return Trial(
-        states, [length * error for error in stages[-1]], first_slopes, None, factors.sound
-    )
+    coarse_errors, errors = ([length * error for error in stage] for stage in stages[-2:])
+    return Trial(states, errors, coarse_errors, first_slopes, None, factors.sound)
 
 
 def _tamed(field: Field, length: Symbol, slopes: Vector, drift: Vector) -> list[Symbol]:
