@@ -1,4 +1,4 @@
-"""A closed loop on one experiment, written in closed form and as a differential equation.
+"""Closed loops on costly models: one in closed form and as a differential equation, and rate_laws.
 
 Run: python benchmarks/ode_loop.py [--quick]
 """
@@ -17,6 +17,7 @@ from tiebreak_server.modeling.observation import Observation
 
 CASES = Path(__file__).parent.parent / "tests" / "cases" / "adaptive"
 TRUTH = {"a": 0.17, "h": 0.6, "spread": 0.1}
+RATES = {"k1": 0.1, "k2": 0.01, "k3": 0.1, "k4": 0.01}
 
 
 def first_suggestion(text):
@@ -25,11 +26,11 @@ def first_suggestion(text):
     return time.process_time() - start
 
 
-def mean_step(text, seeds, steps):
+def mean_step(text, seeds, steps, truth=TRUTH):
     experiment, seconds = Experiment(text), 0.0
     for seed in range(seeds):
         rng = np.random.default_rng(seed)
-        instrument = Instrument(experiment, experiment.models[0], TRUTH, rng)
+        instrument = Instrument(experiment, experiment.models[0], truth, rng)
         state = State.start(experiment, seed)
         design = state.step().design
         for _ in range(steps):
@@ -55,3 +56,5 @@ if __name__ == "__main__":
     mean_step(closed, 1, 3)
     one, two = mean_step(closed, *size), mean_step(ode, *size)
     print(f"mean step: predator {1e3 * one:.1f} ms, as an ODE {1e3 * two:.1f} ms, {two / one:.2f}x")
+    rate_laws = mean_step(examples.text("rate_laws"), *size, RATES)
+    print(f"mean step: rate_laws {1e3 * rate_laws:.1f} ms")

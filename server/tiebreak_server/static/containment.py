@@ -65,7 +65,12 @@ def _note(contest: Contest, view: View, pair: Pair, fits: Fits, zero: float) -> 
                 f"{cause} Bound {name} away from the value that matches, by the least amount that "
                 f"would matter to you: for example, bounds.{name} = [{ends}] in [models.{rival}]."
             )
-    return f"{cause} Make the models differ, or bound {rival} to exclude what matches {truth}."
+    extra = " and ".join(_extra(contest, pair)) or rival
+    return f"{cause} Make the models differ, or bound {extra} to exclude what matches {truth}."
+
+
+def _extra(contest: Contest, pair: Pair) -> list[str]:
+    return [name for name in contest.box.names if name not in pair.truth.parameters]
 
 
 def _proposals(contest: Contest, pair: Pair, theta: Array) -> list[tuple[int, float, float]]:
@@ -83,7 +88,9 @@ def _proposals(contest: Contest, pair: Pair, theta: Array) -> list[tuple[int, fl
             if low < end < high:
                 apt = (name in pair.truth.parameters, most - least > 1e-3 * abs(end - edge))
                 ends = (end, high) if side > 0 else (low, end)
-                ranked.append((apt, side * (typical - edge) < 0, (i, ends[0], ends[1])))
+                # Bounding a parameter that just follows the truth's would only shut out some atoms.
+                if not (all(apt) and _extra(contest, pair)):
+                    ranked.append((apt, side * (typical - edge) < 0, (i, ends[0], ends[1])))
     return [proposal for *_, proposal in sorted(ranked)]
 
 
@@ -94,7 +101,8 @@ def _clear_of(edge: float, side: int, own: Array, listed: bool) -> float:
     if listed and len(beyond):
         return float(f"{edge + side * beyond.min():.6g}") + 0.0
     step = np.quantile(beyond, 0.1) if len(beyond) else 0.1 * (abs(edge) if abs(edge) > 1e-6 else 1)
-    return round(float(edge + side * step), 1 - int(np.floor(np.log10(step))))
+    end = float(edge + side * step)
+    return round(end, 1 - int(np.floor(np.log10(min(step, abs(end) or step)))))
 
 
 def _mends(contest: Contest, view: View, fits: Fits, index: int, low: float, high: float) -> bool:
