@@ -62,8 +62,9 @@ def accuracy(job):
     space, evidence = exact.experiment.space, exact.standing().log_evidence
     designs = map(space.decode, space.from_unit(np.linspace(0, 1, 40)[:, None]))
     information = exact.information([ours.design, *designs])
+    best = information.max()
     errors = [abs(z - ours.standing.log_evidence[m]) for m, z in evidence.items() if z > -np.inf]
-    return max(errors), 1 - information[0] / max(information.max(), 1e-300)
+    return max(errors), (best - information[0]) / max(best, 1e-300)
 
 
 def peak_megabytes(action):

@@ -217,6 +217,15 @@ class Beta(SameFamily):
         slopes = (a - c) * (special.digamma(a) - total) + (b - d) * (special.digamma(b) - total)
         return special.betaln(c, d) - special.betaln(a, b) + slopes
 
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
+        da, db = (change(shape) if varies(shape) else 0.0 for shape in rival.arguments)
+        a, b = map(base, rival.arguments)
+        # The Cholesky factor of Fisher's information in the two shapes.
+        both = special.zeta(2, a + b)
+        first = np.sqrt(special.zeta(2, a) - both)
+        second = np.sqrt(abs(special.zeta(2, b) - both - (both / first) ** 2))
+        return [first * da - both / first * db, second * db]
+
 
 class HalfNormal(SameFamily):
     def __call__(self, rival: Distribution) -> Array:
