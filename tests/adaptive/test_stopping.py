@@ -51,6 +51,20 @@ def test_equivalent_models_end_as_indistinguishable(noise, other):
     assert "one and two" in state.step().message
 
 
+def test_models_that_agree_at_each_design_but_not_across_designs_are_distinguishable():
+    # At x = 1 and at x = -1, both predict N(0, 2). One makes the two equal, and one opposite.
+    experiment = experiment_of(
+        {
+            "even": model_of("normal(a * abs(x), 1)", a="normal(0, 1)"),
+            "odd": model_of("normal(a * x, 1)", a="normal(0, 1)"),
+        },
+        "x.values = [-1, 1]",
+    )
+    readings = [Observation({"x": 0}, {"y": y}) for y in np.random.default_rng(1).normal(size=12)]
+
+    assert fitted(experiment, readings, 1).verdict() is None
+
+
 def test_models_that_only_agree_for_the_moment_are_not_indistinguishable():
     experiment = experiment_of(
         {"fair": model_of("bernoulli(0.5)"), "bent": model_of("bernoulli(p)", p="uniform(0, 1)")}

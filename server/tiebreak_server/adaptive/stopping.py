@@ -148,6 +148,9 @@ def are_indistinguishable(outlook: Outlook, region: Region, remaining: int) -> b
         if not np.nanmax(apart, initial=0) < slack * _PREDICTION_NATS:
             return False
     some = designs[:: -(-len(designs) // 32)]
+    # Models can agree at each design by chance, and still tie the designs together differently.
+    if moments.joint_divergence(outlook, some, 2048, horizon) > _PREDICTION_NATS:
+        return False
     about_model = information.measure(outlook, some, information.FINE, False).model
     # For models this close, I(M; Y) is their KL times the chance that two draws differ, over 2.
     divergence = 2 * np.nanmedian(about_model) / (1 - (outlook.probabilities**2).sum())

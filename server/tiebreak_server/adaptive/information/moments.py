@@ -4,6 +4,7 @@ It screens many designs, and plans batches. It is blind to differences of shape,
 always scored again by an accurate method.
 """
 
+import itertools
 import math
 from functools import partial
 from typing import NamedTuple
@@ -86,6 +87,37 @@ def divergences(mean: Array, variance: Array) -> Array:
     """Return KL(i || j) between normal predictives, (models, models, designs)."""
     ratio = variance[:, None] / variance
     return ((mean[:, None] - mean) ** 2 / variance + ratio - 1 - np.log(ratio)).sum(axis=2) / 2
+
+
+def joint_divergence(outlook: Outlook, designs: Array, particles: int, readings: int) -> float:
+    """Return the greatest KL between two models' normal predictives for all `designs` at once.
+
+    Each design has an equal share of the `readings`, which are averaged.
+    """
+    means, covariances = [], []
+    for sample in outlook.samples(particles):
+        shape = len(designs), len(sample)
+        location, noise = (
+            np.vstack([np.broadcast_to(part, shape) for part in parts])
+            for parts in zip(*tables(outlook, sample, designs), strict=True)
+        )
+        weights = sample.weights * np.isfinite(location + noise).all(axis=0)
+        location, noise = (np.where(weights > 0, table, 0.0) for table in (location, noise))
+        weights = weights / weights.sum()
+        means.append(location @ weights)
+        centred = location - means[-1][:, None]
+        spread = (centred * weights) @ centred.T
+        floor = 1e-9 * spread.diagonal() + 1e-18 * means[-1] ** 2 + 1e-300
+        covariances.append(spread + np.diag(noise @ weights * len(designs) / readings + floor))
+    if not np.isfinite(covariances).all():
+        return math.nan
+    worst = 0.0
+    for i, j in itertools.permutations(range(len(means)), 2):
+        whiten = np.linalg.inv(np.linalg.cholesky(covariances[j]))
+        gap, ratio = whiten @ (means[i] - means[j]), whiten @ covariances[i] @ whiten.T
+        twice = gap @ gap + ratio.trace() - len(gap) - np.linalg.slogdet(ratio)[1]
+        worst = max(worst, twice / 2)
+    return worst
 
 
 @kernel
