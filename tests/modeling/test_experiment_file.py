@@ -55,6 +55,13 @@ def test_a_mistake_is_named_with_its_place_and_remedy(old, new, message):
         Experiment(RETENTION.replace(old, new, 1))
 
 
+@pytest.mark.parametrize("name", ["\\ud800", "\ud800"], ids=["escaped", "raw"])
+def test_a_name_that_is_not_unicode_is_refused(name):
+    design, model = '{"x": {"values": [1]}}', '{"responses": {"y": "normal(0, 1)"}}'
+    with pytest.raises(InvalidArgument, match="not valid JSON"):
+        Experiment(f'{{"design": {design}, "models": {{"{name}": {model}}}}}')
+
+
 def test_a_misspelt_label_is_caught():
     with pytest.raises(InvalidArgument, match=r"unknown label 'pt'\. Did you mean 'Pt'"):
         experiment_of({"m": model_of("normal(metal == 'pt', 1)")}, 'metal.values = ["Pt", "Pd"]')

@@ -1,11 +1,11 @@
 """The keys of an experiment file and the types of their values. docs/experiment-file.md explains
 them; the checks that involve more than one key are made by the classes built from these."""
 
-import json
 import tomllib
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.modeling import limits
@@ -110,9 +110,10 @@ def read(text: str) -> ExperimentFile:
     """Read an experiment file's text: TOML, or JSON if it starts with a brace."""
     limits.FILE_SIZE.check(len(text), "The experiment file")
     text = text.removeprefix("\ufeff")
-    language, load = ("JSON", json.loads) if text.lstrip()[:1] == "{" else ("TOML", tomllib.loads)
+    language = "JSON" if text.lstrip()[:1] == "{" else "TOML"
     try:
-        return ExperimentFile.model_validate(_with_shared(load(text)))
+        content = from_json(text.encode()) if language == "JSON" else tomllib.loads(text)
+        return ExperimentFile.model_validate(_with_shared(content))
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and is the more useful to report.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
