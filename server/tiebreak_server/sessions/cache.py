@@ -52,6 +52,7 @@ class Cache:
             if live.users >= limits.SESSION_CALLS.most:
                 raise limits.busy(limits.SESSION_CALLS)
             live.users += 1
+        self._last_call = time.monotonic()
         return live
 
     def release(self, live: Live) -> None:
