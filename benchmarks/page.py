@@ -91,30 +91,30 @@ def http(lab, port, quick):
 
 
 def page(lab, port, quick):
-    """Run twin loops for the same steps, one with its page open in Chromium."""
+    """Run twin loops in turn for the same steps, one with its page open in Chromium."""
     if not shutil.which("chromium"):
         print("The open page is not timed: chromium is not installed.")
         return
     with chromium() as browser:
         for case, before, count in [
-            ("retention", 0, 4000),
-            ("kinetics", 0, 2000),
-            ("retention", 5000, 4000),
+            ("retention", 0, 1000),
+            ("kinetics", 0, 500),
+            ("retention", 5000, 1000),
         ][: 1 if quick else None]:
             alone = watched = 0.0
-            count = 100 if quick else count
+            count = 50 if quick else count
             twins = [grpc_loop(lab, case, seed=1) for _ in range(2)]
             for _, loop in twins:
                 sum(itertools.islice(loop, before))
-            for _ in range(2):
-                alone += sum(itertools.islice(twins[0][1], count // 2))
+            for _ in range(2 if quick else 8):
+                alone += sum(itertools.islice(twins[0][1], count))
                 with browser.new_page(viewport={"width": 1280, "height": 1000}) as tab:
                     tab.goto(f"http://127.0.0.1:{port}/session?name={twins[1][0]}")
                     tab.wait_for_selector("#parameters")
                     tab.wait_for_selector("[data-figure]", state="detached")
-                    watched += sum(itertools.islice(twins[1][1], count // 2))
+                    watched += sum(itertools.islice(twins[1][1], count))
             print(
-                f"{case}, after {before:,} observations: {count:,} steps take {alone:.2f} s "
+                f"{case}, after {before:,} observations: turns of {count:,} steps take {alone:.2f} s "
                 f"alone and {watched:.2f} s with the page open: {watched / alone - 1:+.1%} "
                 "(target under 20%)"
             )
