@@ -84,7 +84,7 @@ def main(arguments=None):
     parser.add_argument("--baseline", default=os.environ.get("TIEBREAK_BASELINE"))
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(arguments)
-    rounds, each = (1, 1) if options.quick else (3, 20)
+    rounds, each = (1, 1) if options.quick else (10, 20)
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
     threadpool_limits(1)
     warm_up()
@@ -109,7 +109,10 @@ def main(arguments=None):
         times["retention", "bayesdesign"] = [bayesdesign(50)]
     for (name, who), found in sorted(times.items()):
         ratio = np.mean(found) / np.mean(times[name, "embedded"])
-        print(f"{name:10} {who:14} {np.mean(found):8.3f} ms a step {ratio:6.1f}x embedded")
+        spread = f"rounds from {min(found):.3f} to {max(found):.3f}"
+        print(
+            f"{name:10} {who:14} {np.mean(found):8.3f} ms a step {ratio:6.1f}x embedded; {spread}"
+        )
 
 
 if __name__ == "__main__":
