@@ -99,10 +99,19 @@ def _shuffled(size: int) -> Array:
 
 def systematic(weights: Array, count: int, offset: float = 0.5) -> Array:
     # Shuffled first, since every 8th point of a Sobol sequence lies in the same corner.
-    order = _shuffled(len(weights))
-    cumulative = weights.take(order).cumsum()
-    marks = (np.arange(count) + offset) * (cumulative[-1] / count)
-    return order.take(cumulative.searchsorted(marks), mode="clip")
+    return _at_even_marks(weights, _shuffled(len(weights)), count, offset)
+
+
+@kernel
+def _at_even_marks(weights: Array, order: Array, count: int, offset: float) -> Array:
+    chosen, spacing = np.empty(count, dtype=np.intp), weights.sum() / count
+    place, cumulative = 0, weights[order[0]]
+    for k in range(count):
+        while cumulative < (k + offset) * spacing and place < len(order) - 1:
+            place += 1
+            cumulative += weights[order[place]]
+        chosen[k] = order[place]
+    return chosen
 
 
 def quantiles(values: Array, weights: Array, levels: Array) -> Array:

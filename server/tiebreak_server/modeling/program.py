@@ -14,6 +14,7 @@ import numpy as np
 
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values, quiet
+from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.formula import Call, Formula, Name, Node
 from tiebreak_server.modeling.functions import CONSTANTS, FUNCTIONS, Function, Plugins, plugin
 from tiebreak_server.modeling.problems import problem, unknown
@@ -79,12 +80,24 @@ class Program:
         slots = self.slots.copy()
         for name, slot in self.inputs.items():
             slots[slot] = values[name]
-        for _, apply, operands, target in self.instructions:
+        for apply, operands, target, spent in self._schedule:
             if len(operands) == 2:
                 slots[target] = apply(slots[operands[0]], slots[operands[1]])
             else:
                 slots[target] = apply(*[slots[operand] for operand in operands])
+            for slot in spent:
+                slots[slot] = None
         return [slots[output] for output in self.outputs]
+
+    @cached
+    def _schedule(self) -> list[tuple[Callable[..., Array], tuple[int, ...], int, set[int]]]:
+        """The instructions, each with the slots that it is the last to read. Freeing those lets
+        the next result take memory that is still in the CPU's cache."""
+        needed, schedule = set(self.outputs), []
+        for _, apply, operands, target in reversed(self.instructions):
+            schedule.append((apply, operands, target, set(operands) - needed))
+            needed.update(operands)
+        return schedule[::-1]
 
     def applies(self, functions: Collection[str], to: Collection[str]) -> bool:
         """Return whether any of `functions` is applied to something that depends on `to`."""

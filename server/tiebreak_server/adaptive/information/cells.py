@@ -250,12 +250,11 @@ def _merge(
 
 def _densities(spread: Spread, atoms: Atoms, edges: Array, axis: Axis) -> Array:
     """Return each atom's density on `axis` at each cell's middle, (designs, atoms, cells)."""
+    if _is_normal(spread, axis):
+        exponent = _log_normals(edges, atoms.mean, atoms.spread + atoms.noise)
+        return np.exp(exponent, out=exponent)
     middles = (edges[:, None, 1:] + edges[:, None, :-1]) / 2
     sd = np.sqrt(atoms.spread + atoms.noise)[:, :, None]
-    if _is_normal(spread, axis):
-        exponent = np.square((middles - atoms.mean[:, :, None]) * (math.sqrt(0.5) / sd))
-        exponent = -np.log(math.sqrt(2 * math.pi) * sd) - np.minimum(exponent, 300.0, out=exponent)
-        return np.exp(exponent, out=exponent)
     rows = np.arange(len(edges))[:, None]
 
     def chosen(array: Array) -> Array:
@@ -271,6 +270,20 @@ def _densities(spread: Spread, atoms: Atoms, edges: Array, axis: Axis) -> Array:
     if axis is not LINEAR:
         log_density += axis.log_stretch(y)
     return np.exp(np.fmax(log_density, -300.0))
+
+
+@kernel
+def _log_normals(edges: Array, mean: Array, variance: Array) -> Array:
+    (designs, atoms), cells = mean.shape, edges.shape[1] - 1
+    result = np.zeros((designs, atoms, cells))
+    for d in range(designs):
+        middles = (edges[d, 1:] + edges[d, :-1]) / 2
+        for a in range(atoms):
+            if variance[d, a] > 0:
+                peak, width = -math.log(2 * math.pi * variance[d, a]) / 2, 2 * variance[d, a]
+                for g in range(cells):
+                    result[d, a, g] = peak - min((middles[g] - mean[d, a]) ** 2 / width, 300.0)
+    return result
 
 
 @kernel
