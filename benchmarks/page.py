@@ -114,9 +114,8 @@ def page(lab, port, quick):
                     tab.wait_for_selector("[data-figure]", state="detached")
                     watched += sum(itertools.islice(twins[1][1], count))
             print(
-                f"{case}, after {before:,} observations: turns of {count:,} steps take {alone:.2f} s "
-                f"alone and {watched:.2f} s with the page open: {watched / alone - 1:+.1%} "
-                "(target under 20%)"
+                f"{case}, after {before:,} observations: {alone:.2f} s alone and {watched:.2f} s "
+                f"with the page open: {watched / alone - 1:+.1%} (target under 20%)"
             )
 
 
