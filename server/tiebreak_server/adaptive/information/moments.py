@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiebreak_server.adaptive.information.base import Information
+from tiebreak_server.adaptive.information.base import Information, table
 from tiebreak_server.adaptive.outlook import Outlook, Sample
 from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
@@ -96,13 +96,12 @@ def joint_divergence(outlook: Outlook, designs: Array, particles: int, readings:
     """
     means, covariances = [], []
     for sample in outlook.samples(particles):
-        shape = len(designs), len(sample)
         location, noise = (
-            np.vstack([np.broadcast_to(part, shape) for part in parts])
+            np.vstack([table(part, len(designs), len(sample)) for part in parts])
             for parts in zip(*tables(outlook, sample, designs), strict=True)
         )
         weights = sample.weights * np.isfinite(location + noise).all(axis=0)
-        location, noise = (np.where(weights > 0, table, 0.0) for table in (location, noise))
+        location, noise = (np.where(weights > 0, part, 0.0) for part in (location, noise))
         weights = weights / weights.sum()
         means.append(location @ weights)
         centred = location - means[-1][:, None]
@@ -111,9 +110,9 @@ def joint_divergence(outlook: Outlook, designs: Array, particles: int, readings:
         covariances.append(spread + np.diag(noise @ weights * len(designs) / readings + floor))
     if not np.isfinite(covariances).all():
         return math.nan
-    worst = 0.0
+    whiteners, worst = np.linalg.inv(np.linalg.cholesky(covariances)), 0.0
     for i, j in itertools.permutations(range(len(means)), 2):
-        whiten = np.linalg.inv(np.linalg.cholesky(covariances[j]))
+        whiten = whiteners[j]
         gap, ratio = whiten @ (means[i] - means[j]), whiten @ covariances[i] @ whiten.T
         twice = gap @ gap + ratio.trace() - len(gap) - np.linalg.slogdet(ratio)[1]
         worst = max(worst, twice / 2)
