@@ -75,6 +75,19 @@ def test_a_contained_truth_is_named_with_the_bound_that_mends_it():
     assert solve(nested(bowl=f"{BOWL}\n{bound}"), seed=0).comparisons[0].share > 0.05
 
 
+def test_the_bound_is_on_the_parameter_that_the_truth_lacks():
+    text = """
+        design.x = { min = 0, max = 10 }
+        static.comparisons = [{ truth = "linear", rival = "saturable" }]
+        shared.parameters.v = "lognormal(0, 0.4)"
+        models.linear.responses.y = "normal(v * x, 1)"
+        models.saturable.responses.y = "normal(v * x / (1 + x / k), 1)"
+        models.saturable.parameters.k = "lognormal(2, 0.5)"
+    """
+    with pytest.raises(InvalidArgument, match=r"bounds.k = \[0, [1-9]"):
+        solve(Experiment(text), seed=0)
+
+
 def test_it_is_an_error_if_every_truth_is_contained():
     with pytest.raises(InvalidArgument, match=r"criterion of 0.*bounds.c = \[0.5, inf\]"):
         solve(nested(top=comparing("line", "bowl")), seed=0)
