@@ -14,11 +14,11 @@ from scipy import optimize
 from benchmarks.problems import FAMILIES, curves
 from support import case_text, closed_loop, experiment_of, model_of
 from tiebreak_server.adaptive.engine import State
-from tiebreak_server.adaptive.information import COARSE
-from tiebreak_server.adaptive.simulated import Instrument, draw_parameters
+from tiebreak_server.design.information import COARSE
 from tiebreak_server.modeling.arrays import quiet
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 
 KINETICS = Experiment(case_text("kinetics"))
 

@@ -24,9 +24,9 @@ from benchmarks.problems import FAMILIES, curves
 from servers import Server, free_port
 from support import fitted
 from tiebreak_server.adaptive.engine import warm_up
-from tiebreak_server.adaptive.simulated import Instrument, draw_parameters
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 from tiebreak_server.reports.session import state_report
 
 USUAL = {"particles": 2048, "designs": 200, "models": 3, "observations": 20}

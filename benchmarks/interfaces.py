@@ -14,7 +14,7 @@ from pathlib import Path
 
 import tiebreak_server
 from servers import TIEBREAK
-from tiebreak_server.adaptive.simulated import Instrument
+from tiebreak_server.predictive.simulated import Instrument
 from tiebreak_server.tables import write_csv
 
 BATCH, RUNS = 8, 4

@@ -11,9 +11,9 @@ import numpy as np
 
 from tiebreak_server import examples
 from tiebreak_server.adaptive.engine import State
-from tiebreak_server.adaptive.simulated import Instrument
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.predictive.simulated import Instrument
 
 CASES = Path(__file__).parent.parent / "tests" / "cases" / "adaptive"
 TRUTH = {"a": 0.17, "h": 0.6, "spread": 0.1}

@@ -8,6 +8,7 @@ from typing import Any, Literal
 Value = float | int | str
 Design = dict[str, Value]
 Reason = Literal["decided", "budget_spent", "indistinguishable", "no_model_fits", "needs_review"]
+# A flagged observation counts, but awaits review. Held and retracted ones do not count.
 Status = Literal["counted", "flagged", "held", "retracted"]
 
 

@@ -10,9 +10,9 @@ from tiebreak.errors import InvalidArgument, PluginError
 from tiebreak_server.adaptive import log
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
-from tiebreak_server.adaptive.simulated import Instrument
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.predictive.simulated import Instrument
 
 KINETICS, RETENTION = Experiment(case_text("kinetics")), Experiment(case_text("retention"))
 HOT = {"time": 30.0, "temperature": 525.0}

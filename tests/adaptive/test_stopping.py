@@ -3,9 +3,9 @@ import pytest
 
 from support import case_text, closed_loop, experiment_of, fitted, model_of
 from tiebreak_server.adaptive.engine import State
-from tiebreak_server.adaptive.simulated import Instrument, draw_parameters
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 
 WIDE = "normal(0, 2)"
 

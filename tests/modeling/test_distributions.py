@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from support import experiment_of, model_of
-from tiebreak_server.inference import sobol
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.distribution import FAMILIES
 
 CASES = {

@@ -3,25 +3,19 @@
 import numpy as np
 from scipy import special
 
-from tiebreak_server.inference import groups
-from tiebreak_server.inference.data import MISSING, Data
 from tiebreak_server.inference.posterior import Posterior
-from tiebreak_server.inference.readings import conditionals, tails
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.predictive.data import MISSING, Data
+from tiebreak_server.predictive.readings import conditionals, tails
 
 
 def _best_values(posterior: Posterior, data: Data) -> Values:
     """Return the settings of `data` with the particle of highest posterior density."""
-    cloud, model = posterior.cloud, posterior.model
+    cloud = posterior.cloud
     scores = cloud.points.scores
     best = (cloud.log_likelihood - np.einsum("ij,ij->j", scores, scores) / 2).argmax()
     values = {name: column[best : best + 1] for name, column in cloud.points.values.items()}
-    if model.group:
-        integrand = groups.Integrand.of(model, values, posterior.data)
-        effects = model.group.marginal.from_normal(integrand.mode_and_width(1)[0], values)
-        labels = np.unique(posterior.data.column(model.group.given))
-        values[model.group.parameter] = effects[labels.searchsorted(data.column(model.group.given))]
-    return {**values, **data.settings}
+    return {**posterior.predictive.for_rows(values, posterior.data, data), **data.settings}
 
 
 def normal_scores(posterior: Posterior, data: Data, rng: np.random.Generator | None) -> Array:

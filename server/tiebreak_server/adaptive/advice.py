@@ -1,22 +1,23 @@
-"""What to do next: the design to measure, and whether to stop."""
+"""The designs to measure next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from tiebreak_server.adaptive import admission, stopping
-from tiebreak_server.adaptive.batch import Planner
+from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.belief import Belief
-from tiebreak_server.adaptive.information import FINE
 from tiebreak_server.adaptive.record import Record
-from tiebreak_server.adaptive.region import Region, Settings, region
-from tiebreak_server.adaptive.results import Reason, Request
-from tiebreak_server.adaptive.search import Choice, Objective, best_design
+from tiebreak_server.adaptive.results import Request
+from tiebreak_server.design.batch import Planner
+from tiebreak_server.design.information import FINE
+from tiebreak_server.design.region import Region, Settings, region
+from tiebreak_server.design.search import Choice, Objective, best_design
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.modeling.variables import Value, encode
+from tiebreak_server.predictive import admission
 
 
 def resolve_given(
@@ -49,7 +50,7 @@ class Adviser:
         self.stated_given = resolve_given(experiment, record, request.given)
         self.given = experiment.encode_given(self.stated_given)
         self.previous = self._previous()
-        self.objective = Objective(belief.outlook(self.given), experiment.goal, self.previous)
+        self.objective = Objective(belief.predictive(self.given), experiment.goal, self.previous)
 
     def _previous(self) -> Array | None:
         if not (self.space.has_cost or self.space.constrains_moves):
@@ -124,9 +125,9 @@ class Adviser:
         listed = options.listed if isinstance(options, Region) else options
         favourites = np.vstack([best.design, best.runners_up])
         rng = np.random.default_rng([self.seed, len(self.belief.data)])
-        objective = Objective(self.objective.outlook, best.goal, self.previous)
+        objective = Objective(self.objective.predictive, best.goal, self.previous)
         planner = Planner(objective, listed, favourites, rng)
-        grouping = {model.group.given for model in experiment.models if model.group}
+        grouping = {name for p in self.belief.posteriors for name in p.predictive.grouping}
         for reserved in self.record.in_progress.values():
             given = self.stated_given | {
                 n: v for n, v in reserved.given.items() if n in experiment.given
@@ -144,21 +145,5 @@ class Adviser:
         screened = self.objective.screened(everywhere.listed, keep=True).model
         if np.fmax.reduce(screened) > stopping.most_information_if_alike(log_prob, models):
             return False
-        outlook = self.belief.outlook(self.given, models)
-        return stopping.are_indistinguishable(outlook, everywhere, remaining)
-
-
-def verdict(belief: Belief, record: Record, adviser: Callable[[], Adviser]) -> Reason | None:
-    experiment, statuses = belief.experiment, list(record.exceptions.values())
-    if len(record.streak) >= stopping.MOST_HELD or "flagged" in statuses:
-        return "needs_review"
-    if belief.fit.of_best < stopping.MISFIT:
-        return "no_model_fits"
-    if belief.goal_is_met and belief.fit.of_leader >= stopping.DOUBTFUL and not record.streak:
-        return "decided"
-    spent = len(record.observations) - statuses.count("retracted")
-    remaining = experiment.file.stop.max_observations - spent
-    rivalry = stopping.worth_comparing(experiment, belief.posteriors, belief.log_prob)
-    if rivalry and adviser().models_are_indistinguishable(remaining):
-        return "indistinguishable"
-    return "budget_spent" if remaining <= 0 else None
+        predictive = self.belief.predictive(self.given, models)
+        return stopping.are_indistinguishable(predictive, everywhere, remaining)

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from tiebreak_server.adaptive import admission
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
-from tiebreak_server.inference.data import Data
 from tiebreak_server.modeling.experiment import Experiment, meaning
 from tiebreak_server.modeling.problems import problem
+from tiebreak_server.predictive import admission
+from tiebreak_server.predictive.data import Data
 
 
 def check(old: Experiment, new: Experiment, seed: int, record: Record) -> None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import stopping
-from tiebreak_server.adaptive.outlook import Outlook, log_probabilities
 from tiebreak_server.adaptive.stopping import FitCheck
-from tiebreak_server.inference.data import Data
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive, log_probabilities
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.predictive.data import Data
 
 # A reading this many nats less probable than the average so far is cause to check the fit.
 _JOLT = 4.0
@@ -60,18 +60,22 @@ class Belief:
     def leader(self) -> int:
         return self.log_prob.index(max(self.log_prob))
 
-    def after(self, new: Data, both: Data | None = None, gains: Sequence[Array] = ()) -> "Belief":
-        """Absorb `new`. `both` is all the data, if not in this order; `gains` saves recomputing."""
+    def after(
+        self, new: Data, both: Data | None = None, increments: Sequence[Array] = ()
+    ) -> "Belief":
+        """Absorb `new`. `both` is all the data, if not in this order. `increments` may be known."""
         both = both or self.data + new
-        gains = gains or [None] * len(self.posteriors)
-        posteriors = [p.update(new, both, g) for p, g in zip(self.posteriors, gains, strict=True)]
+        increments = increments or [None] * len(self.posteriors)
+        posteriors = [
+            p.update(new, both, g) for p, g in zip(self.posteriors, increments, strict=True)
+        ]
         before = self.posteriors[leader := self.leader].cloud.log_evidence
         change = posteriors[leader].cloud.log_evidence - before
         routine = len(new) == 1 and change > before / max(len(self.data), 1) - _JOLT
         return Belief.of(self.experiment, posteriors, self.fit if routine else None)
 
-    def outlook(self, given: Values, models: Sequence[int] | None = None) -> Outlook:
+    def predictive(self, given: Values, models: Sequence[int] | None = None) -> PosteriorPredictive:
         if models is None:
-            return Outlook(self.experiment, self.posteriors, self.log_prob, given)
+            return PosteriorPredictive(self.experiment, self.posteriors, self.log_prob, given)
         chosen = [self.posteriors[m] for m in models], [self.log_prob[m] for m in models]
-        return Outlook(self.experiment, *chosen, given)
+        return PosteriorPredictive(self.experiment, *chosen, given)

@@ -7,21 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiebreak_server.adaptive import (
-    admission,
-    advice,
-    amendment,
-    intake,
-    log,
-    messages,
-    predictions,
-)
+from tiebreak.results import Band, Reason, Summary
+from tiebreak_server.adaptive import advice, amendment, intake, log, messages, predictions
 from tiebreak_server.adaptive import snapshot as snapshots
 from tiebreak_server.adaptive.belief import Belief
-from tiebreak_server.adaptive.information import FINE
 from tiebreak_server.adaptive.record import Record
-from tiebreak_server.adaptive.results import Band, ParameterSummary, Reason, Request, Standing, Step
-from tiebreak_server.inference.data import Data
+from tiebreak_server.adaptive.results import Request, Standing, Step
+from tiebreak_server.adaptive.verdict import verdict
+from tiebreak_server.design.information import FINE
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.caching import cached
@@ -30,6 +23,8 @@ from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.modeling.variables import Value
+from tiebreak_server.predictive import admission
+from tiebreak_server.predictive.data import Data
 
 Design = Mapping[str, Value]
 _NO_REQUEST = Request()
@@ -196,7 +191,7 @@ class State:
     @cached
     @quiet
     def _verdict(self) -> Reason | None:
-        return advice.verdict(self.belief, self.record, lambda: self._usual_adviser)
+        return verdict(self.belief, self.record, lambda: self._usual_adviser)
 
     def step(self, request: Request | None = None) -> Step:
         """Cached when there is no request. Before the first observation, it raises if a given
@@ -248,7 +243,7 @@ class State:
         }
 
     @quiet
-    def posterior(self) -> dict[str, dict[str, ParameterSummary]]:
+    def posterior(self) -> dict[str, dict[str, Summary]]:
         """By model, then by parameter. Models that the data rule out entirely are left out."""
         return {
             p.model.name: {name: predictions.summarise(p, name) for name in p.model.prior.names}

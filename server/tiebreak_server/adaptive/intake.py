@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
-from tiebreak_server.adaptive import admission, log, surprise
+from tiebreak_server.adaptive import log, surprise
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.inference.cloud import weighted_mean
-from tiebreak_server.inference.data import Data
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation, check_observation
+from tiebreak_server.predictive import admission
+from tiebreak_server.predictive.data import Data
 
 # A held reading waits for its repeat for at most this many further observations.
 _PATIENCE = 500
@@ -58,8 +59,8 @@ def take_live(
     plain = True
     for i, observation in enumerate(stored):
         row = data if len(stored) == 1 else data[i : i + 1]
-        gains = [posterior.gain(row) for posterior in belief.posteriors]
-        ordinary = _is_ordinary(belief, row, gains, lambda _, i=i: place(i))  # type: ignore[misc]
+        increments = [posterior.log_increment(row) for posterior in belief.posteriors]
+        ordinary = _is_ordinary(belief, row, increments, lambda _, i=i: place(i))  # type: ignore[misc]
         repeats = [
             n for n, other in waiting.items() if _same_setting(experiment, observation, other)
         ]
@@ -69,12 +70,16 @@ def take_live(
             waiting[first + i], plain = observation, False
             continue
         if agreed:
-            row, gains, plain = Data.of(experiment, [waiting[n] for n in agreed]) + row, [], False
+            row, increments, plain = (
+                Data.of(experiment, [waiting[n] for n in agreed]) + row,
+                [],
+                False,
+            )
             held = [n for n in held if n not in agreed]
             released += [n for n in agreed if n < first]
         waiting = {n: other for n, other in waiting.items() if n not in repeats}
         if plain or i < len(stored) - 1:
-            belief = belief.after(row, gains=gains)
+            belief = belief.after(row, increments=increments)
     completed = _completed(experiment, record, stored)
     entry = log.Observed(stored, tuple(held), tuple(released), completed=completed)
     return entry, belief if plain else None
@@ -98,15 +103,17 @@ def take_table(
 
 
 def _is_ordinary(
-    belief: Belief, row: Data, gains: Sequence[Array], place: Callable[[int], str]
+    belief: Belief, row: Data, increments: Sequence[Array], place: Callable[[int], str]
 ) -> bool:
     """Return whether a reading may count at once. Raises if it cannot be taken at all."""
-    if not all(gain[0] > -np.inf or np.fmax.reduce(gain) > -np.inf for gain in gains):
+    if not all(
+        increment[0] > -np.inf or np.fmax.reduce(increment) > -np.inf for increment in increments
+    ):
         admission.check(belief.experiment, row, place)
     leader = belief.posteriors[m := belief.leader]
     if all(family.discrete for family in leader.model.families.values()):
         # An outcome's tail is at least as probable as the outcome itself.
-        mass = weighted_mean(np.exp(gains[m])[None], leader.settled.cloud.weights)[0]
+        mass = weighted_mean(np.exp(increments[m])[None], leader.settled.cloud.weights)[0]
         if mass * math.exp(belief.log_prob[m]) > 100 * surprise.THRESHOLD:
             return True
     return not surprise.is_surprising(belief.posteriors, belief.log_prob, row)

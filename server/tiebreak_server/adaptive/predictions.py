@@ -4,12 +4,12 @@ from operator import itemgetter
 
 import numpy as np
 
-from tiebreak_server.adaptive.information.base import table
-from tiebreak_server.adaptive.outlook import thin
-from tiebreak_server.adaptive.results import Band, ParameterSummary
-from tiebreak_server.inference import sobol
+from tiebreak.results import Band, Summary
+from tiebreak_server.design.information.base import table
+from tiebreak_server.design.posterior_predictive import thin
 from tiebreak_server.inference.cloud import quantiles, weighted_moments
 from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.space import DesignSpace
@@ -17,12 +17,12 @@ from tiebreak_server.modeling.space import DesignSpace
 _PARTICLES = 2048
 
 
-def summarise(posterior: Posterior, name: str) -> ParameterSummary:
+def summarise(posterior: Posterior, name: str) -> Summary:
     cloud = posterior.cloud
     values = cloud.points.values[name]
     mean, variance = weighted_moments(values[None], cloud.weights)
     low, median, high = quantiles(values, cloud.weights, [0.025, 0.5, 0.975]).tolist()
-    return ParameterSummary(float(mean[0]), float(np.sqrt(variance[0])), low, median, high)
+    return Summary(float(mean[0]), float(np.sqrt(variance[0])), low, median, high)
 
 
 def draws(posterior: Posterior, count: int) -> dict[str, Array]:
@@ -50,7 +50,7 @@ def bands(
             found[name][0, block] = weighted_moments(expected, weights)[0]
             found[name][1:3, block] = quantiles(expected, weights, levels)
             found[name][3:, block] = quantiles(readings, weights, levels)
-    return {name: Band(*rows) for name, rows in found.items()}
+    return {name: Band(*rows.tolist()) for name, rows in found.items()}
 
 
 def _readings(distribution: Distribution, noise: Array, designs: int) -> Array:

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from tiebreak.errors import InvalidArgument
+from tiebreak.results import Status
 from tiebreak_server.adaptive import log
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import brief
 from tiebreak_server.modeling.variables import Value
-
-# A flagged observation counts, but awaits review. Held and retracted ones do not count.
-Status = Literal["counted", "flagged", "held", "retracted"]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,10 @@
-"""What the engine is asked, and what it answers. All of it is plain Python or NumPy."""
+"""What the engine is asked, and what it answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
-from tiebreak_server.modeling.arrays import Array
+from tiebreak.results import Reason
 from tiebreak_server.modeling.variables import Value
-
-Reason = Literal["decided", "budget_spent", "indistinguishable", "no_model_fits", "needs_review"]
 
 
 @dataclass(frozen=True)
@@ -52,26 +49,3 @@ class Step:
     reason: Reason | None
     # The verdict so far and anything to act on, in a sentence or two.
     message: str
-
-
-@dataclass(frozen=True)
-class ParameterSummary:
-    mean: float
-    sd: float
-    # The 2.5%, 50% and 97.5% quantiles.
-    low: float
-    median: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Band:
-    """One model's prediction of one response. Each array has shape (designs,)."""
-
-    mean: Array
-    # The credible band of the response's expected value.
-    low: Array
-    high: Array
-    # The band in which a new reading should fall, noise included.
-    reading_low: Array
-    reading_high: Array

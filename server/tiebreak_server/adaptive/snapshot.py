@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tiebreak_server.adaptive.belief import Belief
-from tiebreak_server.adaptive.outlook import log_probabilities
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.stopping import FitCheck
+from tiebreak_server.design.posterior_predictive import log_probabilities
 from tiebreak_server.inference.cloud import Cloud, Points
-from tiebreak_server.inference.data import Data
 from tiebreak_server.inference.posterior import Posterior, Upkeep
 from tiebreak_server.inference.sampler import Effort
 from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.predictive.data import Data
 
 # Raise this whenever a change to the numerics would make a replay give other particles.
 ENGINE_VERSION = 2

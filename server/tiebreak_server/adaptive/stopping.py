@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiebreak_server.adaptive import adequacy, information
-from tiebreak_server.adaptive.information import moments
-from tiebreak_server.adaptive.outlook import Outlook
+from tiebreak_server.adaptive import adequacy
 from tiebreak_server.adaptive.predictions import summarise
-from tiebreak_server.adaptive.region import Region
+from tiebreak_server.design import information
+from tiebreak_server.design.information import moments
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.design.region import Region
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.experiment import Experiment
 
@@ -136,22 +137,22 @@ def most_information_if_alike(log_prob: Sequence[float], models: list[int]) -> f
     return _SCREENING_ERROR * leader * (1 - leader) + sum(math.exp(x) * (1 - x) for x in others)
 
 
-def are_indistinguishable(outlook: Outlook, region: Region, remaining: int) -> bool:
-    """Return whether no design can separate the models of `outlook`, now or once it is repeated."""
+def are_indistinguishable(predictive: PosteriorPredictive, region: Region, remaining: int) -> bool:
+    """Return whether no design can separate these models, now or once it is repeated."""
     horizon = max(remaining, _LEAST_HORIZON)
     few = region.listed[np.linspace(0, len(region.listed) - 1, 5).astype(int)]
     # Most pairs of models fail on a few designs and particles, at little cost.
     for designs, particles, slack in ((few, 128, 6), (region.listed, 2048, 1)):
-        mean, spread, noise = moments.of(outlook, designs, particles)
+        mean, spread, noise = moments.of(predictive, designs, particles)
         # The mean of many readings has this variance.
         apart = moments.divergences(mean, spread + noise / horizon + 1e-18 * mean**2 + 1e-300)
         if not np.nanmax(apart, initial=0) < slack * _PREDICTION_NATS:
             return False
     some = designs[:: -(-len(designs) // 32)]
     # Models can agree at each design by chance, and still tie the designs together differently.
-    if moments.joint_divergence(outlook, some, 2048, horizon) > _PREDICTION_NATS:
+    if moments.joint_divergence(predictive, some, 2048, horizon) > _PREDICTION_NATS:
         return False
-    about_model = information.measure(outlook, some, information.FINE, False).model
+    about_model = information.measure(predictive, some, information.FINE, False).model
     # For models this close, I(M; Y) is their KL times the chance that two draws differ, over 2.
-    divergence = 2 * np.nanmedian(about_model) / (1 - (outlook.probabilities**2).sum())
+    divergence = 2 * np.nanmedian(about_model) / (1 - (predictive.probabilities**2).sum())
     return bool(divergence * _LEAST_HORIZON < _SHAPE_NATS)

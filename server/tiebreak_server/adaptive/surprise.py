@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tiebreak_server.adaptive import adequacy
-from tiebreak_server.adaptive.information.base import table
-from tiebreak_server.adaptive.outlook import Sample, thin
+from tiebreak_server.design.information.base import table
+from tiebreak_server.design.posterior_predictive import Sample, thin
 from tiebreak_server.inference.cloud import weighted_mean
-from tiebreak_server.inference.data import MISSING, Data
 from tiebreak_server.inference.posterior import Posterior
-from tiebreak_server.inference.readings import log_probability, tails
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT
+from tiebreak_server.predictive.data import MISSING, Data
+from tiebreak_server.predictive.readings import log_probability, tails
 
 # A reading is surprising if its two-sided tail probability, averaged over models, is below this.
 THRESHOLD = 1e-5

@@ -11,15 +11,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tiebreak_server.inference import proposal, sobol
+from tiebreak_server.inference import proposal
 from tiebreak_server.inference.cloud import Cloud, Points, weighted_moments
-from tiebreak_server.inference.data import Data
-from tiebreak_server.inference.likelihood import log_likelihood, log_predictive
 from tiebreak_server.inference.sampler import Effort, Sampler, from_prior, good_error
 from tiebreak_server.inference.target import Population, Target
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.model import Model
+from tiebreak_server.predictive import predictive_model
+from tiebreak_server.predictive.base import PredictiveModel
+from tiebreak_server.predictive.data import Data
 
 # Particles are renewed when their effective size falls to these shares of what it was: before the
 # next observation at the first, and before answering at the second.
@@ -69,10 +71,14 @@ class Posterior:
         tables = sum(size for *_, size in list(points.cache.values()))
         return 2 * 8 * len(points) * (2 * len(points.scores) + 3) + tables
 
-    def gain(self, new: Data) -> Array:
+    @property
+    def predictive(self) -> PredictiveModel:
+        return predictive_model(self.model)
+
+    def log_increment(self, new: Data) -> Array:
         """Return log p(new | particle, data), for the particles of `self.settled`."""
         cloud = self.settled.cloud
-        return log_predictive(self.model, cloud.points.values, len(cloud.weights), self.data, new)
+        return self.predictive.log_increment(cloud.points.values, len(cloud), self.data, new)
 
     def update(self, new: Data, both: Data, gain: Array = None) -> "Posterior":
         """Absorb `new`. `both` is `self.data + new`, which all models share. Call it `quiet`."""
@@ -81,7 +87,7 @@ class Posterior:
         if len(new) > _LONG_TABLE and len(new) > 4 * len(self.data):
             return self._update_in_two(new, both, np.arange(len(new)) % 4 == 0)
         start = self.settled
-        gain = start.gain(new) if gain is None else gain
+        gain = start.log_increment(new) if gain is None else gain
         summed = start.cloud.log_likelihood + gain
         cloud, undefined = Cloud(start.cloud.points, summed), start.undefined
         if cloud.log_likelihood is not summed:
@@ -116,7 +122,7 @@ class Posterior:
         Once the result is sure to be below `floor`, an upper bound is returned instead.
         """
         start = self.settled
-        gain = np.fmax(start.gain(event), -np.inf)
+        gain = np.fmax(start.log_increment(event), -np.inf)
         if not self.model.prior.names:
             return float(gain[0])
         target = Target(self.model, self.data, event)
@@ -187,7 +193,7 @@ class Posterior:
             size = max(size, 4 * self.particles)
         for attempt in (size, 32 * self.particles):
             cloud = from_prior(self.model, attempt, sampler.rng)
-            gain = log_likelihood(self.model, cloud.points.values, len(cloud), self.data)
+            gain = self.predictive.log_likelihood(cloud.points.values, len(cloud), self.data)
             if np.any(gain > -np.inf):
                 break
         population = Population(cloud, np.where(gain < np.inf, gain, -np.inf))

@@ -11,10 +11,11 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from tiebreak_server.inference import sobol, tree
+from tiebreak_server.inference import tree
 from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.inference.leaves import leaf_moments
 from tiebreak_server.inference.student import add_densities
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tiebreak_server.inference import proposal, sobol
+from tiebreak_server.inference import proposal
 from tiebreak_server.inference.cloud import Cloud, Points
 from tiebreak_server.inference.moves import resample_move
 from tiebreak_server.inference.target import Population, Target
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.model import Model
 
 # The standard error of the log evidence that a renewal aims for, at 2,048 particles.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tiebreak_server.inference.cloud import Cloud, Points
-from tiebreak_server.inference.data import Data
-from tiebreak_server.inference.likelihood import log_likelihood, log_predictive
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.model import Model
+from tiebreak_server.predictive import predictive_model
+from tiebreak_server.predictive.data import Data
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,11 @@ class Target:
 
     def evaluate(self, values: Values, size: int) -> tuple[Array, Array]:
         """Return the tempered log likelihood, and log p(new | old); both -inf where undefined."""
-        total = log_likelihood(self.model, values, size, self.old)
+        predictive = predictive_model(self.model)
+        total = predictive.log_likelihood(values, size, self.old)
         gain = np.zeros(size)
         if self.new is not None:
-            gain = log_predictive(self.model, values, size, self.old, self.new)
+            gain = predictive.log_increment(values, size, self.old, self.new)
             total = total + self.power * gain
         defined = total < np.inf
         return np.where(defined, total, -np.inf), np.where(defined, gain, -np.inf)

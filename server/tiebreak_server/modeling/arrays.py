@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 
-# An ndarray, or a scalar that broadcasts like one.
-Array: TypeAlias = Any
+# A NumPy scalar stands in for an array of no dimensions.
+Array: TypeAlias = np.ndarray
 Values: TypeAlias = Mapping[str, Array]
 
 # Undefined values travel as NaN and are dealt with where they matter, not warned about.

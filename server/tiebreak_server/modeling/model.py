@@ -13,6 +13,7 @@ from tiebreak_server.modeling.continuous import Normal
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.formula import NAME, WORDS, Call, Formula, parse
 from tiebreak_server.modeling.functions import FUNCTIONS
+from tiebreak_server.modeling.model_schema import ModelSection
 from tiebreak_server.modeling.ode import Dynamics
 from tiebreak_server.modeling.prior import (
     Marginal,
@@ -23,7 +24,6 @@ from tiebreak_server.modeling.prior import (
 )
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
-from tiebreak_server.modeling.schema import ModelSection
 
 _PERIODIC = ("sin", "cos", "tan", "sinc", "%", "bessel_j0", "bessel_j1")
 

@@ -4,41 +4,15 @@ them; the checks that involve more than one key are made by the classes built fr
 import tomllib
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 from pydantic_core import from_json
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.modeling import limits
+from tiebreak_server.modeling.design_schema import GivenSection, SearchSection, VariableSection
+from tiebreak_server.modeling.model_schema import ModelSection
 from tiebreak_server.modeling.problems import brief, problem, unknown
-
-Finite = Annotated[float, Field(allow_inf_nan=False)]
-Positive = Annotated[Finite, Field(gt=0)]
-Weight = Annotated[Finite, Field(ge=0)]
-Source = str | Finite
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
-
-
-class VariableSection(Section):
-    min: Finite | None = None
-    max: Finite | None = None
-    points: Annotated[int, Field(ge=1)] | None = None
-    step: Positive | None = None
-    integer: bool = False
-    scale: Literal["linear", "log"] = "linear"
-    values: Annotated[list[Source], Field(min_length=1)] | None = None
-
-
-class GivenSection(Section):
-    default: Source | None = None
-    values: Annotated[list[str], Field(min_length=1)] | None = None
-
-
-class SearchSection(Section):
-    constraints: list[str] = []
-    cost: Source | None = None
+from tiebreak_server.modeling.sections import Finite, Positive, Section, Weight
 
 
 class StopSection(Section):
@@ -46,41 +20,6 @@ class StopSection(Section):
     max_observations: Annotated[int, Field(ge=1)] = 1000
     # The posterior standard deviation to reach, by parameter.
     precision: dict[str, Positive] = {}
-
-
-class EventSection(Section):
-    """At `time`, add to or set states. With `every`, it recurs, `repeats` times in all."""
-
-    time: Source
-    add: dict[str, Source] = {}
-    set: dict[str, Source] = {}
-    every: Source | None = None
-    repeats: Source | None = None
-
-
-class OdeSection(Section):
-    time: str
-    initial: dict[str, Source]
-    rates: dict[str, Source]
-    events: list[EventSection] = []
-
-
-class ModelSection(Section):
-    probability: Positive | None = None
-    parameters: dict[str, Source] = {}
-    groups: dict[str, dict[str, str]] = {}
-    define: dict[str, Source] = {}
-    ode: OdeSection | None = None
-    responses: Annotated[dict[str, str], Field(min_length=1)]
-    correlation: dict[str, dict[str, Source]] = {}
-    atoms: dict[str, Annotated[list[Finite], Field(min_length=1)]] = {}
-    atom_weights: list[Weight] | None = None
-    bounds: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] = {}
-
-    def in_one_group(self) -> "ModelSection":
-        """Within one group, a parameter that varies by group is a parameter like any other."""
-        effects = {name: prior for group in self.groups.values() for name, prior in group.items()}
-        return self.model_copy(update={"groups": {}, "parameters": self.parameters | effects})
 
 
 class ComparisonSection(Section):

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.design_schema import SearchSection
 from tiebreak_server.modeling.formula import Call, Formula, Name, parse
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
-from tiebreak_server.modeling.schema import SearchSection
 from tiebreak_server.modeling.variables import DesignVariable, Value, encode
 
 _CONDITIONS = {"<", "<=", ">", ">=", "==", "!=", "and", "or", "not"}

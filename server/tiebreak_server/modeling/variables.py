@@ -9,9 +9,9 @@ import numpy as np
 
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.design_schema import GivenSection, VariableSection
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.program import label_code
-from tiebreak_server.modeling.schema import GivenSection, VariableSection
 
 # What users see. In arrays, a label is its `label_code`.
 Value = float | int | str

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tiebreak_server.adaptive.results import Band
+from tiebreak.results import Band
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.variables import Value
 from tiebreak_server.reports import plotting

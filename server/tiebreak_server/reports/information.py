@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tiebreak_server.adaptive import admission
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.variables import DesignVariable, Value
+from tiebreak_server.predictive import admission
 from tiebreak_server.reports import plotting
 from tiebreak_server.reports.layout import Section
 from tiebreak_server.reports.plotting import Figure

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from tiebreak_server.adaptive.results import ParameterSummary
+from tiebreak.results import Summary
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.reports.layout import Cell, Density, Section, Table, estimate, number, rounded
 from tiebreak_server.reports.scene import Scene
@@ -36,7 +36,7 @@ def parameters_section(scene: Scene) -> Section | None:
     return Section("parameters", "Parameters", caption + scene.omission, table=Table(header, rows))
 
 
-def _numbers(s: ParameterSummary) -> list[str]:
+def _numbers(s: Summary) -> list[str]:
     # A wide, skewed posterior needs more places at its lower end.
     spread = min(s.median - s.low, s.high - s.median, 10 * s.low if s.low > 0 else math.inf) / 2
     low, median, high = rounded([s.low, s.median, s.high], spread)

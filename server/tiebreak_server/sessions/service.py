@@ -267,20 +267,10 @@ class Service:
     def predict(
         self, name: str, designs: Sequence[Values], given: Values, level: float
     ) -> dict[str, dict[str, results.Band]]:
-        found = self._ask(name, lambda state: state.predict(designs, given or None, level or 0.95))
-        return {
-            model: {
-                response: results.Band(**{key: array.tolist() for key, array in vars(band).items()})
-                for response, band in bands.items()
-            }
-            for model, bands in found.items()
-        }
+        return self._ask(name, lambda state: state.predict(designs, given or None, level or 0.95))
 
     def get_posterior(self, name: str) -> dict[str, dict[str, results.Summary]]:
-        return {
-            model: {key: results.Summary(**vars(summary)) for key, summary in summaries.items()}
-            for model, summaries in self._ask(name, State.posterior).items()
-        }
+        return self._ask(name, State.posterior)
 
     def draw_posterior(self, name: str, model: str, count: int) -> dict[str, list[float]]:
         draws = self._ask(name, lambda state: state.draws(model, count or 1000))

@@ -9,8 +9,8 @@ from threadpoolctl import ThreadpoolController
 
 from tiebreak.errors import InvalidArgument, LimitExceeded
 from tiebreak_server.adaptive.engine import Design, State
-from tiebreak_server.adaptive.simulated import Instrument, draw_parameters
 from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 from tiebreak_server.studies import strategies
 from tiebreak_server.studies.result import Run
 from tiebreak_server.studies.setting import Setting

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tiebreak.results import Point
 from tiebreak_server.modeling.arrays import Values
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.variables import Value, finite_number
-from tiebreak_server.static.result import Point
+from tiebreak_server.predictive import predictive_model
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def split_values(
         else:
             raise unknown("set", "parameter or given value", name, [*free, *experiment.given])
     # With no label named, all readings come from one group.
-    groups = {model.group.given for model in experiment.models if model.group}
+    groups = {name for model in experiment.models for name in predictive_model(model).grouping}
     labels = {name: (*experiment.given[name].labels, "1")[0] for name in groups}
     given = labels | experiment.check_given(given)
     if absent := [name for name in experiment.given if name not in given]:

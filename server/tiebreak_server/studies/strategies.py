@@ -5,15 +5,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tiebreak_server.adaptive import admission
 from tiebreak_server.adaptive.engine import State
-from tiebreak_server.adaptive.region import region
 from tiebreak_server.adaptive.results import Request
+from tiebreak_server.design.region import region
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.modeling.space import DesignSpace
 from tiebreak_server.modeling.variables import Value
+from tiebreak_server.predictive import admission
 from tiebreak_server.studies import box_hill
 from tiebreak_server.studies.setting import Setting
 

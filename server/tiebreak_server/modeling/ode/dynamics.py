@@ -7,10 +7,10 @@ from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.formula import Call, Formula, Name, Node
 from tiebreak_server.modeling.ode import limits, solver
 from tiebreak_server.modeling.ode.equations import Equations, stateless
+from tiebreak_server.modeling.ode.schema import OdeSection
 from tiebreak_server.modeling.ode.sharing import Plan
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
-from tiebreak_server.modeling.schema import OdeSection
 
 _NOW = "at the design's time"
 

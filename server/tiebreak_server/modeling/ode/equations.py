@@ -13,10 +13,10 @@ from tiebreak_server.modeling.formula import Call, Formula, Name, parse
 from tiebreak_server.modeling.ode import limits
 from tiebreak_server.modeling.ode.calculus import translate
 from tiebreak_server.modeling.ode.control import Event, System
+from tiebreak_server.modeling.ode.schema import EventSection, OdeSection
 from tiebreak_server.modeling.ode.terms import Symbol, Tape
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
-from tiebreak_server.modeling.schema import EventSection, OdeSection
 
 
 def stateless(formulas: list[Formula], scope: Scope, states: list[str]) -> Program:

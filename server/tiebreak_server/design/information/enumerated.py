@@ -7,8 +7,8 @@ from functools import partial, reduce
 import numpy as np
 from scipy.special import entr
 
-from tiebreak_server.adaptive.information.base import Information, model_information
-from tiebreak_server.adaptive.outlook import Outlook, Sample
+from tiebreak_server.design.information.base import Information, model_information
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.inference.cloud import weighted_mean
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.experiment import Experiment
@@ -27,26 +27,26 @@ def outcomes(experiment: Experiment) -> list[tuple[int, ...]] | None:
 
 
 def measure(
-    outlook: Outlook,
+    predictive: PosteriorPredictive,
     designs: Array,
     joint: list[tuple[int, ...]],
     particles: int | None,
     parameters: bool,
     keep: bool = False,
 ) -> Information:
-    samples = outlook.samples(particles)
+    samples = predictive.samples(particles)
     masses = np.empty((len(samples), len(designs), len(joint)))
     learnt = 0.0
     for m, sample in enumerate(samples):
-        build = partial(_masses, outlook.experiment, sample, designs, joint)
+        build = partial(_masses, predictive.experiment, sample, designs, joint)
         each = sample.table(designs, build) if keep else build()
         _average(each, sample.weights, masses[m])
         if parameters:
             each = each.astype(float)
             noise = entr(each).sum(axis=1) + entr(np.maximum(1 - each.sum(axis=1), 0))
             total = entr(np.maximum(masses[m], 0)).sum(axis=1)
-            learnt += outlook.probabilities[m] * (total - weighted_mean(noise, sample.weights))
-    return Information(model_information(outlook.probabilities, masses), learnt)
+            learnt += predictive.probabilities[m] * (total - weighted_mean(noise, sample.weights))
+    return Information(model_information(predictive.probabilities, masses), learnt)
 
 
 @kernel

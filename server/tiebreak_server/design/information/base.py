@@ -30,7 +30,7 @@ FINAL = replace(FINE, particles=4096, cells=32)
 class Information(NamedTuple):
     """Nats at each design; NaN where a model is undefined for all its particles."""
 
-    # I(M; Y | d), with the outlook's probabilities.
+    # I(M; Y | d), with the predictive's probabilities.
     model: Array
     # The sum over m of P(m) I(theta_m; Y | m, d); 0 unless it was asked for.
     parameters: Array

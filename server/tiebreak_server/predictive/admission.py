@@ -10,14 +10,14 @@ from typing import NoReturn
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
-from tiebreak_server.inference import sobol
-from tiebreak_server.inference.data import MISSING, Data
-from tiebreak_server.inference.readings import log_probability
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Model, Prediction
 from tiebreak_server.modeling.observation import EXACT
+from tiebreak_server.predictive import predictive_model
+from tiebreak_server.predictive.data import MISSING, Data
+from tiebreak_server.predictive.readings import log_probability
 
 # Most designs and readings pass on a few draws. Only the rest are tried on more.
 _DRAWS = (4, 64, 1024)
@@ -25,11 +25,7 @@ _DRAWS = (4, 64, 1024)
 
 @lru_cache(maxsize=256)
 def _prior_draws(model: Model, count: int) -> Values:
-    scores = sobol.normal(len(model.prior.names) + 1, count)
-    values = model.prior.from_normal(scores[:-1])
-    if model.group:
-        values[model.group.parameter] = model.group.marginal.from_normal(scores[-1], values)
-    return values
+    return predictive_model(model).prior_draws(count)
 
 
 def _ever(model: Model, rows: int, holds: Callable[[Values, Array], Array]) -> Array:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tiebreak_server.inference.data import MISSING, Data
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.continuous import Normal
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT
+from tiebreak_server.predictive.data import MISSING, Data
 
 
 def log_probability(prediction: Prediction, data: Data) -> Array:

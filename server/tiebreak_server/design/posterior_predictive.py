@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tiebreak_server.inference import groups, sobol
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.distribution import LINEAR, Axis
 from tiebreak_server.modeling.experiment import Experiment
@@ -74,24 +74,8 @@ def thin(posterior: Posterior, given: Values, count: int | None = None) -> Sampl
         leading = sobol.power_of_two(int(count * size / cloud.ess))
         chosen = systematic(weights[:leading], count)
         values, weights = {name: v[chosen] for name, v in values.items()}, np.full(count, 1 / count)
-    if model.group:
-        return _with_effect(posterior, values, weights, given)
-    return Sample(model, {**values, **given}, weights, cache)
-
-
-def _with_effect(posterior: Posterior, values: Values, weights: Array, given: Values) -> Sample:
-    """Add the parameter of the group that `given` names; of a new group, if it names none."""
-    model, data = posterior.model, posterior.data
-    assert model.group
-    if len(weights) == 1:
-        weights = np.full(256, 1 / 256)
-    own = data[data.column(model.group.given) == given.get(model.group.given, np.nan)]
-    noise = sobol.normal(len(values) + 2, len(weights))[-1]
-    effect, log_weights = groups.draw_effect(model, values, own, noise)
-    weights = weights * np.nan_to_num(np.exp(log_weights))
-    return Sample(
-        model, {**values, **given, model.group.parameter: effect}, weights / weights.sum()
-    )
+    completed, weights = posterior.predictive.for_next(values, weights, posterior.data, given)
+    return Sample(model, {**completed, **given}, weights, cache if completed is values else None)
 
 
 def log_probabilities(experiment: Experiment, posteriors: Sequence[Posterior]) -> list[float]:
@@ -104,7 +88,7 @@ def log_probabilities(experiment: Experiment, posteriors: Sequence[Posterior]) -
     return [value - top - total for value in joint]
 
 
-class Outlook:
+class PosteriorPredictive:
     """The models that matter to the choice of design, most probable first."""
 
     def __init__(

@@ -6,11 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from tiebreak_server.adaptive import admission
-from tiebreak_server.inference import sobol
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import problem
+from tiebreak_server.predictive import admission
 
 # Names and encoded values, in a form that can key a cache.
 Settings = tuple[tuple[str, float], ...]

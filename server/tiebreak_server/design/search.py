@@ -11,12 +11,12 @@ from typing import Literal
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
-from tiebreak_server.adaptive import information
-from tiebreak_server.adaptive.information import COARSE, FINAL, Information, Resolution, moments
-from tiebreak_server.adaptive.information.dispatch import few_outcomes, screens_exactly
-from tiebreak_server.adaptive.outlook import Outlook
-from tiebreak_server.adaptive.pattern import Moves
-from tiebreak_server.adaptive.region import Region
+from tiebreak_server.design import information
+from tiebreak_server.design.information import COARSE, FINAL, Information, Resolution, moments
+from tiebreak_server.design.information.dispatch import few_outcomes, screens_exactly
+from tiebreak_server.design.pattern import Moves
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.design.region import Region
 from tiebreak_server.modeling.arrays import Array
 
 Goal = Literal["discriminate", "estimate", "both"]
@@ -34,7 +34,7 @@ _MOST_TAUGHT = 5.0
 
 @dataclass(frozen=True)
 class Objective:
-    outlook: Outlook
+    predictive: PosteriorPredictive
     goal: Goal
     # The design that the instrument is at, for the cost of moving.
     previous: Array | None
@@ -43,25 +43,25 @@ class Objective:
         """Return the information about the goal."""
         if self.goal == "estimate":
             return found.parameters
-        about_model = found.model * self.outlook.discount
+        about_model = found.model * self.predictive.discount
         return about_model if self.goal == "discriminate" else about_model + found.parameters
 
     def rank(self, found: Information, designs: Array, previous: Array | None) -> Array:
         """Return what the search maximises; -1 where a model is undefined."""
         score = found.model if self.goal == "discriminate" else self.nats(found)
-        space = self.outlook.experiment.space
+        space = self.predictive.experiment.space
         if space.has_cost:
-            score = score / space.cost(designs, self.outlook.given, previous)
+            score = score / space.cost(designs, self.predictive.given, previous)
         return np.fmax(score, -1.0)
 
     def measure(self, designs: Array, fineness: Resolution) -> Information:
-        return information.measure(self.outlook, designs, fineness, self.goal != "discriminate")
+        return information.measure(self.predictive, designs, fineness, self.goal != "discriminate")
 
     def score(self, designs: Array, fineness: Resolution = COARSE) -> Array:
         return self.rank(self.measure(designs, fineness), designs, self.previous)
 
     def screened(self, designs: Array, keep: bool = False) -> Information:
-        return information.screen(self.outlook, designs, self.goal != "discriminate", keep)
+        return information.screen(self.predictive, designs, self.goal != "discriminate", keep)
 
     def screen(self, designs: Array, keep: bool = False) -> Array:
         return self.rank(self.screened(designs, keep), designs, self.previous)
@@ -70,7 +70,7 @@ class Objective:
 @dataclass(frozen=True)
 class Choice:
     design: Array
-    # Information about the goal, and about the model alone with the outlook's probabilities.
+    # Information about the goal, and about the model alone with the predictive's probabilities.
     nats: float
     separation: float
     # Other good designs that the search came across.
@@ -82,28 +82,29 @@ class Choice:
 def best_design(objective: Objective, region: Region | Array) -> Choice:
     """Search a region, or choose among an array of designs."""
     choice = _search(objective, region)
-    outlook = objective.outlook
-    doubt = outlook.doubt
-    outcomes = few_outcomes(outlook.experiment)
+    predictive = objective.predictive
+    doubt = predictive.doubt
+    outcomes = few_outcomes(predictive.experiment)
     ceiling = math.log(len(outcomes)) if outcomes else _MOST_TAUGHT
     if objective.goal != "discriminate" or choice.separation > _UNSEPARATED * doubt * ceiling:
         return choice
     designs = region.listed if isinstance(region, Region) else region
     some = designs[:: -(-len(designs) // 16)]
     teachable = np.nanmax(
-        moments.measure(outlook.probabilities, moments.of(outlook, some, 128)).parameters, initial=0
+        moments.measure(predictive.probabilities, moments.of(predictive, some, 128)).parameters,
+        initial=0,
     )
     if choice.separation > _UNSEPARATED * doubt * teachable:
         return choice
     learning = _search(replace(objective, goal="both"), region)
-    return replace(learning, nats=learning.separation * outlook.discount)
+    return replace(learning, nats=learning.separation * predictive.discount)
 
 
 def _search(objective: Objective, region: Region | Array) -> Choice:
     listed, keep = (region.listed, True) if isinstance(region, Region) else (region, False)
     if isinstance(region, Region) and not region.complete:
         designs = _explore(objective, region)
-    elif screens_exactly(objective.outlook, len(listed)):
+    elif screens_exactly(objective.predictive, len(listed)):
         return _choose(objective, listed, objective.screened(listed, keep), listed[:0])
     elif len(listed) > _FINALISTS:
         designs = listed[_shortlist(objective, listed, objective.screen(listed, keep))]
@@ -131,7 +132,7 @@ def _top(scores: Array, count: int) -> Array:
 
 def _shortlist(objective: Objective, designs: Array, screened: Array) -> Array:
     """Return the indices of the most promising designs, best first."""
-    if few_outcomes(objective.outlook.experiment):
+    if few_outcomes(objective.predictive.experiment):
         return _top(screened, _SHORTLIST)
     order = _top(screened, len(screened))
     # Some designs from further down check the screening.

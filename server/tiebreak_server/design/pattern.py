@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tiebreak_server.adaptive.region import Region
-from tiebreak_server.inference import sobol
+from tiebreak_server.design.region import Region
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
 
 

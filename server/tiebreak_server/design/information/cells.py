@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from tiebreak_server.adaptive.information.base import (
+from tiebreak_server.design.information.base import (
     Information,
     Resolution,
     model_information,
     table,
 )
-from tiebreak_server.adaptive.outlook import Outlook
-from tiebreak_server.inference import sobol
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.cloud import systematic, weighted_moments
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import LINEAR, Axis, Distribution
 
@@ -52,12 +52,12 @@ class Atoms(NamedTuple):
 
 
 def measure(
-    outlook: Outlook, designs: Array, fineness: Resolution, parameters: bool
+    predictive: PosteriorPredictive, designs: Array, fineness: Resolution, parameters: bool
 ) -> Information:
-    (name,) = outlook.experiment.responses
-    axis, columns = outlook.axis(name), outlook.experiment.space.columns(designs)
+    (name,) = predictive.experiment.responses
+    axis, columns = predictive.axis(name), predictive.experiment.space.columns(designs)
     spreads = []
-    for sample in outlook.samples(fineness.particles):
+    for sample in predictive.samples(fineness.particles):
         distribution = sample.predict(columns).responses[name]
         location, scale = distribution.location_scale(axis)
         width = len(sample) if scale.shape[-1:] == (len(sample),) else 1
@@ -74,8 +74,8 @@ def measure(
         _mix(each, edges, atoms.weight, atoms.spread + atoms.noise, atoms.cell, masses[m])
         if parameters:
             gain = _parameter_information(atoms, each, masses[m], spread.distribution.discrete)
-            learnt += outlook.probabilities[m] * gain
-    return Information(model_information(outlook.probabilities, masses), learnt)
+            learnt += predictive.probabilities[m] * gain
+    return Information(model_information(predictive.probabilities, masses), learnt)
 
 
 @lru_cache(maxsize=16)

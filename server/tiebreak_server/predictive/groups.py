@@ -9,11 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from tiebreak_server.inference.data import Data
-from tiebreak_server.inference.readings import log_probability
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
 from tiebreak_server.modeling.model import Model
+from tiebreak_server.predictive.base import PredictiveModel, particle_blocks
+from tiebreak_server.predictive.data import Data
+from tiebreak_server.predictive.readings import log_probability
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _NEWTON_STEPS = 12
@@ -81,18 +83,56 @@ def integrate(model: Model, values: Values, size: int, data: Data) -> Array:
     return (logsumexp(terms, axis=0) + np.log(width)).sum(axis=0)
 
 
-def draw_effect(model: Model, values: Values, own: Data, noise: Array) -> tuple[Array, Array]:
-    """Draw one group's parameter for each particle, given that group's `own` rows.
+class GroupEffects(PredictiveModel):
+    """Readings that share, within each group, a parameter drawn for that group."""
 
-    noise: standard normal, (particles,). Returns the values and their log importance weights.
-    """
-    assert model.group
-    if not len(own):
-        return model.group.marginal.from_normal(noise, values), np.zeros(len(noise))
-    integrand = Integrand.of(model, values, own)
-    mode, width = integrand.mode_and_width(len(noise))
-    z = mode + width * noise
-    log_ratio = integrand(z)[0] + noise**2 / 2 + np.log(width[0])
-    log_weights = log_ratio - integrate(model, values, len(noise), own)
-    # The cap guards against a particle whose integral is rough.
-    return model.group.marginal.from_normal(z[0], values), np.minimum(log_weights, 3.0)
+    def __init__(self, model: Model) -> None:
+        assert model.group
+        self.model, self.group, self.grouping = model, model.group, (model.group.given,)
+
+    @staticmethod
+    def serves(model: Model) -> bool:
+        return bool(model.group)
+
+    def log_likelihood(self, values: Values, size: int, data: Data) -> Array:
+        total = np.zeros(size)
+        for block, chosen in particle_blocks(values, size, len(data)) if len(data) else ():
+            total[block] = integrate(self.model, chosen, block.stop - block.start, data)
+        return total
+
+    def log_increment(self, values: Values, size: int, old: Data, new: Data) -> Array:
+        related = old[np.isin(old.column(self.group.given), new.column(self.group.given))]
+        before = self.log_likelihood(values, size, related)
+        after = self.log_likelihood(values, size, related + new)
+        return np.where(before == -np.inf, -np.inf, after - before)
+
+    def for_next(
+        self, values: Values, weights: Array, data: Data, given: Values
+    ) -> tuple[Values, Array]:
+        """Draw the parameter of the group that `given` names; of a new group, if it names none."""
+        if len(weights) == 1:
+            weights = np.full(256, 1 / 256)
+        own = data[data.column(self.group.given) == given.get(self.group.given, np.nan)]
+        z = noise = sobol.normal(len(values) + 2, len(weights))[-1]
+        if len(own):
+            integrand = Integrand.of(self.model, values, own)
+            mode, width = integrand.mode_and_width(len(noise))
+            z = (mode + width * noise)[0]
+            log_ratio = integrand(z[None])[0] + noise**2 / 2 + np.log(width[0])
+            log_weights = log_ratio - integrate(self.model, values, len(noise), own)
+            # The cap guards against a particle whose integral is rough.
+            weights = weights * np.nan_to_num(np.exp(np.minimum(log_weights, 3.0)))
+        return self._with_effect(values, z), weights / weights.sum()
+
+    def for_rows(self, values: Values, data: Data, rows: Data) -> Values:
+        size = max(map(len, values.values()), default=1)
+        modes = Integrand.of(self.model, values, data).mode_and_width(size)[0]
+        labels = np.unique(data.column(self.group.given))
+        return self._with_effect(values, modes[labels.searchsorted(rows.column(self.group.given))])
+
+    def prior_draws(self, count: int) -> dict[str, Array]:
+        scores = sobol.normal(len(self.model.prior.names) + 1, count)
+        return self._with_effect(self.model.prior.from_normal(scores[:-1]), scores[-1])
+
+    def _with_effect(self, values: Values, z: Array) -> dict[str, Array]:
+        return {**values, self.group.parameter: self.group.marginal.from_normal(z, values)}

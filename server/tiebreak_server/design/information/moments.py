@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiebreak_server.adaptive.information.base import Information, table
-from tiebreak_server.adaptive.outlook import Outlook, Sample
+from tiebreak_server.design.information.base import Information, table
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 
@@ -33,14 +33,14 @@ class Moments(NamedTuple):
     noise: Array
 
 
-def tables(outlook: Outlook, sample: Sample, designs: Array) -> list[Tables]:
+def tables(predictive: PosteriorPredictive, sample: Sample, designs: Array) -> list[Tables]:
     """Return the tables of each response, with a row for each design."""
-    experiment = outlook.experiment
+    experiment = predictive.experiment
     parts: list[list[Tables]] = [[] for _ in experiment.responses]
     for block in blocks(len(designs), len(sample), 2**16):
         responses = sample.predict(experiment.space.columns(designs[block])).responses
         for part, name in zip(parts, experiment.responses, strict=True):
-            location, scale = responses[name].location_scale(outlook.axis(name))
+            location, scale = responses[name].location_scale(predictive.axis(name))
             part.append(Tables(*(_rows(a, block.stop - block.start) for a in (location, scale**2))))
     if len(parts[0]) == 1:
         return [part[0] for part in parts]
@@ -54,12 +54,14 @@ def _rows(array: Array, count: int) -> Array:
     return np.repeat(array.reshape(1, -1), count, axis=0)
 
 
-def of(outlook: Outlook, designs: Array, particles: int, keep: bool = False) -> Moments:
-    samples = outlook.samples(particles)
-    result = np.zeros((3, len(samples), len(outlook.experiment.responses), len(designs)))
-    axes = [outlook.axis(name) for name in outlook.experiment.responses]
+def of(
+    predictive: PosteriorPredictive, designs: Array, particles: int, keep: bool = False
+) -> Moments:
+    samples = predictive.samples(particles)
+    result = np.zeros((3, len(samples), len(predictive.experiment.responses), len(designs)))
+    axes = [predictive.axis(name) for name in predictive.experiment.responses]
     for m, sample in enumerate(samples):
-        build = partial(tables, outlook, sample, designs)
+        build = partial(tables, predictive, sample, designs)
         for r, (location, noise) in enumerate(
             sample.table(designs, build, axes) if keep else build()
         ):
@@ -89,16 +91,18 @@ def divergences(mean: Array, variance: Array) -> Array:
     return ((mean[:, None] - mean) ** 2 / variance + ratio - 1 - np.log(ratio)).sum(axis=2) / 2
 
 
-def joint_divergence(outlook: Outlook, designs: Array, particles: int, readings: int) -> float:
+def joint_divergence(
+    predictive: PosteriorPredictive, designs: Array, particles: int, readings: int
+) -> float:
     """Return the greatest KL between two models' normal predictives for all `designs` at once.
 
     Each design has an equal share of the `readings`, which are averaged.
     """
     means, covariances = [], []
-    for sample in outlook.samples(particles):
+    for sample in predictive.samples(particles):
         location, noise = (
             np.vstack([table(part, len(designs), len(sample)) for part in parts])
-            for parts in zip(*tables(outlook, sample, designs), strict=True)
+            for parts in zip(*tables(predictive, sample, designs), strict=True)
         )
         weights = sample.weights * np.isfinite(location + noise).all(axis=0)
         location, noise = (np.where(weights > 0, part, 0.0) for part in (location, noise))

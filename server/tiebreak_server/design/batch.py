@@ -10,14 +10,14 @@ from operator import itemgetter
 import numpy as np
 from scipy.special import entr, softmax
 
-from tiebreak_server.adaptive.information import Information, moments
-from tiebreak_server.adaptive.search import Objective
-from tiebreak_server.adaptive.simulated import draw_readings
+from tiebreak_server.design.information import Information, moments
+from tiebreak_server.design.search import Objective
 from tiebreak_server.inference.cloud import systematic
-from tiebreak_server.inference.data import Data
-from tiebreak_server.inference.readings import log_probability
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.problems import problem
+from tiebreak_server.predictive.data import Data
+from tiebreak_server.predictive.readings import log_probability
+from tiebreak_server.predictive.simulated import draw_readings
 
 _PARTICLES, _FANTASIES, _MOST_CANDIDATES = 512, 48, 512
 # Imagined results are tempered, as if from a noisier instrument, to leave this many effective
@@ -31,18 +31,18 @@ class Planner:
         self, objective: Objective, candidates: Array, favourites: Array, rng: np.random.Generator
     ) -> None:
         self.objective, self.rng, self.power = objective, rng, 1.0
-        outlook = objective.outlook
-        self.samples = outlook.samples(_PARTICLES)
+        predictive = objective.predictive
+        self.samples = predictive.samples(_PARTICLES)
         self.candidates = np.vstack([favourites, self._thinned(candidates)])
         self._tables = [
-            [_prepared(table) for table in moments.tables(outlook, sample, self.candidates)]
+            [_prepared(table) for table in moments.tables(predictive, sample, self.candidates)]
             for sample in self.samples
         ]
         # Unlikely models are imagined more often than is their due, and weighted down.
-        shares = np.sqrt(outlook.probabilities) + 0.5 / len(self.samples)
+        shares = np.sqrt(predictive.probabilities) + 0.5 / len(self.samples)
         self._truths = systematic(shares, _FANTASIES)
         counts = np.bincount(self._truths, minlength=len(shares))
-        self._importance = (outlook.probabilities / np.maximum(counts, 1))[self._truths]
+        self._importance = (predictive.probabilities / np.maximum(counts, 1))[self._truths]
         self._particles = [
             systematic(sample.weights, count) if count else np.arange(0)
             for sample, count in zip(self.samples, counts, strict=True)
@@ -63,7 +63,7 @@ class Planner:
 
     def imagine(self, design: Array, given: Values) -> None:
         """Add a design in progress."""
-        experiment = self.objective.outlook.experiment
+        experiment = self.objective.predictive.experiment
         settings = {**dict(zip(experiment.space.names, design, strict=True)), **given}
         predictions = [sample.predict(settings) for sample in self.samples]
         rows = np.zeros((_FANTASIES, 2 * len(experiment.responses)))
@@ -92,9 +92,9 @@ class Planner:
         for s, importance in enumerate(self._importance):
             gain = moments.measure(probabilities[s], moments.Moments(*found[:, s]))
             total += importance * np.array(gain)
-        outlook = self.objective.outlook
+        predictive = self.objective.predictive
         scores = self.objective.rank(Information(*total), self.candidates, previous)
-        allowed = outlook.experiment.space.allows(self.candidates, outlook.given, previous)
+        allowed = predictive.experiment.space.allows(self.candidates, predictive.given, previous)
         if not allowed.any():
             cause = "they leave no design to follow this one. Reserve fewer, or loosen them."
             raise problem("search.constraints", cause)
@@ -102,7 +102,7 @@ class Planner:
 
     def _tempered(self) -> tuple[Array, list[Array]]:
         """Return each fantasy's model probabilities, and each model's weights by fantasy."""
-        prior = self.objective.outlook.probabilities
+        prior = self.objective.predictive.probabilities
         wanted = min(_LEAST_PARTICLES, 0.3 / (self.samples[0].weights ** 2).sum())
         doubt = _LEAST_DOUBT * entr(prior).sum() * (self.objective.goal == "discriminate")
         while True:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from tiebreak_server.adaptive.information.base import Information, Resolution, table
-from tiebreak_server.adaptive.outlook import Outlook, Sample
-from tiebreak_server.inference import sobol
+from tiebreak_server.design.information.base import Information, Resolution, table
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.inference.leaves import leaf_moments
 from tiebreak_server.inference.student import NEARLY_NORMAL, add_densities
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
@@ -36,11 +36,13 @@ class Forecast:
     weights: Array
 
     @classmethod
-    def of(cls, outlook: Outlook, sample: Sample, designs: Array) -> "Forecast":
-        prediction = sample.predict(outlook.experiment.space.columns(designs))
+    def of(cls, predictive: PosteriorPredictive, sample: Sample, designs: Array) -> "Forecast":
+        prediction = sample.predict(predictive.experiment.space.columns(designs))
         both = np.empty((2, len(prediction.responses), len(designs), len(sample)))
-        for r, name in enumerate(outlook.experiment.responses):
-            both[0, r], both[1, r] = prediction.responses[name].location_scale(outlook.axis(name))
+        for r, name in enumerate(predictive.experiment.responses):
+            both[0, r], both[1, r] = prediction.responses[name].location_scale(
+                predictive.axis(name)
+            )
         return cls(prediction, both[0], both[1], sample.weights)
 
     def at(self, rows: Array) -> "Forecast":
@@ -224,16 +226,16 @@ def _cholesky(covariance: Array) -> Array:
     return factor
 
 
-def _smooth(outlook: Outlook, forecasts: list[Forecast]) -> Array:
+def _smooth(predictive: PosteriorPredictive, forecasts: list[Forecast]) -> Array:
     """Return whether each response may be treated as normal, (responses, designs)."""
-    names = outlook.experiment.responses
+    names = predictive.experiment.responses
     smooth = np.ones(forecasts[0].location.shape[:2], dtype=bool)
     for r, name in enumerate(names):
         if any(name in pair for f in forecasts for pair in f.prediction.correlations):
             continue
         for forecast in forecasts:
             family = forecast.prediction.responses[name]
-            if not (family.gaussian and family.axis is outlook.axis(name)):
+            if not (family.gaussian and family.axis is predictive.axis(name)):
                 spread = weighted_moments(forecast.location[r], forecast.weights)[1]
                 scale = weighted_moments(forecast.scale[r], forecast.weights)[0]
                 smooth[r] &= spread > (_WIDE * np.maximum(scale, 2.0 * family.discrete)) ** 2
@@ -241,29 +243,33 @@ def _smooth(outlook: Outlook, forecasts: list[Forecast]) -> Array:
 
 
 def measure(
-    outlook: Outlook, designs: Array, fineness: Resolution, parameters: bool
+    predictive: PosteriorPredictive, designs: Array, fineness: Resolution, parameters: bool
 ) -> Information:
-    forecasts = [Forecast.of(outlook, s, designs) for s in outlook.samples(fineness.particles)]
-    smooth = _smooth(outlook, forecasts)
+    forecasts = [
+        Forecast.of(predictive, s, designs) for s in predictive.samples(fineness.particles)
+    ]
+    smooth = _smooth(predictive, forecasts)
     if smooth.all():
-        return _measure(outlook, forecasts, smooth[:, 0], fineness, parameters)
+        return _measure(predictive, forecasts, smooth[:, 0], fineness, parameters)
     result = np.zeros((2, len(designs)))
     patterns, pattern_of = np.unique(smooth, axis=1, return_inverse=True)
     for k, pattern in enumerate(patterns.T):
         rows = pattern_of.ravel() == k
         alike = [forecast.at(rows) for forecast in forecasts]
-        result[0, rows], result[1, rows] = _measure(outlook, alike, pattern, fineness, parameters)
+        result[0, rows], result[1, rows] = _measure(
+            predictive, alike, pattern, fineness, parameters
+        )
     return Information(*result)
 
 
 def _measure(
-    outlook: Outlook,
+    predictive: PosteriorPredictive,
     forecasts: list[Forecast],
     smooth: Array,
     fineness: Resolution,
     parameters: bool,
 ) -> Information:
-    names, probabilities = outlook.experiment.responses, outlook.probabilities
+    names, probabilities = predictive.experiment.responses, predictive.probabilities
     # A typical particle carries none of its leaf's spread, so leaves must then be smaller.
     depth = fineness.depth + 2 * (not smooth.all())
     models = [Leaves(forecast, names, smooth, depth) for forecast in forecasts]

@@ -1,0 +1,1 @@
+"""Score designs by a utility, and search a region for the best."""

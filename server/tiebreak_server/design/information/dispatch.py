@@ -1,0 +1,60 @@
+"""Choose the way of computing information that suits the responses."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from tiebreak_server.design.information import cells, enumerated, joint, moments
+from tiebreak_server.design.information.base import Information, Resolution
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.modeling.arrays import Array, blocks
+
+_SCREEN_PARTICLES, _SMALL_TABLE = 128, 128
+few_outcomes = lru_cache(maxsize=64)(enumerated.outcomes)
+
+
+def measure(
+    predictive: PosteriorPredictive, designs: Array, fineness: Resolution, parameters: bool
+) -> Information:
+    """Return the information at each design. That about `parameters` costs more, so is optional."""
+    width = max(map(len, predictive.samples(fineness.particles)))
+    parts = list(blocks(len(designs), max(width, 16 * fineness.cells)))
+    if len(parts) == 1:
+        return _measure(predictive, designs, fineness, parameters)
+    result = np.zeros((2, len(designs)))
+    for part in parts:
+        result[0, part], result[1, part] = _measure(predictive, designs[part], fineness, parameters)
+    return Information(*result)
+
+
+def _measure(
+    predictive: PosteriorPredictive, designs: Array, fineness: Resolution, parameters: bool
+) -> Information:
+    if outcomes := few_outcomes(predictive.experiment):
+        return enumerated.measure(predictive, designs, outcomes, fineness.particles, parameters)
+    method = cells if len(predictive.experiment.responses) == 1 else joint
+    return method.measure(predictive, designs, fineness, parameters)
+
+
+def screens_exactly(predictive: PosteriorPredictive, designs: int) -> bool:
+    """Return whether screening is so cheap that it uses enough particles to be the last word."""
+    outcomes = few_outcomes(predictive.experiment)
+    return bool(outcomes and (len(outcomes) - 1) * designs <= _SMALL_TABLE)
+
+
+def screen(
+    predictive: PosteriorPredictive, designs: Array, parameters: bool, keep: bool = False
+) -> Information:
+    """Return a rough information at many designs. With `keep`, they will be screened again."""
+    if keep and (kept := predictive.screened.get(parameters)) and kept[0] is designs:
+        return kept[1]
+    outcomes = few_outcomes(predictive.experiment)
+    if outcomes and len(outcomes) * len(designs) <= 20_000:
+        particles = _SCREEN_PARTICLES * (8 if screens_exactly(predictive, len(designs)) else 2)
+        found = enumerated.measure(predictive, designs, outcomes, particles, parameters, keep)
+    else:
+        spread = moments.of(predictive, designs, _SCREEN_PARTICLES, keep)
+        found = moments.measure(predictive.probabilities, spread)
+    if keep:
+        predictive.screened[parameters] = (designs, found)
+    return found

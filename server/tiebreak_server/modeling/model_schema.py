@@ -1,0 +1,26 @@
+"""The keys of a model."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tiebreak_server.modeling.ode.schema import OdeSection
+from tiebreak_server.modeling.sections import Finite, Positive, Section, Source, Weight
+
+
+class ModelSection(Section):
+    probability: Positive | None = None
+    parameters: dict[str, Source] = {}
+    groups: dict[str, dict[str, str]] = {}
+    define: dict[str, Source] = {}
+    ode: OdeSection | None = None
+    responses: Annotated[dict[str, str], Field(min_length=1)]
+    correlation: dict[str, dict[str, Source]] = {}
+    atoms: dict[str, Annotated[list[Finite], Field(min_length=1)]] = {}
+    atom_weights: list[Weight] | None = None
+    bounds: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] = {}
+
+    def in_one_group(self) -> "ModelSection":
+        """Within one group, a parameter that varies by group is a parameter like any other."""
+        effects = {name: prior for group in self.groups.values() for name, prior in group.items()}
+        return self.model_copy(update={"groups": {}, "parameters": self.parameters | effects})

@@ -1,0 +1,15 @@
+"""Predictive models: how a model's readings depend on its parameters and on each other."""
+
+from functools import lru_cache
+
+from tiebreak_server.modeling.model import Model
+from tiebreak_server.predictive.base import PredictiveModel
+from tiebreak_server.predictive.groups import GroupEffects
+
+# The first kind that serves a model is used.
+KINDS: tuple[type[PredictiveModel], ...] = (GroupEffects, PredictiveModel)
+
+
+@lru_cache(maxsize=256)
+def predictive_model(model: Model) -> PredictiveModel:
+    return next(kind(model) for kind in KINDS if kind.serves(model))

@@ -1,0 +1,71 @@
+"""The interface of a predictive model, and its plainest case."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tiebreak_server.modeling import sobol
+from tiebreak_server.modeling.arrays import Array, Values, blocks
+from tiebreak_server.modeling.model import Model
+from tiebreak_server.predictive.data import Data, Part
+from tiebreak_server.predictive.readings import log_probability
+
+
+class PredictiveModel:
+    """Readings that are independent given the parameters.
+
+    A subclass ties readings together through latent values, which formulas use but particles do
+    not carry. Each of `values` has shape (size,). NaN marks a particle that is undefined.
+    """
+
+    # The [given] variables whose labels part the readings into groups that share no latent value.
+    grouping: tuple[str, ...] = ()
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @staticmethod
+    def serves(model: Model) -> bool:
+        return True
+
+    def log_likelihood(self, values: Values, size: int, data: Data) -> Array:
+        """Return log p(data | particle)."""
+        if len(data) == 1:
+            result = log_probability(self.model.predict({**values, **data.settings}), data)
+            return result if result.shape == (size,) else np.full(size, result)
+        total = np.zeros(size)
+        for part in data.parts if len(data) else ():
+            for block, chosen in particle_blocks(values, size, len(part.data)):
+                total[block] += self._sum_over_rows(chosen, part)
+        return total
+
+    def log_increment(self, values: Values, size: int, old: Data, new: Data) -> Array:
+        """Return log p(new | particle, old)."""
+        return self.log_likelihood(values, size, new)
+
+    def for_next(
+        self, values: Values, weights: Array, data: Data, given: Values
+    ) -> tuple[Values, Array]:
+        """Return particles and weights with the latent values of the reading after `data`."""
+        return values, weights
+
+    def for_rows(self, values: Values, data: Data, rows: Data) -> Values:
+        """Return particles with the latent values, (rows, size), that suit `rows` of `data`."""
+        return values
+
+    def prior_draws(self, count: int) -> dict[str, Array]:
+        """Return evenly spread draws of the parameters and of a first reading's latent values."""
+        return self.model.prior.from_normal(sobol.normal(len(self.model.prior.names), count))
+
+    def _sum_over_rows(self, values: Values, part: Part) -> Array:
+        prediction = self.model.predict({**values, **part.distinct.settings})
+        if (rows := part.setting_of_row) is not None:
+            prediction = prediction.map(lambda a: a[rows] if a.ndim == 2 else a)
+        terms = log_probability(prediction, part.data)
+        counts = part.counts
+        return terms * counts[0] if terms.ndim < 2 else np.einsum("i,ij->j", counts, terms)
+
+
+def particle_blocks(values: Values, size: int, rows: int) -> Iterator[tuple[slice, Values]]:
+    for block in blocks(size, rows):
+        yield block, {name: column[block] for name, column in values.items()}
