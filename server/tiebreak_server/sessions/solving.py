@@ -16,12 +16,13 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from tiebreak.errors import Error, InvalidArgument, Unavailable
+from tiebreak.results import Point, Progress, StaticDesign
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.sessions import limits
 
-# (progress, result) in the classes of static/result.py. With neither, it says "still at work".
-Update = tuple[Any, Any]
+# With neither, it says "still at work".
+Update = tuple[Progress | None, StaticDesign | None]
 _HEARTBEAT = 0.2
 # Sessions come first, yet a solve still advances on a machine that is always busy.
 _NICENESS = 10
@@ -41,7 +42,6 @@ class Job:
         """Send the progress, and then the result or the error."""
         # A server that is never asked for a static design need not load the solver.
         from tiebreak_server import static
-        from tiebreak_server.static.result import Point
 
         options: dict[str, Any] = {
             "seed": self.seed,
