@@ -1,1 +1,1 @@
-"""One model's particles and evidence."""
+"""One model's particles and evidence. Start at `posterior`, then read `sampler`."""

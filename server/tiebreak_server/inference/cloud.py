@@ -42,8 +42,8 @@ def _normalise(weights: Array, runs: int) -> tuple[float, float, float]:
     length = len(weights) // runs
     total = squares = run_squares = 0.0
     for run in range(runs):
-        part = weights[run * length : (run + 1) * length]
         run_total = 0.0
+        part = weights[run * length : (run + 1) * length]
         for i in range(length):
             run_total += part[i]
             squares += part[i] * part[i]
@@ -53,6 +53,20 @@ def _normalise(weights: Array, runs: int) -> tuple[float, float, float]:
         weights[i] /= total
     variance = (runs * run_squares / (total * total) - 1) / max(runs - 1, 1)
     return total, total * total / squares, math.sqrt(max(variance, 0.0))
+
+
+def evidence(log_weights: Array, top: float) -> tuple[float, Array, float, float]:
+    """Return log Z = log mean(w), for w = prior x likelihood / proposal; `top` is max(log w).
+
+    Also w / sum(w), the effective sample size sum(w)^2 / sum(w^2), and the error of log Z.
+    """
+    if top == -np.inf:
+        return -math.inf, np.zeros(len(log_weights)), 0.0, 0.0
+    log_weights -= top
+    # Denormal numbers would slow every later sum by a factor of ten or more.
+    weights = np.exp(np.maximum(log_weights, -500.0, out=log_weights), out=log_weights)
+    total, ess, error = _normalise(weights, min(_RUNS, len(weights)))
+    return float(top) + math.log(total / len(weights)), weights, ess, error
 
 
 class Cloud:
@@ -68,17 +82,12 @@ class Cloud:
             log_weights = points.log_ratio + log_likelihood
             top = log_weights.max()
         self.points, self.log_likelihood = points, log_likelihood
-        size = len(log_weights)
-        if top == -np.inf:
-            self.weights, self.log_evidence = np.zeros(size), -math.inf
-            self.ess = self.error = 0.0
-            return
-        log_weights -= top
-        # Denormal numbers would slow every later sum by a factor of ten or more.
-        self.weights = np.exp(np.maximum(log_weights, -500.0, out=log_weights), out=log_weights)
-        total, self.ess, error = _normalise(self.weights, min(_RUNS, size))
-        self.log_evidence = float(top) + math.log(total / size)
-        self.error = math.hypot(error, points.inherited_error)
+        self.log_evidence, self.weights, self.ess, error = evidence(log_weights, top)
+        self.error = math.hypot(error, points.inherited_error) if self.alive else 0.0
+
+    def reweight(self, log_increment: Array) -> "Cloud":
+        """Return the cloud with w' = w x p(new | particle, earlier readings)."""
+        return Cloud(self.points, self.log_likelihood + log_increment)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -160,18 +169,11 @@ def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
 @kernel
 def weighted_mean(values: Array, weights: Array) -> Array:
     """Return the mean of each row, leaving out undefined values. The weights sum to 1."""
-    rows, size = values.shape
-    mean = np.empty(rows)
-    for row in range(rows):
+    mean = np.empty(len(values))
+    for row in range(len(values)):
         first = 0.0
-        for n in range(size):
+        for n in range(values.shape[1]):
             first += weights[n] * values[row, n]
-        if not abs(first) < 1e100:
-            total = first = 0.0
-            for n in range(size):
-                if abs(values[row, n]) < 1e100:
-                    total += weights[n]
-                    first += weights[n] * values[row, n]
-            first /= total
-        mean[row] = first
+        defined = abs(first) < 1e100
+        mean[row] = first if defined else weighted_moments(values[row : row + 1], weights)[0][0]
     return mean

@@ -4,46 +4,42 @@ import math
 
 import numpy as np
 
-from tiebreak_server.inference import proposal
+from tiebreak_server.inference import proposal, tuning
 from tiebreak_server.inference.cloud import Cloud, Points
-from tiebreak_server.inference.target import Population, Target
+from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.modeling.arrays import Array
-
-_MOST_SWEEPS = 40
-# Chains stop once the average one has had this many moves accepted, plus one per two parameters.
-_ACCEPTED = 4
 
 
 def resample_move(
-    population: Population, target: Target, size: int, depth: int, rng: np.random.Generator
+    population: Population, target: Tempered, size: int, depth: int, rng: np.random.Generator
 ) -> Population:
     """Return `size` equally weighted particles, each the end of a Metropolis chain on `target`.
 
-    Sweeps take turns between jumps to a mixture fitted to the chains, which cross between modes,
-    and differences of two other chains, which follow a ridge at any scale.
+    Independence proposals from a mixture fitted to the chains cross between modes. Differential
+    evolution, which steps by the difference of two other chains, follows a ridge at any scale.
     """
     cloud = population.cloud
     chosen = cloud.resample(size, rng.random())
-    scores, gain = cloud.points.scores.take(chosen, axis=1), population.gain[chosen]
+    scores, increment = cloud.points.scores.take(chosen, axis=1), population.log_increment[chosen]
     log_likelihood = cloud.log_likelihood[chosen]
     d, accepted, stride = len(scores), 0.0, 1.7 / math.sqrt(len(scores))
-    for sweep in range(_MOST_SWEEPS):
+    for sweep in range(tuning.MOST_SWEEPS):
         jump = sweep % 4 == 3
         tried, log_odds = _jump(scores, depth, rng) if jump else _walk(scores, stride, rng)
-        new_likelihood, new_gain = target.evaluate(target.model.prior.from_normal(tried), size)
+        new_likelihood, new_increment = target.evaluate(target.model.prior.from_normal(tried), size)
         accept = np.log(rng.random(size)) < new_likelihood - log_likelihood + log_odds
         scores = np.where(accept, tried, scores)
         log_likelihood = np.where(accept, new_likelihood, log_likelihood)
-        gain = np.where(accept, new_gain, gain)
+        increment = np.where(accept, new_increment, increment)
         if not jump:
             stride *= math.exp(3 * (accept.mean() - 0.3))
         accepted += accept.mean()
-        if accepted > _ACCEPTED + d / 2:
+        if accepted > tuning.ACCEPTED_MOVES + d / 2:
             break
     # Chains mix imperfectly, so each resampling is charged twice the error of independent draws.
     error = math.hypot(cloud.error, 2 / math.sqrt(cloud.ess))
     points = Points.at(target.model, scores, cloud.log_evidence - log_likelihood, error)
-    return Population(Cloud(points, log_likelihood), gain)
+    return Population(Cloud(points, log_likelihood), increment)
 
 
 def _jump(scores: Array, depth: int, rng: np.random.Generator) -> tuple[Array, Array]:

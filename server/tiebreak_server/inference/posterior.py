@@ -7,14 +7,15 @@ renewed, and the evidence is taken afresh from the new weights, so errors do not
 import math
 import zlib
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tiebreak_server.inference import proposal
+from tiebreak_server.inference import proposal, tuning
 from tiebreak_server.inference.cloud import Cloud, Points, weighted_moments
 from tiebreak_server.inference.sampler import Effort, Sampler, from_prior, good_error
-from tiebreak_server.inference.target import Population, Target
+from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.caching import cached
@@ -22,14 +23,6 @@ from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.data import Data
-
-# Particles are renewed when their effective size falls to these shares of what it was: before the
-# next observation at the first, and before answering at the second.
-_STALE, _STARVED = 0.35, 0.25
-# A table longer than this is absorbed in rounds that each quadruple the rows.
-_LONG_TABLE = 256
-# A parameter that moves by this many sds shows that the new data conflict with the old.
-_CONFLICT = 3.5
 
 
 @dataclass(frozen=True)
@@ -64,6 +57,19 @@ class Posterior:
         upkeep = Upkeep(Effort(), cloud.ess, good_error(particles, Effort()))
         return cls(model, seed, particles, no_data, cloud, upkeep)
 
+    def saved(self) -> tuple[dict[str, Any], Array]:
+        """Return what `restored` needs: a header that JSON can hold, and one array."""
+        points, upkeep = self.cloud.points, asdict(self.upkeep)
+        header = {"particles": self.particles, "undefined": self.undefined, "upkeep": upkeep}
+        rows = np.vstack([points.log_ratio, self.cloud.log_likelihood, points.scores])
+        return header | {"inherited_error": points.inherited_error}, rows
+
+    @classmethod
+    def restored(cls, model: Model, seed: int, data: Data, header: Any, rows: Array) -> "Posterior":
+        cloud = Cloud(Points.at(model, rows[2:], rows[0], header["inherited_error"]), rows[1])
+        upkeep = Upkeep(**header["upkeep"] | {"effort": Effort(**header["upkeep"]["effort"])})
+        return cls(model, seed, header["particles"], data, cloud, upkeep, header["undefined"])
+
     @property
     def nbytes(self) -> int:
         """About how much memory the particles take, with their tables and their successors."""
@@ -80,20 +86,19 @@ class Posterior:
         cloud = self.settled.cloud
         return self.predictive.log_increment(cloud.points.values, len(cloud), self.data, new)
 
-    def update(self, new: Data, both: Data, gain: Array = None) -> "Posterior":
+    def update(self, new: Data, both: Data, increment: Array | None = None) -> "Posterior":
         """Absorb `new`. `both` is `self.data + new`, which all models share. Call it `quiet`."""
         if not self.cloud.alive:
             return self._with(both, self.cloud, self.undefined)
-        if len(new) > _LONG_TABLE and len(new) > 4 * len(self.data):
+        if len(new) > tuning.LONG_TABLE and len(new) > 4 * len(self.data):
             return self._update_in_two(new, both, np.arange(len(new)) % 4 == 0)
         start = self.settled
-        gain = start.log_increment(new) if gain is None else gain
-        summed = start.cloud.log_likelihood + gain
-        cloud, undefined = Cloud(start.cloud.points, summed), start.undefined
-        if cloud.log_likelihood is not summed:
-            undefined = max(undefined, float(start.cloud.weights[np.isnan(gain)].sum()))
+        increment = start.log_increment(new) if increment is None else increment
+        cloud, undefined = start.cloud.reweight(increment), start.undefined
+        if math.isnan(np.maximum.reduce(increment)):
+            undefined = max(undefined, float(start.cloud.weights[np.isnan(increment)].sum()))
         reweighted = start._with(both, cloud, undefined)
-        if not reweighted._is_worn(_STARVED):
+        if not reweighted._has_low_ess(tuning.RENEW_NOW):
             return reweighted
         if not cloud.alive and len(new) > 1:
             return start._update_in_two(new, both, np.arange(len(new)) % 2 == 0)
@@ -101,9 +106,8 @@ class Posterior:
         enough = max(0.04 * self.particles, 4 * proposal.fewest_particles(len(cloud.points.scores)))
         if cloud.ess >= enough and (self.data or len(new) == 1):
             return reweighted._renewed(sampler, cloud)
-        return reweighted._renewed(
-            sampler, start._bridge(sampler, new, gain) if self.data else None
-        )
+        bridged = start._bridge(sampler, new, increment) if self.data else None
+        return reweighted._renewed(sampler, bridged)
 
     @cached
     @quiet
@@ -113,7 +117,8 @@ class Posterior:
     @property
     def settled(self) -> "Posterior":
         """This posterior after any upkeep that could wait until the answer had been sent."""
-        return self._refreshed if self._is_worn(_STALE) and self.cloud.alive else self
+        due = self._has_low_ess(tuning.RENEW_SOON) and self.cloud.alive
+        return self._refreshed if due else self
 
     @quiet
     def log_chance(self, event: Data, floor: float) -> float:
@@ -122,11 +127,11 @@ class Posterior:
         Once the result is sure to be below `floor`, an upper bound is returned instead.
         """
         start = self.settled
-        gain = np.fmax(start.log_increment(event), -np.inf)
+        increment = np.fmax(start.log_increment(event), -np.inf)
         if not self.model.prior.names:
-            return float(gain[0])
-        target = Target(self.model, self.data, event)
-        for cloud in start._sampler(2).temper(Population(start.cloud, gain), target):
+            return float(increment[0])
+        target = Tempered(self.model, self.data, event)
+        for cloud in start._sampler(2).temper(Population(start.cloud, increment), target):
             if (log_chance := cloud.log_evidence - start.cloud.log_evidence) < floor:
                 break
         return log_chance
@@ -137,10 +142,10 @@ class Posterior:
     def _update_in_two(self, new: Data, both: Data, first: Array) -> "Posterior":
         return self.update(new[first], self.data + new[first]).update(new[~first], both)
 
-    def _is_worn(self, share: float) -> bool:
+    def _has_low_ess(self, share: float) -> bool:
         cloud, upkeep = self.cloud, self.upkeep
-        worn = cloud.ess < share * upkeep.ess or cloud.error * share**0.4 > upkeep.error
-        return worn and len(cloud) > 1
+        low = cloud.ess < share * upkeep.ess or cloud.error * share**0.4 > upkeep.error
+        return low and len(cloud) > 1
 
     def _sampler(self, purpose: int) -> Sampler:
         rng = _stream(self.seed, self.model, len(self.data), purpose)
@@ -155,29 +160,28 @@ class Posterior:
             cloud = _pooled(cloud, found) if cloud else found
         effort = sampler.effort
         if cloud.alive:
-            cloud = sampler.refresh(cloud, Target(self.model, self.data))
-        easy = cloud.ess > 0.6 * len(cloud) and cloud.error < 0.7 * good_error(
-            self.particles, effort
-        )
+            cloud = sampler.refresh(cloud, Tempered(self.model, self.data))
+        aim = good_error(self.particles, effort)
+        easy = cloud.ess > 0.6 * len(cloud) and cloud.error < 0.7 * aim
         effort = effort.eased() if easy and effort == sampler.effort else sampler.effort
         error = max(cloud.error, good_error(self.particles, effort))
         return replace(self, cloud=cloud, upkeep=Upkeep(effort, cloud.ess, error, surveyed))
 
-    def _bridge(self, sampler: Sampler, new: Data, gain: Array) -> Cloud | None:
+    def _bridge(self, sampler: Sampler, new: Data, increment: Array) -> Cloud | None:
         """Temper from this posterior to the one that includes `new`.
 
         Returns None if `new` pulls the particles far into their own tail, where they are thin and
         may have left modes behind: starting again from the prior is then both quicker and safer.
         """
-        target = Target(self.model, self.data, new)
-        population = Population(self.cloud, np.where(gain < np.inf, gain, -np.inf))
-        if not np.any(population.cloud.weights[population.gain > -np.inf]):
+        target = Tempered(self.model, self.data, new)
+        population = Population(self.cloud, np.where(increment < np.inf, increment, -np.inf))
+        if not np.any(population.cloud.weights[population.log_increment > -np.inf]):
             # No particle allows the reading. Look closer before calling it impossible.
             closer = Sampler(32 * self.particles, Effort(sampler.effort.depth), sampler.rng)
-            cloud = closer.refresh(self.cloud, Target(self.model, self.data))
-            population = Population(cloud, target.weigh(cloud.points).gain)
+            cloud = closer.refresh(self.cloud, Tempered(self.model, self.data))
+            population = Population(cloud, target.weigh(cloud.points).log_increment)
         for cloud in sampler.temper(population, target):
-            if not cloud.alive or _shift(self.cloud, cloud) > _CONFLICT:
+            if not cloud.alive or _shift(self.cloud, cloud) > tuning.CONFLICT_SDS:
                 return None
             if sampler.effort.doublings > 1 and not sampler.effort.modes:
                 return None
@@ -193,11 +197,13 @@ class Posterior:
             size = max(size, 4 * self.particles)
         for attempt in (size, 32 * self.particles):
             cloud = from_prior(self.model, attempt, sampler.rng)
-            gain = self.predictive.log_likelihood(cloud.points.values, len(cloud), self.data)
-            if np.any(gain > -np.inf):
+            increment = self.predictive.log_likelihood(cloud.points.values, len(cloud), self.data)
+            if np.any(increment > -np.inf):
                 break
-        population = Population(cloud, np.where(gain < np.inf, gain, -np.inf))
-        stages = sampler.temper(population, Target(self.model, self.data[:0], self.data))
+        population = Population(cloud, np.where(increment < np.inf, increment, -np.inf))
+        stages = sampler.temper(
+            population, Tempered(self.model, self.data[np.arange(0)], self.data)
+        )
         return deque(stages, maxlen=1)[0]
 
 

@@ -15,6 +15,7 @@ from tiebreak_server.inference import tree
 from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.inference.leaves import leaf_moments
 from tiebreak_server.inference.student import add_densities
+from tiebreak_server.inference.tuning import PRIOR_SHARE
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
@@ -112,11 +113,8 @@ def fewest_particles(d: int) -> int:
     return d * d + 3 * d + 4
 
 
-def fit(scores: Array, weights: Array, depth: int, prior_share: float = 1 / 16) -> Proposal:
-    """Fit at most 2**depth components to scores, (d, particles).
-
-    The draws from the prior bound the weights, and can find a mode that the particles have lost.
-    """
+def fit(scores: Array, weights: Array, depth: int, prior_share: float = PRIOR_SHARE) -> Proposal:
+    """Fit a defensive mixture of at most 2**depth components to scores, (d, particles)."""
     d, flat = len(scores), []
     if depth:
         (kept,) = np.nonzero(weights > 1e-14)

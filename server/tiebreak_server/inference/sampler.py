@@ -1,4 +1,8 @@
-"""Renew particles: draw them afresh from a fitted proposal, tempering where the step is large."""
+"""Adaptive quasi-Monte Carlo importance sampling, with tempering and resample-move.
+
+`renew` fits a proposal to the particles and draws afresh, with more effort until the draws fit.
+`temper` crosses a large step in stages, renewing at each. Where no proposal fits, chains take over.
+"""
 
 import math
 from collections.abc import Iterator
@@ -6,23 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tiebreak_server.inference import proposal
+from tiebreak_server.inference import proposal, tuning
 from tiebreak_server.inference.cloud import Cloud, Points
 from tiebreak_server.inference.moves import resample_move
-from tiebreak_server.inference.target import Population, Target
+from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.model import Model
-
-# The standard error of the log evidence that a renewal aims for, at 2,048 particles.
-GOOD_ERROR = 0.008
-_MOST_DEPTH = 7
-_MOST_DOUBLINGS = 4
-_MOST_SIZE = 2**19
-_ATTEMPTS = 8
-# Each tempering stage keeps this share of the effective sample size.
-_KEPT = 0.3
-# After this many stages the power must grow by a fixed factor, so that tempering always ends.
-_PATIENT_STAGES, _HASTY_GROWTH, _MOST_STAGES = 40, 1.5, 120
 
 
 @dataclass(frozen=True)
@@ -48,7 +41,7 @@ def from_prior(model: Model, size: int, rng: np.random.Generator) -> Cloud:
 
 def good_error(particles: int, effort: Effort) -> float:
     """Return the error to aim for. A posterior that needs many components is allowed more."""
-    return GOOD_ERROR * math.sqrt(2048 / particles) * (1 if effort.depth <= 2 else 2)
+    return tuning.GOOD_ERROR * math.sqrt(2048 / particles) * (1 if effort.depth <= 2 else 2)
 
 
 class Sampler:
@@ -60,47 +53,44 @@ class Sampler:
     def size(self, d: int) -> int:
         # A covariance in many dimensions needs more particles than a user may have asked for.
         least = sobol.power_of_two(16 * proposal.fewest_particles(d))
-        return min(max(self.particles, least) << self.effort.doublings, _MOST_SIZE)
+        return min(max(self.particles, least) << self.effort.doublings, tuning.MOST_DRAWS)
 
-    def temper(self, population: Population, target: Target) -> Iterator[Cloud]:
+    def temper(self, population: Population, target: Tempered) -> Iterator[Cloud]:
         """Raise the new data's power from 0 to 1, yielding each stage's reweighted particles."""
         power = 0.0
         self.effort = replace(self.effort, doublings=2 * self.effort.modes)
-        for stage in range(_MOST_STAGES + 1):
-            least = power * (_HASTY_GROWTH - 1) if stage > _PATIENT_STAGES else 0.0
-            step = 1 - power if stage == _MOST_STAGES else _next_step(population, least, 1 - power)
-            population = population.heated(step)
+        for stage in range(tuning.MOST_STAGES + 1):
+            least = power * (tuning.HASTY_GROWTH - 1) if stage > tuning.PATIENT_STAGES else 0.0
+            step = _next_step(population, least if stage < tuning.MOST_STAGES else 1.0, 1 - power)
+            population = population.tempered(step)
             yield population.cloud
             if step == 1 - power:
                 return
             power += step
-            population = self._renew(population, target.at(power), final=False)
+            population = self.renew(population, replace(target, power=power), final=False)
 
-    def refresh(self, cloud: Cloud, target: Target) -> Cloud:
+    def refresh(self, cloud: Cloud, target: Tempered) -> Cloud:
         """Return fresh particles for the target that `cloud` already follows, if thinly."""
-        population = Population(cloud, np.zeros(len(cloud)))
-        return self._renew(population, target, final=True).cloud
+        return self.renew(Population(cloud, np.zeros(len(cloud))), target, final=True).cloud
 
-    def _renew(self, known: Population, target: Target, final: bool) -> Population:
+    def renew(self, known: Population, target: Tempered, final: bool) -> Population:
         """Fit to the best particles `known`, draw, and repeat until the draws are good enough."""
         fewest = proposal.fewest_particles(len(known.cloud.points.scores))
         best = moved = None
-        for _ in range(_ATTEMPTS if final else 4):
+        for _ in range(tuning.MOST_REFITS if final else tuning.MOST_REFITS // 2):
             if known.cloud.ess < 2 * fewest:
                 known = moved = self._move(known, target)
             drawn = self._draw(known.cloud, target)
-            sound = _accounts_for(drawn.cloud, known.cloud)
-            if sound and self._suffices(drawn.cloud, final):
+            complete = _accounts_for(drawn.cloud, known.cloud)
+            if complete and self._suffices(drawn.cloud, final):
                 return drawn
-            if sound and (best is None or drawn.cloud.error < best.cloud.error):
+            if complete and (best is None or drawn.cloud.error < best.cloud.error):
                 best = drawn
-            # Draws that improve much on what they were fitted to may do better still next time.
-            promising = sound and drawn.cloud.ess > 2 * known.cloud.ess and self.effort.depth > 0
-            hopeful = promising or self._try_harder(drawn.cloud, sound)
+            can_improve = self._adapt(drawn.cloud, known.cloud, complete)
             found_more = drawn.cloud.log_evidence > known.cloud.log_evidence + 1
-            if found_more or (sound and drawn.cloud.ess > known.cloud.ess / 2):
+            if found_more or (complete and drawn.cloud.ess > known.cloud.ess / 2):
                 known = drawn
-            if not hopeful:
+            if not can_improve:
                 if moved or (best and best.cloud.ess > 20 * fewest and best.cloud.error < 0.025):
                     break
                 # Chains fill in the modes, which gives the next fit more to go on.
@@ -109,22 +99,17 @@ class Sampler:
             return best
         return known if known is moved else self._move(known, target)
 
-    def _draw(self, cloud: Cloud, target: Target) -> Population:
+    def _draw(self, cloud: Cloud, target: Tempered) -> Population:
         scores = cloud.points.scores
-        if not self.effort.modes and self._sees_modes(cloud, target.model):
-            self.effort = Effort(_MOST_DEPTH - 1, max(self.effort.doublings, 2), modes=True)
-        mixture = proposal.fit(
-            scores, cloud.weights, self.effort.depth, 1 / 4 if self.effort.modes else 1 / 16
-        )
+        watching = self.effort.depth and not self.effort.modes
+        if watching and (target.model.oscillates or proposal.has_modes(scores, cloud.weights)):
+            self.effort = Effort(tuning.MOST_DEPTH - 1, max(self.effort.doublings, 2), modes=True)
+        share = tuning.MULTIMODAL_PRIOR_SHARE if self.effort.modes else tuning.PRIOR_SHARE
+        mixture = proposal.fit(scores, cloud.weights, self.effort.depth, share)
         drawn, log_ratio = mixture.draw(self.size(len(scores)), self.rng)
         return target.weigh(Points.at(target.model, drawn, log_ratio))
 
-    def _sees_modes(self, cloud: Cloud, model: Model) -> bool:
-        if not self.effort.depth:
-            return False
-        return model.oscillates or proposal.has_modes(cloud.points.scores, cloud.weights)
-
-    def _move(self, population: Population, target: Target) -> Population:
+    def _move(self, population: Population, target: Tempered) -> Population:
         size = min(self.size(len(population.cloud.points.scores)), 2 * max(self.particles, 1024))
         return resample_move(population, target, size, self.effort.depth, self.rng)
 
@@ -135,14 +120,16 @@ class Sampler:
         accurate = cloud.error < good_error(self.particles, self.effort)
         return accurate and cloud.ess > max(0.4 * self.particles, least)
 
-    def _try_harder(self, cloud: Cloud, sound: bool) -> bool:
-        """Mend a poor fit with more components, and mere noise with more draws."""
+    def _adapt(self, drawn: Cloud, known: Cloud, complete: bool) -> bool:
+        """Mend a poor fit by components, and noise by draws. Return whether a refit may help."""
         before = depth, doublings = self.effort.depth, self.effort.doublings
-        poor = not sound or cloud.ess < 0.5 * len(cloud)
+        if complete and depth and drawn.ess > 2 * known.ess:
+            return True
+        poor = not complete or drawn.ess < 0.5 * len(drawn)
         if poor:
-            depth = min(depth + 2, _MOST_DEPTH + 2 * self.effort.modes)
+            depth = min(depth + 2, tuning.MOST_DEPTH + 2 * self.effort.modes)
         if not poor or depth > 4:
-            doublings = min(doublings + 1, _MOST_DOUBLINGS + self.effort.modes)
+            doublings = min(doublings + 1, tuning.MOST_DOUBLINGS + self.effort.modes)
         self.effort = replace(self.effort, depth=depth, doublings=doublings)
         return (depth, doublings) != before
 
@@ -155,18 +142,18 @@ def _accounts_for(drawn: Cloud, known: Cloud) -> bool:
 
 def _next_step(population: Population, least: float, most: float) -> float:
     """Return the largest rise in power, to within 10%, that keeps enough effective particles."""
-    possible = population.gain > -np.inf
-    weights, gain = population.cloud.weights[possible], population.gain[possible]
-    if not len(gain):
+    possible = population.log_increment > -np.inf
+    weights, increment = population.cloud.weights[possible], population.log_increment[possible]
+    if not len(increment):
         return most
-    log_weights, gain = np.log(weights), gain - gain.max()
+    log_weights, increment = np.log(weights), increment - increment.max()
 
     def ess(step: float) -> float:
-        tilted = log_weights + step * gain
+        tilted = log_weights + step * increment
         tilted = np.exp(np.maximum(tilted - tilted.max(), -300.0))
         return float(tilted.sum() ** 2 / (tilted * tilted).sum())
 
-    wanted = _KEPT * ess(0.0)
+    wanted = tuning.KEPT_ESS * ess(0.0)
     if least >= most or ess(most) >= wanted / 2:
         return most
     high, low = most, most / 8

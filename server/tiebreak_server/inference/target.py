@@ -1,6 +1,6 @@
 """The distribution that particles should follow: prior x p(old) x p(new | old)^power."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tiebreak_server.predictive.data import Data
 
 
 @dataclass(frozen=True)
-class Target:
+class Tempered:
     model: Model
     old: Data
     new: Data | None = None
@@ -22,19 +22,16 @@ class Target:
         """Return the tempered log likelihood, and log p(new | old); both -inf where undefined."""
         predictive = predictive_model(self.model)
         total = predictive.log_likelihood(values, size, self.old)
-        gain = np.zeros(size)
+        log_increment = np.zeros(size)
         if self.new is not None:
-            gain = predictive.log_increment(values, size, self.old, self.new)
-            total = total + self.power * gain
+            log_increment = predictive.log_increment(values, size, self.old, self.new)
+            total = total + self.power * log_increment
         defined = total < np.inf
-        return np.where(defined, total, -np.inf), np.where(defined, gain, -np.inf)
+        return np.where(defined, total, -np.inf), np.where(defined, log_increment, -np.inf)
 
     def weigh(self, points: Points) -> "Population":
-        total, gain = self.evaluate(points.values, len(points))
-        return Population(Cloud(points, total), gain)
-
-    def at(self, power: float) -> "Target":
-        return replace(self, power=power)
+        total, log_increment = self.evaluate(points.values, len(points))
+        return Population(Cloud(points, total), log_increment)
 
 
 @dataclass(frozen=True)
@@ -42,9 +39,8 @@ class Population:
     """A cloud on its way to a target, with each particle's log p(new | old)."""
 
     cloud: Cloud
-    gain: Array
+    log_increment: Array
 
-    def heated(self, step: float) -> "Population":
+    def tempered(self, step: float) -> "Population":
         """Return this population with the new data's power raised by `step`."""
-        cloud = self.cloud
-        return Population(Cloud(cloud.points, cloud.log_likelihood + step * self.gain), self.gain)
+        return Population(self.cloud.reweight(step * self.log_increment), self.log_increment)
