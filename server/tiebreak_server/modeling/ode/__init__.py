@@ -1,8 +1,7 @@
-"""Differential equations, integrated for all particles at once.
+"""Differential equations, integrated for all particles at once. Start at `solver.Solver.solve`.
 
 `equations` turns the rates into symbols (`terms`, `calculus`). `control` runs one step of a method
-(`methods`) on them, and `assembly` lays the record out for `machine` to interpret. For each call,
-`sharing` finds the solves that are needed, and `solver` runs them.
+(`methods`) on them, and `assembly` lays the record out for `machine` to interpret.
 """
 
 from tiebreak_server.modeling.ode.dynamics import Dynamics

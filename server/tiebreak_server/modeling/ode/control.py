@@ -26,6 +26,8 @@ from tiebreak_server.modeling.ode.terms import (
 
 # Where a state that has decayed away comes to rest, so that its logarithm stays finite.
 _TRACE = 1e-280
+# The integral controller of step sizes: its safety factor, and the bounds on one change.
+_SAFETY, _SHRINK, _GROW = 0.85, 0.1, 8.0
 
 
 class Event(NamedTuple):
@@ -47,12 +49,7 @@ class System:
     events: Sequence[Event]
 
 
-def routine(system: System, tolerance: float, stiff: bool) -> Routine:
-    """Return the instructions of one round, which keeps the local error within `tolerance`."""
-    return _Round(system, tolerance, stiff).routine()
-
-
-class _Round:
+class Round:
     def __init__(self, system: System, tolerance: float, stiff: bool) -> None:
         self.system, self.stiff = system, stiff
         # The stiff method's estimate is of a lower order, and overstates its error.
@@ -104,7 +101,7 @@ class _Round:
         now = self.updates[time] = where(accepted, where(arrives, target, time + length), time)
         states = self._dosed(now, self._next_states(trial, allowed, accepted, cornered))
         self.updates.update(zip(self.system.states, states, strict=True))
-        proposal = length * least(greatest(0.85 * blend(1.0, error, -3), 0.1), 8.0)
+        proposal = length * least(greatest(_SAFETY * blend(1.0, error, -3), _SHRINK), _GROW)
         # A step that was cut short to arrive on time says little about the next.
         self.updates[self.proposal] = greatest(proposal, accepted * arrives * self.proposal)
         return trial, allowed, length, accepted
@@ -184,7 +181,7 @@ class _Round:
         if trial.probe is None:
             hampered = 1.0 - trial.sound
         else:
-            # The step is longer than the system's fastest time scale.
+            # Hairer's test of stiffness: the step is longer than the fastest time scale.
             hampered = _norm(trial.probe[0], allowed) < _norm(trial.probe[1], allowed)
         far_to_go = 100.0 * length < self.horizon - self.system.time
         self.updates[self.strained] = self.strained + hampered * far_to_go

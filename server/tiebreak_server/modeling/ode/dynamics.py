@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.formula import Call, Formula, Name, Node
-from tiebreak_server.modeling.ode import limits, solver
+from tiebreak_server.modeling.ode import limits
 from tiebreak_server.modeling.ode.equations import Equations, stateless
 from tiebreak_server.modeling.ode.schema import OdeSection
-from tiebreak_server.modeling.ode.sharing import Plan
+from tiebreak_server.modeling.ode.solver import Solver
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
 
@@ -30,14 +30,13 @@ class Dynamics:
         self._inner_scope = replace(
             scope, inputs=[*scope.inputs, *self._states], forms={"at": _refuse}
         )
-        self._equations = Equations(section, self._inner_scope, place)
-        self._solver = solver.Solver(self._equations.system, place)
+        self._solver = Solver(Equations(section, self._inner_scope, place))
         self._times: dict[Node, Program] = {}
         # What each sample reads, and when, by the name under which it is supplied.
         self._samples: dict[str, tuple[Program, Node]] = {}
         self._read: list[str] = []
         # The parameters and variables that the samples depend on.
-        self.inputs = set(self._equations.inputs)
+        self.inputs = set(self._solver.inputs)
         # Quoted, because a definition that named its own state would be a cycle.
         now = {state: Formula(Call(_NOW, (state,)), place) for state in self._states}
         scope = replace(scope, definitions={**scope.definitions, **now})
@@ -77,11 +76,7 @@ class Dynamics:
         if not self._samples:
             return {}
         times = [program(values)[0] for program in self._times.values()]
-        plan = Plan({name: values[name] for name in self._equations.inputs}, times)
-        read = [self._states.index(state) for state in self._read]
-        tolerance = solver.ROUGH_TOLERANCE if rough else solver.TOLERANCE
-        loaded = self._equations.loaded(plan.inputs)
-        states = plan.unfold(self._solver.solve(plan, loaded, read, tolerance))
+        states = self._solver.solve(values, times, self._read, rough)
         moments = {
             key: {**values, self._time: time, **dict(zip(self._read, states[:, i], strict=True))}
             for i, (key, time) in enumerate(zip(self._times, times, strict=True))

@@ -32,7 +32,7 @@ def stateless(formulas: list[Formula], scope: Scope, states: list[str]) -> Progr
 
 class Equations:
     def __init__(self, section: OdeSection, scope: Scope, place: str) -> None:
-        self._place, self.states = place, list(section.rates)
+        self.place, self.states = place, list(section.rates)
         self._check_states(section)
         starting = self._parse(section.initial, "initial")
         running = list(self._parse(section.rates, "rates").values())
@@ -46,16 +46,16 @@ class Equations:
         self.inputs = list(dict.fromkeys([*self._start.inputs, *self._fixed.inputs]))
 
     def _check_states(self, section: OdeSection) -> None:
-        limits.STATES.check(len(self.states), f"{self._place}.rates")
-        limits.EVENTS.check(len(section.events), f"{self._place}.events")
+        limits.STATES.check(len(self.states), f"{self.place}.rates")
+        limits.EVENTS.check(len(section.events), f"{self.place}.events")
         if not self.states:
-            raise problem(f"{self._place}.rates", 'give a rate for each state, as in y = "-k * y".')
+            raise problem(f"{self.place}.rates", 'give a rate for each state, as in y = "-k * y".')
         if absent := [state for state in self.states if state not in section.initial]:
             self._parse(section.initial, "initial")
-            raise problem(f"{self._place}.initial", f"add the value of {absent[0]} at time 0.")
+            raise problem(f"{self.place}.initial", f"add the value of {absent[0]} at time 0.")
 
     def _parse(self, sources: Mapping[str, str | float], key: str) -> dict[str, Formula]:
-        place = f"{self._place}.{key}"
+        place = f"{self.place}.{key}"
         for state in sources:
             if state not in self.states:
                 raise unknown(place, "state (a key of ode.rates)", state, self.states)
@@ -79,7 +79,7 @@ class Equations:
 
     def _outcome(self, event: EventSection, key: str) -> list[Formula]:
         """Return the formula of every state just after `event`."""
-        place = f"{self._place}.{key}"
+        place = f"{self.place}.{key}"
         if not event.add and not event.set:
             raise problem(place, f"give add or set, as in add = {{ {self.states[0]} = 100 }}.")
         if both := [state for state in event.add if state in event.set]:
@@ -92,7 +92,7 @@ class Equations:
     @quiet
     def _record(self, program: Program, time_name: str, events: int) -> None:
         """Set `system` to the part of `program` that changes, and `_fixed` to the rest."""
-        tape = Tape(self._place)
+        tape = Tape(self.place)
         running = {name: tape.input() for name in [time_name, *self.states]}
         changing = {slot: running[name] for name, slot in program.inputs.items() if name in running}
         fixed: dict[int, Symbol] = {}

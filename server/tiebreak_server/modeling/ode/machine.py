@@ -12,10 +12,11 @@ import numba
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.compiling import cached_njit
 
 # Sums are not reordered, so a lane's result does not depend on its place among the others.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
-_kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
+_kernel: Any = cached_njit(nogil=True, **_OPTIONS)
 _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _helper: Any = numba.njit(**_OPTIONS, **_INTERNAL, forceinline=True)
 
@@ -78,7 +79,7 @@ def _power(x: float, y: float) -> float:
 
 
 @_kernel
-def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> Array:
+def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> Any:
     """Run instructions from `start`. Return the index of one that needs NumPy, or else -1."""
     every = range(np.uint64((lanes + GROUP - 1) // GROUP * GROUP))
     for index in range(np.uint64(start), np.uint64(len(code))):

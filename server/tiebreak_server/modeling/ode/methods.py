@@ -1,7 +1,5 @@
-"""One trial step of an explicit method and of a stiff one, written on symbols.
-
-The tableaus are from Hairer and Wanner, Solving Ordinary Differential Equations I and II.
-"""
+"""One trial step, on symbols, of Dormand-Prince 5(4) and of the Rosenbrock method RODAS. Both are
+from Hairer and Wanner, Solving Ordinary Differential Equations (I, II.5 and II, IV.7)."""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Run a plan's solves: all by the explicit method, and again by the stiff one where it gives up."""
+"""The solver interface: `Solver.solve` gives the states at any times, for all particles at once."""
 
 import threading
 from collections.abc import Sequence
@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiebreak.errors import LimitExceeded
-from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.ode import control, limits, machine
+from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.ode import limits, machine
 from tiebreak_server.modeling.ode.assembly import Routine
+from tiebreak_server.modeling.ode.control import Round
+from tiebreak_server.modeling.ode.equations import Equations
 from tiebreak_server.modeling.ode.sharing import Plan
 
 # The error allowed in one step, relative to each state.
@@ -20,24 +22,27 @@ _FEWEST_SOLVES = 1024
 
 
 class Solver:
-    def __init__(self, system: control.System, place: str) -> None:
-        self._system, self._place = system, place
+    def __init__(self, equations: Equations) -> None:
+        self._equations, self._system, self.inputs = equations, equations.system, equations.inputs
         self._routines: dict[tuple[float, bool], Routine] = {}
         self._recording = threading.Lock()
 
     def _routine(self, tolerance: float, stiff: bool) -> Routine:
         with self._recording:
             if (tolerance, stiff) not in self._routines:
-                self._routines[tolerance, stiff] = control.routine(self._system, tolerance, stiff)
+                self._routines[tolerance, stiff] = Round(self._system, tolerance, stiff).routine()
             return self._routines[tolerance, stiff]
 
     def solve(
-        self, plan: Plan, loaded: Sequence[Array], read: Sequence[int], tolerance: float
+        self, values: Values, times: Sequence[Array], states: Sequence[str], rough: bool
     ) -> Array:
-        """Return the `read` states, (read, samples, columns), with NaN from where a solve failed.
+        """Return (states, times, *the broadcast's shape), with NaN from where a solve failed.
 
-        loaded: the initial states and the system's fixed values, each as in `plan.inputs`.
+        Every solve tries the explicit method, and starts again with the stiff one if it gives up.
         """
+        plan = Plan({name: values[name] for name in self.inputs}, times)
+        loaded = self._equations.loaded(plan.inputs)
+        read = [self._equations.states.index(state) for state in states]
         table = np.empty((len(loaded), plan.runs, plan.columns))
         for row, value in zip(table, loaded, strict=True):
             row[:] = value
@@ -46,9 +51,9 @@ class Solver:
         solves = np.arange(table.shape[1], dtype=np.uint32)
         for stiff in (False, True):
             if len(solves):
-                routine = self._routine(tolerance, stiff)
+                routine = self._routine(ROUGH_TOLERANCE if rough else TOLERANCE, stiff)
                 solves = self._run(routine, solves, table, plan, read, result)
-        return result
+        return plan.unfold(result)
 
     def _run(
         self,
@@ -83,8 +88,8 @@ class Solver:
         if progress[machine.STEPS] > most:
             limit = limits.MEAN_OPERATIONS if each == by_operations else limits.MEAN_STEPS
             raise LimitExceeded(
-                f"{limit.exceeded(self._place)} Look for rates that oscillate or switch very "
-                "fast, and narrow the priors or shorten the times."
+                f"{limit.exceeded(self._equations.place)} Look for rates that oscillate or switch "
+                "very fast, and narrow the priors or shorten the times."
             )
         return most
 

@@ -118,11 +118,7 @@ def equal(a: Symbol, b: Symbol) -> Symbol:
 def where(condition: Symbol, a: Symbol, b: Symbol) -> Symbol:
     if not isinstance(condition, Term):
         return a if condition else b
-    return a if equal_symbols(a, b) else apply("where", condition, a, b)
-
-
-def equal_symbols(a: Symbol, b: Symbol) -> bool:
-    return a is b or (not isinstance(a, Term) and a == b)
+    return a if a == b else apply("where", condition, a, b)
 
 
 def _extreme(name: str, pick: Callable[..., float], symbols: Sequence[Symbol]) -> Symbol:
