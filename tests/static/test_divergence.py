@@ -13,8 +13,8 @@ from tiebreak_server.modeling.distribution import FAMILIES, POSITIVE, REAL, Cont
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.static import solve
-from tiebreak_server.static.divergence import gauge
-from tiebreak_server.static.joint import Target
+from tiebreak_server.static.divergence import divergence_from
+from tiebreak_server.static.joint import JointDivergence
 
 SCIPY = {
     "normal": stats.norm,
@@ -78,7 +78,7 @@ def ours(name, *arguments):
 @quiet
 def divergence(truth, rival):
     rival = ours(*rival)
-    return gauge(ours(*truth), type(rival), lambda: rival)(rival).item()
+    return divergence_from(ours(*truth), type(rival), lambda: rival)(rival).item()
 
 
 def by_scipy(truth, rival):
@@ -150,9 +150,9 @@ def test_correlated_noise_agrees_with_the_multivariate_formula(rival_pairs):
     rival, n, q = both([0.5, 0, 2.2], [1.5, 1, 0.6], rival_pairs)
     ratio = np.linalg.solve(q, p)
     exact = np.trace(ratio) - 3 - np.log(np.linalg.det(ratio)) + (m - n) @ np.linalg.solve(q, m - n)
-    target = Target.of(truth, dict.fromkeys("abc", FAMILIES["normal"]), lambda: rival)
+    target = JointDivergence.of(truth, dict.fromkeys("abc", FAMILIES["normal"]), lambda: rival)
 
-    assert target.divergence(rival).item() == pytest.approx(exact / 2)
+    assert target(rival).item() == pytest.approx(exact / 2)
 
 
 def test_a_new_family_needs_only_its_class(monkeypatch):

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from support import case_text
 from tiebreak.errors import InvalidArgument
+from tiebreak.results import Point
 from tiebreak_server.modeling.experiment import Experiment
-from tiebreak_server.static import Point, evaluate, solve
+from tiebreak_server.static import evaluate, solve
 from tiebreak_server.static.rounding import apportion
 
 EXP_VS_QUADRATIC = Experiment(case_text("exp_vs_quadratic", "static"))

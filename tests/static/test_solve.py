@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from static.problems import PROBLEMS, file
 from static.vertex_direction import vertex_direction
 from support import CASES, case_text
-from tiebreak.errors import LimitExceeded
+from tiebreak.errors import Cancelled, LimitExceeded
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.limits import Limit
-from tiebreak_server.static import Cancelled, limits, solve
+from tiebreak_server.static import limits, solve
 from tiebreak_server.static.comparisons import model_weights
 
 EXPECTED = json.loads((CASES / "static" / "expected.json").read_text())
@@ -139,7 +139,7 @@ def test_labels_given_defaults_and_plugins_enter_the_criterion():
 
     assert result.criterion == pytest.approx(9 / 8, rel=1e-3)
     assert result.points[0].design["metal"] == "Pd"
-    assert result.curves[1].values == ("Pt", "Pd")
+    assert result.curves[1].values == ["Pt", "Pd"]
 
 
 def test_a_mixture_on_a_grid_keeps_to_its_equality():

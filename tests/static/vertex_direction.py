@@ -10,7 +10,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import quiet
 from tiebreak_server.modeling.experiment import Experiment
-from tiebreak_server.static.criterion import Criterion
+from tiebreak_server.static.bkl import Discrimination
 from tiebreak_server.static.limits import Clock
 
 
@@ -18,7 +18,7 @@ from tiebreak_server.static.limits import Clock
 def vertex_direction(text, target=0.999, seconds=np.inf, points=201):
     """Return the designs, weights, criterion and bound, on a grid over one design variable."""
     end = time.process_time() + seconds
-    criterion = Criterion(Experiment(text), None, np.random.default_rng(0), Clock())
+    criterion = Discrimination(Experiment(text), None, np.random.default_rng(0), Clock())
     grid = criterion.at(criterion.space.from_unit(np.linspace(0, 1, points)[:, None]))
     counts = np.zeros(points)
     counts[:: points // 10] = 1

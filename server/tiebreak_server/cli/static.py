@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tiebreak.errors import InvalidArgument
+from tiebreak.results import Plan, Point, Progress, StaticDesign
 from tiebreak_server.cli import common
 
 if TYPE_CHECKING:
     from tiebreak_server.modeling.experiment import Experiment
-    from tiebreak_server.static.result import Plan, Point, Progress, StaticDesign
 
 RunsOption = Annotated[
     int | None,
@@ -81,11 +81,11 @@ def static(
         common.write_report(report, static_report(experiment, result))
 
 
-def _ticker() -> Callable[["Progress"], None]:
+def _ticker() -> Callable[[Progress], None]:
     """Return a callback that reports on a long solve every few seconds."""
     due = 2.0
 
-    def tell(progress: "Progress") -> None:
+    def tell(progress: Progress) -> None:
         nonlocal due
         if progress.seconds >= due:
             due = progress.seconds + 2
@@ -97,8 +97,7 @@ def _ticker() -> Callable[["Progress"], None]:
     return tell
 
 
-def _read_design(path: Path, experiment: "Experiment", columns: Mapping[str, str]) -> list["Point"]:
-    from tiebreak_server.static.result import Point
+def _read_design(path: Path, experiment: "Experiment", columns: Mapping[str, str]) -> list[Point]:
     from tiebreak_server.tables import Column, design_columns, read_rows
 
     taken = {*experiment.space.names, *experiment.given, *experiment.responses}
@@ -137,7 +136,7 @@ def _unused_name(spec: Path) -> Path:
     return next(path for path in map(Path, names) if not path.exists())
 
 
-def _write_sheet(path: Path, experiment: "Experiment", plan: "Plan") -> None:
+def _write_sheet(path: Path, experiment: "Experiment", plan: Plan) -> None:
     """Write a row for each run, with empty columns for the readings."""
     from tiebreak_server.tables import write_csv
 
@@ -153,7 +152,7 @@ def _floored(bound: float) -> str:
     return f"{math.floor(bound * 1e5) / 1e5:.3%}"
 
 
-def _print(result: "StaticDesign") -> None:
+def _print(result: StaticDesign) -> None:
     # The spaces keep these headings apart from design variables of the same names.
     rows: list[dict[str, object]] = [
         {**point.design, "weight ": f"{point.weight:.4g}"} for point in result.points

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 
+from tiebreak.results import Curve, Plan, Point, StaticDesign
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.reports import plotting
 from tiebreak_server.reports.layout import Bar, Cell, Section, Table, document, estimate, number
 from tiebreak_server.reports.plotting import Figure, Trace
 from tiebreak_server.reports.scene import variable_axis
-from tiebreak_server.static.result import Curve, Plan, Point, StaticDesign
 
 _BLUE = plotting.styles([""])[""].colour
 

@@ -1,7 +1,6 @@
-"""Static BKL_r-optimal designs: rival fits, weights, the certificate and rounding."""
+"""Static optimal designs. Start with `criterion`, which states the problem, and then `search`."""
 
 from tiebreak_server.static.comparisons import check
-from tiebreak_server.static.result import Cancelled, Point, StaticDesign
 from tiebreak_server.static.solver import evaluate, solve
 
-__all__ = ["Cancelled", "Point", "StaticDesign", "check", "evaluate", "solve"]
+__all__ = ["check", "evaluate", "solve"]

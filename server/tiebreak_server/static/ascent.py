@@ -9,10 +9,10 @@ fits, those that give the tightest bound.
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.static.bundle import Bundle
-from tiebreak_server.static.contest import INFINITE
-from tiebreak_server.static.criterion import Criterion, Rivals, Sites
-from tiebreak_server.static.peaks import Peaks, Scan
+from tiebreak_server.static.criterion import Criterion, DesignPoints, Dual, efficiency_bound
+from tiebreak_server.static.inner import INFINITE
+from tiebreak_server.static.peaks import Peaks
+from tiebreak_server.static.scan import SensitivityScan
 from tiebreak_server.static.weights import Quadratic
 
 # The anchors' total weight at a gap of 1, and the least that it falls to.
@@ -23,6 +23,12 @@ _TOWERING = 30.0
 _FRACTIONS, _MOST_MOVED = np.array([-1.0, -0.3, 0.25, 0.6, 1.6, 3.0]), 24
 # The part of the Newton step taken at each attempt. The last is accepted whatever it gains.
 _LENGTHS = (1.0, 1.0, 1.0, 0.3, 0.1)
+# A region of at most so many designs is scanned whole. Other scans grow with the variables.
+_WHOLE, _SCANS = 512, (128, 128, 512, 2048)
+# After so many steps in a row that gain under this share, the fits are suspected, not the weights.
+_SLUGGISH, _LEAST_GAIN = 3, 0.005
+# Armijo's rule: a step is taken if it gains this share of what the model promised.
+_SUFFICIENT = 0.1
 
 
 class Ascent:
@@ -31,22 +37,21 @@ class Ascent:
     def __init__(self, criterion: Criterion) -> None:
         self.criterion = criterion
         moving = int((criterion.region.levels != 1).sum())
-        whole = criterion.space.size <= 512
-        self.scan = Scan(criterion, 512 if whole else min(2048, 128 * 4 ** max(0, moving - 1)))
-        parameters = max(len(contest.box.names) for contest in criterion.contests)
-        self.unit = self._spread(2 * parameters + 1 + 4 * moving)
+        whole = criterion.space.size <= _WHOLE
+        self.scan = SensitivityScan(criterion, _WHOLE if whole else _SCANS[min(moving, 3)])
+        self.unit = self._spread(2 * criterion.parameters + 1 + 4 * moving)
         self.anchors = len(self.unit)
         self.weights = np.full(self.anchors, 1 / self.anchors)
-        self.sites = criterion.at(criterion.space.from_unit(self.unit))
-        self.rivals = criterion.explore(self.sites, self.weights, None, passes=1)
-        self.value = criterion.value(self.rivals)
-        # The least maximum of s so far, and the rivals that gave it.
-        self.upper, self.witness = np.inf, self.rivals
+        self.points = criterion.at(criterion.space.from_unit(self.unit))
+        self.dual = criterion.explore(self.points, self.weights, None, passes=1)
+        self.value = criterion.value(self.dual)
+        # The least maximum of s so far, and the dual that gave it.
+        self.upper, self.certificate = np.inf, self.dual
         self.peaks = Peaks(self.unit[:0], self.weights[:0])
         self._leads = self.unit[:0]
         self._anchored = 1.0
         self._sluggish = 0
-        self._bundle = Bundle(self.rivals)
+        self._bundle = criterion.bundle()
         # The curvature that recent steps met, over what the model predicted.
         self._caution = 1.0
 
@@ -61,7 +66,7 @@ class Ascent:
 
     @property
     def gap(self) -> float:
-        return float(np.clip(1 - self.value / self.upper, 0, 1)) if self.upper > 0 else 0.0
+        return 1 - efficiency_bound(self.value, self.upper)
 
     @property
     def support(self) -> Array:
@@ -73,33 +78,33 @@ class Ascent:
         return (np.arange(count) < self.anchors) * (anchored / self.anchors)
 
     def survey(self) -> None:
-        """Find the peaks of s for the current rivals."""
+        """Find the peaks of s for the current dual."""
         starts = np.vstack([self.unit[self.support], self._leads])
         precision = max(0.003 * self.gap, 1e-8)
         most = 8 + self.anchors + len(starts)
-        mixture = self._bundle.mixed(self.rivals)
+        mixture = self._bundle.mixed(self.dual)
         self.peaks = self.scan.peaks(mixture, starts, precision, most)
         if self.peaks.height[0] < self.upper or self.value > self.upper:
-            self.upper, self.witness = float(self.peaks.height[0]), mixture
+            self.upper, self.certificate = float(self.peaks.height[0]), mixture
 
     def correct(self, peaks: Peaks) -> None:
-        """Accept the result of a closer look at the witness."""
+        """Accept the result of a closer look at the certificate."""
         missed = peaks.height > self.upper * (1 + 1e-5)
         self._leads = np.vstack([self._leads, peaks.unit[missed]])
         self.upper = float(peaks.height[0])
 
-    def adopt(self, rivals: Rivals) -> None:
+    def adopt(self, dual: Dual) -> None:
         """Continue with these fits to the current design."""
-        self.rivals, self.value = rivals, self.criterion.value(rivals)
+        self.dual, self.value = dual, self.criterion.value(dual)
 
-    def reopen(self, rivals: Rivals) -> None:
+    def reopen(self, dual: Dual) -> None:
         """Adopt fits from a wider search, and give the anchors weight to suit the new gap."""
-        self.adopt(self.criterion.refit(self.sites, self.weights, rivals, self.tolerance))
+        self.adopt(self.criterion.refit(self.points, self.weights, dual, self.tolerance))
         added = 0.25 * _ANCHORED * self.gap**1.5 - self._anchored
         if added > self._anchored:
             self.weights = (1 - added) * self.weights + self._lower(added, len(self.weights))
             self._anchored += added * (1 - self._anchored)
-            self.adopt(self.criterion.refit(self.sites, self.weights, self.rivals, self.tolerance))
+            self.adopt(self.criterion.refit(self.points, self.weights, self.dual, self.tolerance))
 
     @property
     def tolerance(self) -> float:
@@ -110,15 +115,16 @@ class Ascent:
         """Improve the design, given the last survey."""
         level = max(self.value, self.criterion.floor)
         # A high peak that Newton steps do not lower often marks a fit stranded on a plateau.
-        too_high = self.peaks.height > (1.5 if self._sluggish >= 3 else _TOWERING) * level
+        too_high = self.peaks.height > (1.5 if self._sluggish >= _SLUGGISH else _TOWERING) * level
         new = _absent(self.peaks.unit[too_high], self.unit[: self.anchors])
         urgent = self.gap > 0.3 or self.peaks.height[0] >= INFINITE
-        if urgent and (len(new) or (too_high.any() and self._sluggish >= 3)):
+        if urgent and (len(new) or (too_high.any() and self._sluggish >= _SLUGGISH)):
             self._anchor(new[: self.anchors])
             self._sluggish = 0
         else:
             self._newton(np.vstack([self.unit, self._candidates()]))
-            self._sluggish = self._sluggish + 1 if self.value < 1.005 * level else 0
+            slow = self.value < (1 + _LEAST_GAIN) * level
+            self._sluggish = self._sluggish + 1 if slow else 0
 
     def _anchor(self, new: Array) -> None:
         criterion = self.criterion
@@ -126,9 +132,9 @@ class Ascent:
         added = np.full(len(new), max(self._anchored, self.gap / 10) / self.anchors)
         self.unit = np.vstack([new, self.unit])
         self.weights = np.concatenate([added, self.weights * (1 - added.sum())])
-        self.sites = criterion.at(criterion.space.from_unit(self.unit))
-        rivals = criterion.refit(self.sites, self.weights, self.rivals, self.tolerance)
-        self.adopt(criterion.explore(self.sites, self.weights, rivals, passes=1))
+        self.points = criterion.at(criterion.space.from_unit(self.unit))
+        dual = criterion.refit(self.points, self.weights, self.dual, self.tolerance)
+        self.adopt(criterion.explore(self.points, self.weights, dual, passes=1))
 
     def _candidates(self) -> Array:
         """Return the peaks, and points around the support that let it move in any direction."""
@@ -146,49 +152,52 @@ class Ascent:
         moves = _FRACTIONS[:, None, None] * ways
         if (axes := np.eye(ways.shape[1])[region.levels != 1]).shape[0] > 1:
             moves = np.vstack([moves, np.vstack([axes, -axes])[:, None] * reach / 2])
-        points = region.snap((support[drawn] + moves).reshape(-1, ways.shape[1]))
-        points, allowed = region.repair(points, np.tile(reach, (len(moves), 1)), self.criterion.rng)
-        return _absent(np.vstack([peaks, points[allowed][: 10 * _MOST_MOVED]]), self.unit)
+        near = region.snap((support[drawn] + moves).reshape(-1, ways.shape[1]))
+        near, allowed = region.repair(near, np.tile(reach, (len(moves), 1)), self.criterion.rng)
+        return _absent(np.vstack([peaks, near[allowed][: 10 * _MOST_MOVED]]), self.unit)
 
     def _newton(self, unit: Array) -> None:
         """Step to the model's maximum. A step that disappoints adds its fits to the bundle."""
         criterion, bundle = self.criterion, self._bundle
-        unit, sites, smooth = self._model(unit)
+        unit, points, smooth = self._model(unit)
         start, noise = smooth.centre, 10 * self.tolerance * smooth.scale
         wanted = max(_ANCHORED * self.gap**1.5, self._anchored / 100, _LEAST_ANCHORED)
         anchored = min(self._anchored, wanted)
         for attempt, length in enumerate(_LENGTHS):
-            model = smooth.with_cuts(criterion, sites, bundle.fits) if bundle.size else smooth
+            model = bundle.bounded(smooth, points)
             caution = self._caution * 2**attempt
             goal, shares = model.maximise(self._lower(anchored, len(unit)), caution)
             weights = (1 - length) * start + length * goal
             (used,) = np.nonzero(weights)
-            trial, starts = criterion.among(sites, used), bundle.starts(self.rivals, shares)
-            rivals = criterion.refit(trial, weights[used], starts, self.tolerance)
+            trial, starts = criterion.among(points, used), bundle.starts(self.dual, shares)
+            dual = criterion.refit(trial, weights[used], starts, self.tolerance)
             bend, before = model.bend(weights), model.linear(start)
-            met = smooth.mixed(weights, shares) - criterion.mixed_value(rivals)
+            met = smooth.mixed(weights, shares) - bundle.value(dual)
             self._calibrate(met, bend, noise)
             promised = model.linear(weights) - caution * bend - before
-            enough = before + min(0.1 * promised, 2 * promised) - noise
-            if criterion.value(rivals) >= enough or length == _LENGTHS[-1]:
+            enough = before + min(_SUFFICIENT * promised, 2 * promised) - noise
+            if criterion.value(dual) >= enough or length == _LENGTHS[-1]:
                 break
-            bundle.add(criterion, trial, weights[used], self.rivals, rivals)
+            bundle.add(trial, weights[used], self.dual, dual)
         self._anchored += length * (anchored - self._anchored)
-        self.unit, self.weights, self.sites = unit[used], weights[used], trial
-        self.adopt(rivals)
+        self.unit, self.weights, self.points = unit[used], weights[used], trial
+        self.adopt(dual)
 
-    def _model(self, unit: Array) -> tuple[Array, Sites, Quadratic]:
+    def _model(self, unit: Array) -> tuple[Array, DesignPoints, Quadratic]:
         """Model the criterion on the defined points of `unit`, which starts with the design."""
         criterion = self.criterion
-        sites = criterion.at(criterion.space.from_unit(unit))
-        if not sites.defined.all():
-            unit, sites = unit[sites.defined], criterion.among(sites, np.flatnonzero(sites.defined))
+        points = criterion.at(criterion.space.from_unit(unit))
+        if not points.defined.all():
+            unit, points = (
+                unit[points.defined],
+                criterion.among(points, np.flatnonzero(points.defined)),
+            )
         centre = np.concatenate([self.weights, np.zeros(len(unit) - len(self.weights))])
         scale = max(self.value, 1e-6 * min(self.upper, INFINITE), criterion.floor)
-        return unit, sites, Quadratic.at(criterion, sites, centre, self.rivals, scale)
+        return unit, points, criterion.quadratic(points, centre, self.dual, scale)
 
     def _calibrate(self, met: float, predicted: float, noise: float) -> None:
-        """Compare what the rivals gained by moving with what the model predicted."""
+        """Compare what the dual gained by moving with what the model predicted."""
         if min(met, predicted) > 10 * noise:
             self._caution = float(np.clip(np.sqrt(self._caution * met / predicted), 0.3, 10))
 

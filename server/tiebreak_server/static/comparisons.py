@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.modeling.problems import problem, unknown
+
+# Drawn atoms are split into this many runs, whose spread gives the sampling error.
+_BATCHES = 8
 
 
 class Pair(NamedTuple):
@@ -32,6 +36,17 @@ class Atoms:
         columns = {name: column[keep] for name, column in self.columns.items()}
         batches = None if self.batches is None else self.batches[keep]
         return Atoms(columns, self.weights[keep] / self.weights[keep].sum(), batches)
+
+    def variance_of_mean(self, values: Any) -> float:
+        """Return the sampling variance of the mean of `values`, by the method of batch means.
+
+        A whole Sobol sequence is more even than independent batches, so this errs on the high side.
+        """
+        if self.batches is None:
+            return 0.0
+        batch = np.unique(np.floor(self.batches * _BATCHES), return_inverse=True)[1]
+        means = np.bincount(batch, self.weights * values) / np.bincount(batch, self.weights)
+        return float(means.var(ddof=1) / len(means) if len(means) > 1 else np.var(values))
 
 
 def check(experiment: Experiment) -> None:
@@ -182,9 +197,6 @@ def atoms_of(model: Model, draws: int, rng: np.random.Generator) -> Atoms:
         if name not in columns and (value := stated_value(model, name)) is not None:
             columns[name] = np.full(len(weights), value)
     if batches is not None:
-        # Slow to import, and files that list their atoms never need it.
-        from tiebreak_server.inference import sobol
-
         scores = sobol.normal(len(model.prior.names), len(weights), rng)
         for (name, marginal), z in zip(model.prior.marginals.items(), scores, strict=True):
             if name not in columns:

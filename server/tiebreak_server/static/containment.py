@@ -2,27 +2,32 @@
 
 import copy
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.comparisons import Pair
-from tiebreak_server.static.contest import Contest, View
-from tiebreak_server.static.criterion import Criterion
 from tiebreak_server.static.fitting import Fits, descend
+from tiebreak_server.static.inner import InnerProblem, View
 from tiebreak_server.static.multistart import fresh_starts, informed_starts
 
+if TYPE_CHECKING:
+    from tiebreak_server.static.bkl import Discrimination
 
-def explain(criterion: Criterion, idle: Collection[Pair], negligible: float) -> dict[Pair, str]:
+
+def explain(
+    criterion: "Discrimination", idle: Collection[Pair], negligible: float
+) -> dict[Pair, str]:
     """Return a note for each `idle` pair. A weighted divergence below `negligible` counts as 0."""
     if not idle:
         return {}
     sample = criterion.sample[:: 1 + len(criterion.sample) // 40]
-    sites = criterion.at(criterion.space.from_unit(sample))
+    points = criterion.at(criterion.space.from_unit(sample))
     weights = np.full(len(sample), 1 / len(sample))
     notes = {}
-    for contest, view in zip(criterion.contests, sites.views, strict=True):
-        spans = {p: span for p, span in zip(contest.pairs, contest.spans, strict=True) if p in idle}
+    for inner, view in zip(criterion.inner_problems, points.views, strict=True):
+        spans = {p: span for p, span in zip(inner.pairs, inner.spans, strict=True) if p in idle}
         if not spans:
             continue
         # A few atoms tell as much as all.
@@ -30,24 +35,24 @@ def explain(criterion: Criterion, idle: Collection[Pair], negligible: float) -> 
             p: np.arange(s.start, s.stop, 1 + (s.stop - s.start) // 8) for p, s in spans.items()
         }
         atoms = np.concatenate(list(chosen.values()))
-        fits = _best_fits(criterion, contest, view, weights, atoms)
+        fits = _best_fits(criterion, inner, view, weights, atoms)
         for pair, own in chosen.items():
-            zero = negligible / pair.weight + 100 * contest.floor[own].mean()
-            notes[pair] = _note(contest, view, pair, fits.take(np.isin(fits.atoms, own)), zero)
+            zero = negligible / pair.weight + 100 * inner.floor[own].mean()
+            notes[pair] = _note(inner, view, pair, fits.take(np.isin(fits.atoms, own)), zero)
     return notes
 
 
 def _best_fits(
-    criterion: Criterion, contest: Contest, view: View, weights: Array, atoms: Array
+    criterion: "Discrimination", inner: InnerProblem, view: View, weights: Array, atoms: Array
 ) -> Fits:
-    starts = fresh_starts(contest, view, weights, atoms, 6, 1, criterion.hints, criterion.rng)
-    starts = Fits.joined([starts, informed_starts(contest, None, starts, atoms, 1, criterion.rng)])
-    fits = descend(contest, view, weights, starts, damping=1e-4, hasty=True)
+    starts = fresh_starts(inner, view, weights, atoms, 6, 1, criterion.hints, criterion.rng)
+    starts = Fits.joined([starts, informed_starts(inner, None, starts, atoms, 1, criterion.rng)])
+    fits = descend(inner, view, weights, starts, damping=1e-4, hasty=True)
     fits = fits.take(np.lexsort((fits.loss, fits.atoms)))
-    return descend(contest, view, weights, fits.take(np.searchsorted(fits.atoms, atoms)), 1e-4, 60)
+    return descend(inner, view, weights, fits.take(np.searchsorted(fits.atoms, atoms)), 1e-4, 60)
 
 
-def _note(contest: Contest, view: View, pair: Pair, fits: Fits, zero: float) -> str:
+def _note(inner: InnerProblem, view: View, pair: Pair, fits: Fits, zero: float) -> str:
     truth, rival = pair.truth.name, pair.rival.name
     if np.median(fits.loss) > zero:
         return (
@@ -55,9 +60,9 @@ def _note(contest: Contest, view: View, pair: Pair, fits: Fits, zero: float) -> 
             "too, give this comparison more weight under [static]."
         )
     cause = f"{rival} contains {truth}, so no design can rule out {rival} when {truth} is true."
-    for index, low, high in _proposals(contest, pair, fits.theta):
-        if _mends(contest, view, fits, index, low, high):
-            name = contest.box.names[index]
+    for index, low, high in _proposals(inner, pair, fits.theta):
+        if _mends(inner, view, fits, index, low, high):
+            name = inner.box.names[index]
             ends = ", ".join(
                 f"{end:.6g}" if abs(end) < 1e99 else f"{end * np.inf}" for end in (low, high)
             )
@@ -65,17 +70,17 @@ def _note(contest: Contest, view: View, pair: Pair, fits: Fits, zero: float) -> 
                 f"{cause} Bound {name} away from the value that matches, by the least amount that "
                 f"would matter to you: for example, bounds.{name} = [{ends}] in [models.{rival}]."
             )
-    extra = " and ".join(_extra(contest, pair)) or rival
+    extra = " and ".join(_extra(inner, pair)) or rival
     return f"{cause} Make the models differ, or bound {extra} to exclude what matches {truth}."
 
 
-def _extra(contest: Contest, pair: Pair) -> list[str]:
-    return [name for name in contest.box.names if name not in pair.truth.parameters]
+def _extra(inner: InnerProblem, pair: Pair) -> list[str]:
+    return [name for name in inner.box.names if name not in pair.truth.parameters]
 
 
-def _proposals(contest: Contest, pair: Pair, theta: Array) -> list[tuple[int, float, float]]:
+def _proposals(inner: InnerProblem, pair: Pair, theta: Array) -> list[tuple[int, float, float]]:
     """Return ranges of single parameters that exclude the fits in `theta`, the most apt first."""
-    box = contest.box
+    box = inner.box
     # The proposed bound must not depend on the seed of the solve.
     own = box.own_values(512, np.random.default_rng(0))
     ranked = []
@@ -89,7 +94,7 @@ def _proposals(contest: Contest, pair: Pair, theta: Array) -> list[tuple[int, fl
                 apt = (name in pair.truth.parameters, most - least > 1e-3 * abs(end - edge))
                 ends = (end, high) if side > 0 else (low, end)
                 # Bounding a parameter that just follows the truth's would only shut out some atoms.
-                if not (all(apt) and _extra(contest, pair)):
+                if not (all(apt) and _extra(inner, pair)):
                     ranked.append((apt, side * (typical - edge) < 0, (i, ends[0], ends[1])))
     return [proposal for *_, proposal in sorted(ranked)]
 
@@ -105,14 +110,16 @@ def _clear_of(edge: float, side: int, own: Array, listed: bool) -> float:
     return round(end, 1 - int(np.floor(np.log10(min(step, abs(end) or step)))))
 
 
-def _mends(contest: Contest, view: View, fits: Fits, index: int, low: float, high: float) -> bool:
-    bounded = copy.copy(contest)
-    bounded.box = box = copy.copy(contest.box)
+def _mends(
+    inner: InnerProblem, view: View, fits: Fits, index: int, low: float, high: float
+) -> bool:
+    bounded = copy.copy(inner)
+    bounded.box = box = copy.copy(inner.box)
     box.low, box.high = box.low.copy(), box.high.copy()
     box.low[index], box.high[index] = low, high
     starts = Fits.starting(fits.atoms, fits.theta.clip(box.low, box.high))
     weights = np.full(view.size, 1 / view.size)
     found = descend(bounded, view, weights, starts, iterations=40, tolerance=1e-4)
     return bool(
-        np.median(found.loss) > max(10 * fits.loss.max(), 100 * contest.floor[fits.atoms].mean())
+        np.median(found.loss) > max(10 * fits.loss.max(), 100 * inner.floor[fits.atoms].mean())
     )

@@ -1,78 +1,160 @@
-"""The BKL_r criterion of one experiment file, and the divergences that it is made of."""
+"""What the search needs of a static criterion.
 
-import math
-from collections import defaultdict
-from collections.abc import Sequence
+A criterion is the least of many linear functions of a design's weights w on points x:
+
+    I(w) = min over duals of  sum_k w_k s(x_k; dual)
+
+For BKL_r, the dual holds the rivals' parameters. So I is concave, s at the minimum is its gradient,
+and for any dual whatever, max s is an upper bound on the criterion of every design.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tiebreak.errors import InvalidArgument
+from tiebreak.results import Comparison
 from tiebreak_server.modeling.arrays import Array, Values, blocks
-from tiebreak_server.modeling.continuous import LogNormal, Normal
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Model, Prediction
-from tiebreak_server.modeling.problems import brief, problem
-from tiebreak_server.static import comparisons, limits
-from tiebreak_server.static.comparisons import Pair
-from tiebreak_server.static.contest import INFINITE, ODE_WORK, Contest, View, reshaped
-from tiebreak_server.static.divergence import has_closed_form
-from tiebreak_server.static.fitting import Fits, descend
+from tiebreak_server.modeling.problems import problem
+from tiebreak_server.static.comparisons import Atoms
+from tiebreak_server.static.inner import reshaped
 from tiebreak_server.static.joint import log_determinant
-from tiebreak_server.static.multistart import distinct, explore
+from tiebreak_server.static.limits import Clock
 from tiebreak_server.static.region import Region
+from tiebreak_server.static.weights import Quadratic
 
-# The fits of every contest, in order.
-Rivals = list[Fits]
+# Only its own criterion looks inside a dual.
+Dual: TypeAlias = Any
+# Elements of work in one call of the models: more would only leave the CPU's cache.
+BLOCK = 1_000_000
+# Enough points to show the sizes in a problem, and where its models are undefined.
+_SAMPLE = 96
 
 
-def pooled(first: Rivals, second: Rivals) -> Rivals:
-    """Return the fits of both, with the mixtures of the first."""
-    pairs = zip(first, second, strict=True)
-    return [
-        Fits.joined([a, b._replace(share=0 * b.share)]) if len(b.atoms) else a for a, b in pairs
-    ]
+def psi(sensitivity: Array, value: float) -> Array:
+    """Return psi(x) = s(x) - I, the derivative of the criterion towards the one-point design x.
+
+    By the equivalence theorem, a design is optimal if and only if psi <= 0 everywhere.
+    """
+    return sensitivity - value
+
+
+def efficiency_bound(value: float, highest: float) -> float:
+    """Return I / max s = I / (I + max psi), a lower bound on I over the optimal design's I."""
+    return float(np.clip(value / highest, 0, 1)) if highest > 0 else 1.0
 
 
 @dataclass(frozen=True)
-class Sites:
-    """A list of designs, with the truths' predictions there prepared for each contest."""
-
+class DesignPoints:
     designs: Array
-    views: list[View]
+    # What the criterion has worked out about them in advance.
+    views: list[Any]
     # False where a truth is undefined. Such a design is left out of the region.
     defined: Array
 
 
-class Criterion:
+class Bundle:
+    """Duals from failed steps, which mark a criterion's kinks. A smooth criterion keeps none."""
+
+    def __init__(self, criterion: "Criterion") -> None:
+        self._criterion = criterion
+
+    def value(self, dual: Dual) -> float:
+        """Return the criterion for the mixture in `dual`, in place of its best members."""
+        return self._criterion.value(dual)
+
+    def add(self, points: DesignPoints, weights: Array, old: Dual, new: Dual) -> None:
+        """Learn from a step to this design, in which the dual went from `old` to `new`."""
+
+    def bounded(self, model: Quadratic, points: DesignPoints) -> Quadratic:
+        """Return `model` with a cut for each dual that is kept."""
+        return model
+
+    def starts(self, dual: Dual, shares: Array) -> Dual:
+        """Take the `shares` of the model's cuts, and return the dual to refit from."""
+        return dual
+
+    def mixed(self, dual: Dual) -> Dual:
+        """Return the mixture of `dual` and those kept that gives the tightest bound."""
+        return dual
+
+
+class Criterion(ABC):
+    """A subclass sets the three sizes below, and is registered in `solver.CRITERIA`."""
+
+    # Roughly the elements of work, and of memory, for one design.
+    width: int
+    # The most parameters that a design must identify at once.
+    parameters: int
+    # The criterion that cannot be told from 0.
+    floor: float
+
     def __init__(
-        self,
-        experiment: Experiment,
-        draws: int | None,
-        rng: np.random.Generator,
-        clock: limits.Clock,
+        self, experiment: Experiment, draws: int | None, rng: np.random.Generator, clock: Clock
     ) -> None:
         self.rng, self.clock = rng, clock
+        self.space, self.region = experiment.space, Region(experiment.space, _defaults(experiment))
         # What the user should know about how the problem was read.
         self.notes: list[str] = []
-        if labels := sorted({model.group.given for model in experiment.models if model.group}):
-            experiment = Experiment(experiment.text, experiment.plugins, one_group=True)
-            self.notes.append(f"The design is for one {' and '.join(labels)}: repeat it for each.")
-        self.pairs = comparisons.pairs(experiment)
-        self.region = Region(experiment.space, _defaults(experiment))
-        self.space = experiment.space
-        draws = _checked_draws(self.pairs, draws)
-        truths = dict.fromkeys(pair.truth for pair in self.pairs)
-        self.atoms = {truth: comparisons.atoms_of(truth, draws, rng) for truth in truths}
-        self.sample = self._sample()
-        groups = defaultdict(list)
-        for pair in self.pairs:
-            groups[pair.rival, *pair.truth.families.items(), pair.truth.correlated].append(pair)
-        self.contests = [
-            Contest(group, [self.atoms[pair.truth] for pair in group], clock)
-            for group in groups.values()
-        ]
-        self._measure(self.space.from_unit(self.sample[:: math.ceil(len(self.sample) / 32)]))
+
+    @abstractmethod
+    def at(self, designs: Array) -> DesignPoints:
+        """Prepare these designs, (points, variables)."""
+
+    @abstractmethod
+    def among(self, points: DesignPoints, chosen: Array) -> DesignPoints:
+        """Return the points with these indices."""
+
+    @abstractmethod
+    def sensitivity(self, points: DesignPoints, dual: Dual) -> Array:
+        """Return s(x; dual) at each point, or -inf where it is undefined."""
+
+    @abstractmethod
+    def explore(self, points: DesignPoints, weights: Array, known: Dual, passes: int) -> Dual:
+        """Return the dual that minimises globally. `known`, unless None, does so locally."""
+
+    @abstractmethod
+    def refit(
+        self, points: DesignPoints, weights: Array, dual: Dual, tolerance: float, steps: int = 20
+    ) -> Dual:
+        """Follow `dual` to its local minimum for a new design."""
+
+    @abstractmethod
+    def value(self, dual: Dual) -> float:
+        """Return the criterion of the design that `dual` was last fitted to."""
+
+    @abstractmethod
+    def quadratic(
+        self, points: DesignPoints, weights: Array, dual: Dual, scale: float
+    ) -> Quadratic:
+        """Return the criterion's second-order expansion in the weights."""
+
+    @abstractmethod
+    def sampling_error(self, dual: Dual) -> float:
+        """Return the standard error of `value` that comes from drawing atoms."""
+
+    @abstractmethod
+    def why_zero(self) -> str:
+        """Tell the user why every design has a criterion of 0."""
+
+    def comparisons(self, dual: Dual, best: float) -> list[Comparison]:
+        """Return each comparison's part in a design. `best` is the criterion of the best one."""
+        return []
+
+    def pooled(self, first: Dual, second: Dual) -> Dual:
+        """Return a dual from which `refit` follows both of these."""
+        return first
+
+    def bundle(self) -> Bundle:
+        return Bundle(self)
+
+    def sensitivity_at(self, unit: Array, dual: Dual) -> Array:
+        designs = self.space.from_unit(unit)
+        parts = blocks(len(unit), self.width, BLOCK)
+        return np.concatenate([self.sensitivity(self.at(designs[part]), dual) for part in parts])
 
     def _values(self, designs: Array) -> Values:
         return {**self.region.given, **self.space.columns(designs)}
@@ -82,9 +164,10 @@ class Criterion:
         atoms = self.atoms[truth]
         return reshaped(truth.predict({**values, **atoms.columns}), (1, len(atoms.weights)))
 
-    def _sample(self) -> Array:
-        """Return points spread over the region, and drop drawn atoms that are undefined there."""
-        unit = self.region.scatter(96, self.rng)
+    def _adopt(self, atoms: dict[Model, Atoms]) -> None:
+        """Spread a `sample` over the region, and drop drawn atoms that are undefined there."""
+        self.atoms = atoms
+        unit = self.region.scatter(_SAMPLE, self.rng)
         if not len(unit):
             unit = self.region.needles()
         if not len(unit):
@@ -93,10 +176,10 @@ class Criterion:
                 "no design meets them all. Widen the ranges or the constraints. In place of an "
                 "equality between continuous variables, define one from the others in each model.",
             )
-        for truth, atoms in self.atoms.items():
-            undefined = _undefined(self._predict(truth, self._values(self.space.from_unit(unit))))
-            undefined = np.broadcast_to(undefined, (len(unit), 1, len(atoms.weights)))[:, 0]
-            usable = undefined.mean(axis=1) <= (0 if atoms.batches is None else 0.5)
+        for truth, own in atoms.items():
+            undefined = is_undefined(self._predict(truth, self._values(self.space.from_unit(unit))))
+            undefined = np.broadcast_to(undefined, (len(unit), 1, len(own.weights)))[:, 0]
+            usable = undefined.mean(axis=1) <= (0 if own.batches is None else 0.5)
             keep = ~undefined[usable].any(axis=0)
             if not usable.any() or not keep.any():
                 raise problem(
@@ -105,129 +188,13 @@ class Criterion:
                     "each argument of its responses in range, such as an sd above 0.",
                 )
             if not keep.all():
-                self.atoms[truth] = atoms.where(keep)
+                self.atoms[truth] = own.where(keep)
                 self.notes.append(
                     f"{1 - keep.mean():.1%} of the prior of {truth.name} was left out, because "
                     "the model is undefined there."
                 )
             unit = unit[usable]
-        return unit
-
-    def _measure(self, designs: Array) -> None:
-        """Note the sizes that occur in the problem, and the divergence that counts as 0."""
-        values = self._values(designs)
-        floors, sizes = {}, [np.ones(1)]
-        for truth, atoms in self.atoms.items():
-            prediction = self._predict(truth, values)
-            floors[truth] = _floor(prediction, len(designs), len(atoms.weights))
-            sizes += atoms.columns.values()
-            sizes += [a for response in prediction.responses.values() for a in response.arguments]
-        for variable, column in zip(self.space.variables, designs.T, strict=True):
-            sizes += [] if variable.labels else [column, column, 1 / column]
-        hints = np.concatenate([np.resize(self.rng.permutation(s.ravel()), 16) for s in sizes])
-        self.hints = hints[np.isfinite(hints) & (hints != 0)]
-        for contest in self.contests:
-            contest.floor = np.concatenate(
-                [_rough(pair) * floors[pair.truth] for pair in contest.pairs]
-            )
-            contest.check_support(values)
-
-    def at(self, designs: Array) -> Sites:
-        values = self._values(designs)
-        predictions = {truth: self._predict(truth, values) for truth in self.atoms}
-        defined = np.ones(len(designs), dtype=bool)
-        for prediction in predictions.values():
-            if (undefined := _undefined(prediction)).any():
-                defined &= ~undefined.any(axis=(1, 2))
-        views = [
-            contest.view(values, len(designs), [predictions[pair.truth] for pair in contest.pairs])
-            for contest in self.contests
-        ]
-        return Sites(designs, views, defined)
-
-    def among(self, sites: Sites, chosen: Array) -> Sites:
-        """Return the sites with these indices."""
-        designs = sites.designs[chosen]
-        values = self._values(designs)
-        views = [View(values, view.target.designs(chosen), len(chosen)) for view in sites.views]
-        return Sites(designs, views, sites.defined[chosen])
-
-    @property
-    def width(self) -> int:
-        """Roughly the elements of work, and of memory, for one design."""
-        return sum(len(c.weights) * _pair_width(c.pairs[0]) for c in self.contests)
-
-    def sensitivity(self, sites: Sites, rivals: Rivals) -> Array:
-        """Return s(x), the weighted sum of divergences at each site, or -inf if it is undefined.
-
-        Whatever the rivals' parameters and mixtures, no design's criterion is above its maximum.
-        """
-        total = np.zeros(len(sites.designs))
-        for contest, view, fits in zip(self.contests, sites.views, rivals, strict=True):
-            if not fits.share.all():
-                fits = fits.take(fits.share > 0)
-            weights = contest.weights[fits.atoms] * fits.share
-            total += contest.divergences(view, fits.atoms, fits.theta) @ weights
-        return np.where(sites.defined, total, -np.inf)
-
-    def sensitivity_at(self, unit: Array, rivals: Rivals) -> Array:
-        designs = self.space.from_unit(unit)
-        parts = blocks(len(unit), self.width, 1_000_000)
-        return np.concatenate([self.sensitivity(self.at(designs[part]), rivals) for part in parts])
-
-    def value(self, rivals: Rivals) -> float:
-        """Return the criterion of the design that `rivals` were last fitted to."""
-        pairs = zip(self.contests, rivals, strict=True)
-        return float(sum(c.weights @ fits.least(len(c.weights)) for c, fits in pairs))
-
-    def mixed_value(self, rivals: Rivals) -> float:
-        """Return `value` for each atom's mixture of fits, in place of its best."""
-        pairs = zip(self.contests, rivals, strict=True)
-        return float(sum(c.weights[fits.atoms] @ (fits.share * fits.loss) for c, fits in pairs))
-
-    @property
-    def floor(self) -> float:
-        """The criterion that cannot be told from 0."""
-        return float(sum(contest.weights @ contest.floor for contest in self.contests))
-
-    def refit(
-        self, sites: Sites, weights: Array, rivals: Rivals, tolerance: float, iterations: int = 20
-    ) -> Rivals:
-        """Follow each fit to its minimum for a new design."""
-        refitted = []
-        typical = self.value(rivals) / sum(pair.weight for pair in self.pairs)
-        for contest, view, fits in zip(self.contests, sites.views, rivals, strict=True):
-            fits = descend(
-                contest, view, weights, fits, tolerance, iterations, typical=typical, patience=3
-            )
-            refitted.append(distinct(contest, view, fits, 1e2 * tolerance**0.5))
-        return refitted
-
-    def explore(self, sites: Sites, weights: Array, rivals: Rivals | None, passes: int) -> Rivals:
-        """Add fits from fresh starts to `rivals`, which are already fitted to this design."""
-        known: Sequence[Fits | None] = rivals or [None] * len(self.contests)
-        explored = []
-        for contest, view, fits in zip(self.contests, sites.views, known, strict=True):
-            fits = explore(contest, view, weights, fits, self.hints, self.rng, passes)
-            if fits.least(len(contest.weights)).max() >= INFINITE:
-                raise self._infinite(contest, view, fits, sites.designs)
-            explored.append(fits)
-        return explored
-
-    def _infinite(self, contest: Contest, view: View, fits: Fits, designs: Array) -> Exception:
-        atom = fits.atoms[fits.loss.argmax()]
-        spans = zip(contest.pairs, contest.spans, strict=True)
-        truth, rival, _ = next(pair for pair, span in spans if atom < span.stop)
-        atoms = np.full(256, atom)
-        theta = contest.box.starts(contest.namesakes[:, atoms], self.hints, self.rng)
-        failures = (contest.divergences(view, atoms, theta) >= INFINITE).sum(axis=1)
-        design = brief(self.space.decode(designs[failures.argmax()]))
-        return InvalidArgument(
-            f"The divergence from {truth.name} to {rival.name} is infinite, so designs cannot be "
-            f"ranked. At {design}, whatever its parameters, {rival.name} is undefined or cannot "
-            f"give the outcomes (or the heavy tails) that {truth.name} can. Let it give them, "
-            "leave such designs out of the ranges, or list the other comparisons under [static]."
-        )
+        self.sample = unit
 
 
 def _defaults(experiment: Experiment) -> Values:
@@ -238,56 +205,10 @@ def _defaults(experiment: Experiment) -> Values:
     return experiment.encode_given(given)
 
 
-def _rough(pair: Pair) -> float:
-    """Return how much the error of solving differential equations raises the floor."""
-    return 100.0 if pair.truth.dynamics or pair.rival.dynamics else 1.0
-
-
-def _pair_width(pair: Pair) -> int:
-    families = pair.rival.families.items()
-    return sum(1 if has_closed_form(pair.truth.families[n], f) else 48 for n, f in families)
-
-
-def _checked_draws(pairs: Sequence[Pair], draws: int | None) -> int:
-    """Return how many atoms to draw from each prior: fewer by default where each costs more."""
-    if draws is None:
-        cost = sum(
-            (len(pair.rival.parameters) + 1)
-            * (_pair_width(pair) + ODE_WORK * bool(pair.rival.dynamics))
-            for pair in pairs
-        )
-        draws = 2 ** int(np.clip(math.log2(16_384 / cost), 5, 8))
-    if draws < 8:
-        raise problem("draws", f"must be 8 or more, not {draws}.")
-    counts = [
-        max(draws * comparisons.is_drawn(pair.truth), comparisons.listed_count(pair.truth))
-        for pair in pairs
-    ]
-    limits.FITS.check(sum(counts), "models")
-    sizes = [(len(pair.rival.parameters) + 1) ** 2 * len(pair.rival.families) for pair in pairs]
-    limits.FIT_VALUES.check(np.dot(counts, sizes), "models")
-    return draws
-
-
-def _undefined(prediction: Prediction) -> Array:
+def is_undefined(prediction: Prediction) -> Array:
     total = np.zeros((1, 1, 1))
     for response in prediction.responses.values():
         total = sum(response.arguments, total)
     if prediction.correlations:
         total = total + log_determinant(prediction.correlations)
     return ~np.isfinite(total)
-
-
-def _floor(prediction: Prediction, designs: int, atoms: int) -> Array:
-    """Return, for each atom, the divergence that rounding and a fit's tolerance can explain."""
-    floor = np.zeros(atoms)
-    for response in prediction.responses.values():
-        if type(response) not in (Normal, LogNormal) or not response.arguments[0].any():
-            floor += 1e-10
-            continue
-        # The T criterion is often stated with an sd of 1, in whatever units the mean has.
-        mean, sd = (np.broadcast_to(a, (designs, 1, atoms))[:, 0] for a in response.arguments)
-        noise = (sd**2).mean(axis=0)
-        floor += np.fmin(1e-10 * mean.var(axis=0) / noise, 1e-7)
-        floor += np.fmin(1e-22 * (mean**2).mean(axis=0) / noise, 1e-3)
-    return np.maximum(floor, 1e-100)

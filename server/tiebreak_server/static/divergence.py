@@ -18,6 +18,7 @@ from tiebreak_server.static.quadrature import log_density_at, rule
 
 # Outcomes that the rival cannot give are ignored if the truth gives them less often than this.
 NEGLIGIBLE = 1e-7
+_ZERO = np.zeros(())
 
 
 def varies(value: Array) -> bool:
@@ -33,7 +34,7 @@ def change(value: Array) -> Array:
     return value[..., 1:, :] - value[..., :1, :]
 
 
-class Gauge:
+class Divergence:
     """One truth's side of the divergence, prepared once and applied to many rivals."""
 
     parts: tuple[Array, ...]
@@ -59,7 +60,7 @@ class Gauge:
         return other
 
 
-class Quadrature(Gauge):
+class Quadrature(Divergence):
     def __init__(self, truth: Distribution) -> None:
         nodes = rule(truth)
         # Outcomes without weight stand in for one that has some, so that sums need no mask.
@@ -82,7 +83,7 @@ class Quadrature(Gauge):
         return total
 
 
-class Gaussian(Gauge):
+class Gaussian(Divergence):
     """A normal or lognormal rival.
 
     It sees only the truth's mean and sd on its own axis. So the divergence is that from the truth
@@ -91,7 +92,7 @@ class Gaussian(Gauge):
 
     def __init__(self, truth: Distribution, family: type[Distribution]) -> None:
         if type(truth) is family:
-            self.parts = (*truth.arguments, np.float64(0))
+            self.parts = (*truth.arguments, _ZERO)
             return
         nodes = rule(truth)
         values = family.axis.forward(nodes.outcomes)
@@ -139,12 +140,12 @@ def _count_term(mean: Array, rival_mean: Array) -> Array:
     return np.where(mean > 1e-290, mean * (ratio - 1 - np.log(ratio)), rival_mean)
 
 
-class Poisson(Gauge):
+class Poisson(Divergence):
     """A Poisson rival, which sees only the truth's mean."""
 
     def __init__(self, truth: Distribution) -> None:
         if type(truth) is discrete.Poisson:
-            self.parts = (truth.arguments[0], np.float64(0))
+            self.parts = (truth.arguments[0], _ZERO)
         else:
             nodes = rule(truth)
             mean = nodes.mean(nodes.outcomes)
@@ -162,7 +163,7 @@ class Binomial(Poisson):
 
     def __init__(self, truth: Distribution, trials: Array) -> None:
         if type(truth) in _BINOMIALS and np.all(truth.support()[1] == trials):
-            self.parts = (truth.arguments[-1], trials, np.float64(0))
+            self.parts = (truth.arguments[-1], trials, _ZERO)
         else:
             nodes = rule(truth)
             p = np.minimum(nodes.mean(nodes.outcomes) / np.maximum(trials, 1), 1)
@@ -185,13 +186,13 @@ class NegBinomial(Poisson):
         return _count_term(mean, rival_mean) - _count_term(mean + size, rival_mean + size)
 
 
-class SameFamily(Gauge):
+class SameFamily(Divergence):
     def __init__(self, truth: Distribution) -> None:
         self.parts = truth.arguments
 
 
 def _shape_rate(arguments: tuple[Array, ...]) -> tuple[Array, ...]:
-    return arguments if len(arguments) == 2 else (np.float64(1), *arguments)
+    return arguments if len(arguments) == 2 else (np.ones(()), *arguments)
 
 
 class Gamma(SameFamily):
@@ -248,9 +249,9 @@ def has_closed_form(truth: type[Distribution], rival: type[Distribution]) -> boo
     return same or rival in (continuous.Normal, continuous.LogNormal, discrete.Poisson, *_BINOMIALS)
 
 
-def gauge(
+def divergence_from(
     truth: Distribution, family: type[Distribution], example: Callable[[], Distribution]
-) -> Gauge:
+) -> Divergence:
     """Prepare `truth` for rivals of `family`.
 
     `example` returns such a rival with several variants, to show which arguments are fixed.

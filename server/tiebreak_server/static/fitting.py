@@ -7,7 +7,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.box import Box
-from tiebreak_server.static.contest import CEILING, INFINITE, Contest, View
+from tiebreak_server.static.inner import CEILING, INFINITE, InnerProblem, View
 
 # The damping that only keeps a singular system solvable.
 LEAST_DAMPING = 1e-12
@@ -62,22 +62,22 @@ class Local:
         return Local(np.where(where, other.packed, self.packed), len(self.theta))
 
 
-def difference_steps(contest: Contest, theta: Array, reach: Array) -> Array:
+def difference_steps(inner: InnerProblem, theta: Array, reach: Array) -> Array:
     """Return steps that stay within the bounds, and that floating point represents exactly."""
-    box = contest.box
-    steps = np.minimum(contest.step * (abs(theta) + reach), (box.high - box.low) / 1e3)
+    box = inner.box
+    steps = np.minimum(inner.step * (abs(theta) + reach), (box.high - box.low) / 1e3)
     steps = (theta + np.where(theta + steps > box.high, -steps, steps)) - theta
     return np.where(box.held, 0.0, steps)
 
 
 def _expand(
-    contest: Contest, view: View, weights: Array, atoms: Array, theta: Array, reach: Array
+    inner: InnerProblem, view: View, weights: Array, atoms: Array, theta: Array, reach: Array
 ) -> Local:
     """Return the loss, its gradient and its Gauss-Newton (Fisher) Hessian at `theta`."""
     count = len(theta)
     local = Local(np.zeros((1 + (count + 3) * count, len(atoms))), count)
-    steps = difference_steps(contest, theta, reach)
-    for block, divergences, tangents in contest.differences(view, weights, atoms, theta, steps):
+    steps = difference_steps(inner, theta, reach)
+    for block, divergences, tangents in inner.differences(view, weights, atoms, theta, steps):
         losses = (weights @ divergences.reshape(view.size, -1)).reshape(count + 1, -1)
         local.loss[block] = losses[0]
         local.gradient[:, block] = losses[1:] - losses[0]
@@ -96,7 +96,7 @@ def _expand(
         local.hessian[~(usable & usable[:, None])] = 0
         np.fmin(local.loss, CEILING, out=local.loss)
     local.theta[:] = theta
-    wanted = np.sqrt((abs(local.loss) + 1e6 * contest.floor[atoms]) / local.curvature)
+    wanted = np.sqrt((abs(local.loss) + 1e6 * inner.floor[atoms]) / local.curvature)
     local.reach[:] = np.fmin(np.fmin(wanted, 100 * reach), 1e6 * abs(theta) + np.maximum(reach, 1))
     return local
 
@@ -134,7 +134,7 @@ def _bounded_step(box: Box, local: Local, ridge: Array) -> Array:
         up = np.minimum(up, np.where(box.positive & (theta > 0), 9 * theta, np.inf))
     free = (np.where(gradient > 0, down, up) != 0) & (local.curvature > 0)
     total = np.zeros(theta.shape)
-    live: Array = slice(None)
+    live: Array | slice = slice(None)
     while True:
         step = eliminate(restricted(hessian, ridge, free), (gradient * free)[:, None])[:, 0]
         if not ((step > -down) | (step < -up)).any():
@@ -240,7 +240,7 @@ class _Descent:
 
 
 def descend(
-    contest: Contest,
+    inner: InnerProblem,
     view: View,
     weights: Array,
     fits: Fits,
@@ -259,16 +259,16 @@ def descend(
     only a sliver of what it lags behind its atom's best, which is at most `rivalled`. If `hasty`,
     it also ends when it is catching up slowly; and after `patience` steps, if it is well behind.
     """
-    box, count, atoms = contest.box, len(fits.theta), fits.atoms
+    box, count, atoms = inner.box, len(fits.theta), fits.atoms
     if not count:
-        return fits._replace(loss=weights @ contest.divergences(view, atoms, fits.theta))
-    state = _Descent(_expand(contest, view, weights, atoms, fits.theta, fits.reach), damping)
+        return fits._replace(loss=weights @ inner.divergences(view, atoms, fits.theta))
+    state = _Descent(_expand(inner, view, weights, atoms, fits.theta, fits.reach), damping)
     result, live = state.best.packed[: 1 + 2 * count].copy(), np.arange(len(atoms))
-    tolerance = max(tolerance, contest.finest)
-    least = np.full(len(contest.weights), CEILING) if rivalled is None else rivalled.copy()
+    tolerance = max(tolerance, inner.finest)
+    least = np.full(len(inner.weights), CEILING) if rivalled is None else rivalled.copy()
     earlier = np.full(len(atoms), np.inf)
     for iteration in range(iterations):
-        step, loss, floor = state.propose(box), state.best.loss, contest.floor[atoms]
+        step, loss, floor = state.propose(box), state.best.loss, inner.floor[atoms]
         np.minimum.at(least, atoms, loss)
         worthwhile = tolerance * (loss + floor + typical) + 1e-4 * (loss - least[atoms])
         if iteration >= patience:
@@ -283,6 +283,6 @@ def descend(
             state.keep(going)
             live, atoms, step = live[going], atoms[going], step.take(going, axis=1)
         theta = _moved(box, state.base.theta, step)
-        state.judge(_expand(contest, view, weights, atoms, theta, state.base.reach))
+        state.judge(_expand(inner, view, weights, atoms, theta, state.base.reach))
         result[:, live] = state.best.packed[: 1 + 2 * count]
     return Fits(fits.atoms, result[1 : 1 + count], result[1 + count :], result[0], fits.share)

@@ -8,16 +8,16 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
-from tiebreak_server.static.divergence import Gauge, gauge
+from tiebreak_server.static.divergence import Divergence, divergence_from
 
 Correlations = Mapping[tuple[str, str], Array]
 
 
 @dataclass(frozen=True)
-class Target:
+class JointDivergence:
     """What a rival is fitted to: the predictions of some atoms at some designs."""
 
-    gauges: dict[str, Gauge]
+    marginals: dict[str, Divergence]
     correlations: Correlations
 
     @classmethod
@@ -26,29 +26,31 @@ class Target:
         truth: Prediction,
         families: Mapping[str, type[Distribution]],
         example: Callable[[], Prediction],
-    ) -> "Target":
+    ) -> "JointDivergence":
         """Prepare `truth` for a rival with these `families`, of which `example` gives one."""
 
-        def prepare(name: str) -> Gauge:
-            return gauge(truth.responses[name], families[name], lambda: example().responses[name])
+        def prepare(name: str) -> Divergence:
+            return divergence_from(
+                truth.responses[name], families[name], lambda: example().responses[name]
+            )
 
         return cls({name: prepare(name) for name in families}, truth.correlations)
 
-    def map(self, index: Callable[[Array], Array]) -> "Target":
-        return Target(
-            {name: part.map(index) for name, part in self.gauges.items()},
+    def map(self, index: Callable[[Array], Array]) -> "JointDivergence":
+        return JointDivergence(
+            {name: part.map(index) for name, part in self.marginals.items()},
             {pair: index(rho) if rho.ndim else rho for pair, rho in self.correlations.items()},
         )
 
-    def atoms(self, chosen: Array) -> "Target":
+    def atoms(self, chosen: Array) -> "JointDivergence":
         return self.map(lambda part: part.take(chosen, axis=-1) if part.shape[-1] > 1 else part)
 
-    def designs(self, chosen: Array) -> "Target":
+    def designs(self, chosen: Array) -> "JointDivergence":
         return self.map(lambda part: part.take(chosen, axis=-3) if part.shape[-3] > 1 else part)
 
-    def divergence(self, rival: Prediction) -> Array:
+    def __call__(self, rival: Prediction) -> Array:
         """Return the sum of the responses' divergences, plus what each side's correlations add."""
-        first, *others = (part(rival.responses[name]) for name, part in self.gauges.items())
+        first, *others = (part(rival.responses[name]) for name, part in self.marginals.items())
         total = sum(others, first)
         if self.correlations:
             total = total - log_determinant(self.correlations) / 2
@@ -58,7 +60,7 @@ class Target:
         """Return minus the expected log density, under the truth, of the rival's copula."""
         names = _names(rival.correlations)
         whitener, log_det = _whitener(_matrix(rival.correlations, names))
-        mean, sd = (_vector([self.gauges[name].parts[i] for name in names]) for i in (0, 1))
+        mean, sd = (_vector([self.marginals[name].parts[i] for name in names]) for i in (0, 1))
         rival_mean, rival_sd = _moments(rival, names)
         moments = _outer(sd / rival_sd) * _matrix(self.correlations, names)
         moments = moments + _outer((mean - rival_mean) / rival_sd)
@@ -68,9 +70,11 @@ class Target:
     def tangents(self, rival: Prediction, weights: Array) -> list[Array]:
         """Return arrays whose outer products sum to the Fisher information between variants."""
         names = _names(rival.correlations)
-        alone = (name for name in self.gauges if name not in names)
+        alone = (name for name in self.marginals if name not in names)
         found = [
-            t for name in alone for t in self.gauges[name].tangents(rival.responses[name], weights)
+            t
+            for name in alone
+            for t in self.marginals[name].tangents(rival.responses[name], weights)
         ]
         return found + _joint_tangents(rival, names) if names else found
 
@@ -99,7 +103,7 @@ def _names(correlations: Correlations) -> list[str]:
     return list(dict.fromkeys(name for pair in correlations for name in pair))
 
 
-def _vector(values: Sequence[Array]) -> Array:
+def _vector(values: Sequence[Array | float]) -> Array:
     return np.stack(np.broadcast_arrays(*values, np.empty((1, 1, 1)))[:-1], axis=-1)
 
 

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
+from tiebreak.errors import Cancelled
 from tiebreak_server.modeling.limits import Limit
-from tiebreak_server.static.result import Cancelled
 
 FITS = Limit("rival fits (atoms x rivals, summed over the models)", 100_000)
 FIT_VALUES = Limit("rival fits x (parameters + 1)^2 x responses", 10_000_000)

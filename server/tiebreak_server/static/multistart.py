@@ -8,8 +8,8 @@ found a better fit or a new one that is nearly as good.
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.static.contest import INFINITE, Contest, View
 from tiebreak_server.static.fitting import Fits, descend
+from tiebreak_server.static.inner import INFINITE, InnerProblem, View
 
 # Descents in the first pass, shared among the atoms, and the fewest that one atom gets.
 _DESCENTS, _FEWEST = 64, 2
@@ -21,10 +21,12 @@ _MOST_WORK = 4_000_000
 _POOL = 64
 # The most descents for one atom in one pass.
 _MOST_STARTS = 2048
+# A fit within this factor of its atom's best is kept, since a change of design could make it best.
+_CONTENDING = 3
 
 
 def explore(
-    contest: Contest,
+    inner: InnerProblem,
     view: View,
     weights: Array,
     known: Fits | None,
@@ -33,47 +35,43 @@ def explore(
     passes: int,
 ) -> Fits:
     """Return the `known` fits, which are already fitted to this design, and others found."""
-    count = len(contest.weights)
+    count = len(inner.weights)
     atoms = np.arange(count)
-    if not contest.box.names:
+    if not inner.box.names:
         found = Fits.starting(atoms, np.empty((0, count)))
-        return distinct(contest, view, descend(contest, view, weights, found))
+        return distinct(inner, view, descend(inner, view, weights, found))
     each = max(_FEWEST, _DESCENTS // count)
     wanted, hits, spent = min(8, max(1, each // 4)), np.zeros(count), 0
     for done in range(8):
-        starts = fresh_starts(contest, view, weights, atoms, each, 4**done, hints, rng)
-        starts = Fits.joined(
-            [starts, informed_starts(contest, known, starts, atoms, each // 2, rng)]
-        )
+        starts = fresh_starts(inner, view, weights, atoms, each, 4**done, hints, rng)
+        starts = Fits.joined([starts, informed_starts(inner, known, starts, atoms, each // 2, rng)])
         before = None if known is None else known.least(count)
-        found = descend(
-            contest, view, weights, starts, damping=1e-4, rivalled=before, hasty=not done
-        )
+        found = descend(inner, view, weights, starts, damping=1e-4, rivalled=before, hasty=not done)
         every = found if known is None else Fits.joined([known, found])
-        every = distinct(contest, view, _shared(contest, view, weights, every, rng))
+        every = distinct(inner, view, _shared(inner, view, weights, every, rng))
         least = every.least(count)
-        margin = 1e-5 * (least + np.average(least, weights=contest.weights)) + contest.floor
-        surprised = _surprised(contest, known, every, margin, done)
+        margin = 1e-5 * (least + np.average(least, weights=inner.weights)) + inner.floor
+        surprised = _surprised(inner, known, every, margin, done)
         hits = np.where(surprised, 0, hits) + _below(found, 1.01 * least + margin)
         unsure = (surprised | (hits < wanted)) & (least > margin) & (done + 1 < passes)
         known, (atoms,) = every, np.nonzero(unsure | (least >= INFINITE))
-        spent += len(starts.atoms) * contest.work(view)
+        spent += len(starts.atoms) * inner.work(view)
         if not len(atoms) or (spent > _MOST_WORK and done):
             break
         # Where there are many atoms, the effort that they share only doubles.
         shared = max(_DESCENTS * 4 ** (done + 1), _FEWEST * count * 2 ** (done + 1))
-        shared = min(shared, _MOST_WORK // contest.work(view))
+        shared = min(shared, _MOST_WORK // inner.work(view))
         each = max(_FEWEST, min(4 * each, shared // len(atoms), _MOST_STARTS))
     return every
 
 
-def _surprised(contest: Contest, old: Fits | None, new: Fits, margin: Array, done: int) -> Array:
+def _surprised(inner: InnerProblem, old: Fits | None, new: Fits, margin: Array, done: int) -> Array:
     """Return, for each atom, whether the last pass gives cause to doubt its best fit."""
     if old is None:
         return np.zeros(len(margin), dtype=bool)
     before, least = old.least(len(margin)), new.least(len(margin))
     # Where some atoms were misled, others that seem settled may be too.
-    misled = contest.weights @ (before - least) > 3 * contest.weights @ margin
+    misled = inner.weights @ (before - least) > 3 * inner.weights @ margin
     # A flat valley yields new fits without end, so these count only in early passes.
     close = (1.05 * least - margin) * (done < 2)
     return misled | (least < before - margin) | (_below(new, close) > _below(old, close))
@@ -85,7 +83,7 @@ def _below(fits: Fits, levels: Array) -> Array:
 
 
 def informed_starts(
-    contest: Contest,
+    inner: InnerProblem,
     known: Fits | None,
     fresh: Fits,
     atoms: Array,
@@ -93,19 +91,19 @@ def informed_starts(
     rng: np.random.Generator,
 ) -> Fits:
     """Return starts from what is known: at first the truth's namesakes, and later other fits."""
-    box = contest.box
+    box = inner.box
     if known is None:
-        namesakes = contest.namesakes[:, atoms]
+        namesakes = inner.namesakes[:, atoms]
         theta = np.where(np.isnan(namesakes) | box.whole, fresh.theta[:, -len(atoms) :], namesakes)
         return Fits.starting(atoms, theta.clip(box.low, box.high))
     if each > 1:
-        return _neighbours(contest, known, atoms, each, rng)
+        return _neighbours(inner, known, atoms, each, rng)
     # Atoms tend to share their kinds of fit, so another's may be one that this atom has not met.
     return Fits.starting(atoms, known.theta[:, rng.integers(len(known.atoms), size=len(atoms))])
 
 
 def _neighbours(
-    contest: Contest, known: Fits, atoms: Array, each: int, rng: np.random.Generator
+    inner: InnerProblem, known: Fits, atoms: Array, each: int, rng: np.random.Generator
 ) -> Fits:
     """Return starts around and between the `known` fits, where a rugged loss has more minima."""
     owners = np.tile(atoms, each)
@@ -114,12 +112,12 @@ def _neighbours(
     size = 10 ** rng.uniform(-2.5, 0, len(owners))
     theta = one + rng.uniform(-0.3, 0.7, len(owners)) * (other - one)
     theta *= np.exp(size * rng.standard_normal(theta.shape))
-    box = contest.box
+    box = inner.box
     return Fits.starting(owners, np.where(box.whole, one, theta).clip(box.low, box.high))
 
 
 def fresh_starts(
-    contest: Contest,
+    inner: InnerProblem,
     view: View,
     weights: Array,
     atoms: Array,
@@ -129,50 +127,50 @@ def fresh_starts(
     rng: np.random.Generator,
 ) -> Fits:
     """Return `each` starts for each atom, the later half of them the best of many."""
-    box, half = contest.box, each // 2
+    box, half = inner.box, each // 2
     size = effort * _SCREENING // (view.width * len(atoms))
     size = max(min(size, _POOL * effort * half, 32_768), 16, 2 * half)
     owners = np.concatenate([np.tile(atoms, each - half), rng.choice(atoms, size)])
-    blind, pool = np.split(box.starts(contest.namesakes[:, owners], hints, rng), [-size], axis=1)
-    ranked = np.argpartition(contest.table(view, weights, atoms, pool), half - 1, axis=0)[:half]
+    blind, pool = np.split(box.starts(inner.namesakes[:, owners], hints, rng), [-size], axis=1)
+    ranked = np.argpartition(inner.table(view, weights, atoms, pool), half - 1, axis=0)[:half]
     theta = np.hstack([blind, pool[:, ranked.ravel()]])
     return Fits.starting(np.resize(atoms, theta.shape[1]), theta)
 
 
 def _shared(
-    contest: Contest, view: View, weights: Array, fits: Fits, rng: np.random.Generator
+    inner: InnerProblem, view: View, weights: Array, fits: Fits, rng: np.random.Generator
 ) -> Fits:
     """Try the atoms' best fits on each other, and follow up those that promise more."""
-    count = len(contest.weights)
+    count = len(inner.weights)
     if count == 1:
         return fits
     least = fits.least(count)
     (leaders,) = np.nonzero(fits.loss == least[fits.atoms])
     size = int(np.clip(_SCREENING // (view.width * count), 16, 32))
     peers = fits.take(rng.permutation(leaders)[:size])
-    table = contest.table(view, weights, np.arange(count), peers.theta)
-    (atoms,) = np.nonzero(table.min(axis=0) < 0.999 * least - contest.floor)
+    table = inner.table(view, weights, np.arange(count), peers.theta)
+    (atoms,) = np.nonzero(table.min(axis=0) < 0.999 * least - inner.floor)
     if not len(atoms):
         return fits
     starts = Fits.starting(atoms, peers.theta[:, table.argmin(axis=0)[atoms]])
-    return Fits.joined([fits, descend(contest, view, weights, starts)])
+    return Fits.joined([fits, descend(inner, view, weights, starts)])
 
 
-def distinct(contest: Contest, view: View, fits: Fits, resolution: float = 3e-3) -> Fits:
+def distinct(inner: InnerProblem, view: View, fits: Fits, resolution: float = 3e-3) -> Fits:
     """Keep each atom's best fit, and the different ones that are in its mixture or could join it.
 
     The result is ordered by atom and then by loss, and each atom's shares sum to 1.
     """
-    count = len(contest.weights)
+    count = len(inner.weights)
     fits = fits.take(np.lexsort((fits.loss, fits.atoms)))
     if len(fits.atoms) > count:
         least = fits.least(count)[fits.atoms]
-        close = (fits.loss < 3 * least) & (least > contest.floor[fits.atoms])
+        close = (fits.loss < _CONTENDING * least) & (least > inner.floor[fits.atoms])
         wanted = (close | (fits.share > 0)) & (fits.loss < INFINITE)
         fits = fits.take(wanted | _firsts(fits.atoms))
     if len(fits.atoms) == count:
         return fits._replace(share=np.ones(count))
-    divergences = contest.divergences(view, fits.atoms, fits.theta)
+    divergences = inner.divergences(view, fits.atoms, fits.theta)
     fits = _unrepeated(fits, divergences, min(resolution, 0.02))
     rank = np.arange(len(fits.atoms)) - np.searchsorted(fits.atoms, fits.atoms)
     fits = fits.take((rank < max(6, 128 // count)) | (fits.share > 1e-6))

@@ -1,22 +1,23 @@
-"""The local maxima of s(x): a scan of the whole region, then a climb from each summit."""
+"""The local maxima of a score: a scan of the whole region, then a climb from each summit."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tiebreak_server.modeling.arrays import Array, blocks
-from tiebreak_server.static.criterion import Criterion, Rivals
-from tiebreak_server.static.region import lattice
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.static.region import Region, lattice
 
-# The truths' predictions on a scan are kept between rounds if they have fewer elements than this.
-_MOST_KEPT = 8_000_000
+# From points of the unit cube to their heights, which are 0 or more; -inf where it is undefined.
+Score = Callable[[Array], Array]
+
 # The first reach of a climb from a point that is on no lattice.
 _LOOSE_SPACING = 0.25
 
 
 class Peaks(NamedTuple):
-    """Points of the unit cube and the value of s at each, highest first."""
+    """Points of the unit cube and the score of each, highest first."""
 
     unit: Array
     height: Array
@@ -25,9 +26,10 @@ class Peaks(NamedTuple):
 class Scan:
     """A lattice over the region, and scattered points where a lattice alone would be too coarse."""
 
-    def __init__(self, criterion: Criterion, budget: int) -> None:
-        self.criterion = criterion
-        region, rng = criterion.region, criterion.rng
+    def __init__(
+        self, region: Region, budget: int, rng: np.random.Generator, sample: Array
+    ) -> None:
+        self.region, self.rng = region, rng
         self.axes = axes = region.axes(budget)
         count = len(region.levels)
         on_lattice, self._allowed = np.empty((0, count)), np.empty(0, dtype=bool)
@@ -36,30 +38,14 @@ class Scan:
             spacing = lattice([_spacing(axis) for axis in axes])
             on_lattice, self._allowed = region.repair(lattice(axes), spacing, rng)
         # True if the scan holds every design, so that there is nothing left to climb.
-        self.complete = len(on_lattice) == criterion.space.size
-        loose = criterion.sample
+        self.complete = len(on_lattice) == region.space.size
+        loose = sample
         if not self.complete and (count > 3 or self._allowed.sum() < budget / 4):
             loose = np.vstack([loose, region.scatter(budget, rng)])
-        elif self.complete or not criterion.space.constraints:
+        elif self.complete or not region.space.constraints:
             loose = loose[:0]
         self.unit = np.vstack([on_lattice[self._allowed], loose])
         self._spacing = np.vstack([spacing[self._allowed], np.full(loose.shape, _LOOSE_SPACING)])
-        self._sites = None
-        if len(self.unit) * criterion.width < _MOST_KEPT:
-            designs = criterion.space.from_unit(self.unit)
-            parts = blocks(len(designs), criterion.width, 1_000_000)
-            self._sites = [criterion.at(designs[part]) for part in parts]
-        self._latest: tuple[Rivals | None, Array] = (None, None)
-
-    def heights(self, rivals: Rivals) -> Array:
-        """Return s at each point of the scan."""
-        if self._latest[0] is not rivals:
-            if self._sites is None:
-                heights = self.criterion.sensitivity_at(self.unit, rivals)
-            else:
-                heights = np.hstack([self.criterion.sensitivity(s, rivals) for s in self._sites])
-            self._latest = (rivals, heights)
-        return self._latest[1]
 
     def _summits(self, heights: Array, most: int) -> Array:
         """Return the indices of points above their lattice neighbours, and the best loose ones."""
@@ -70,7 +56,7 @@ class Scan:
             table[self._allowed] = heights[:count]
             table = table.reshape([len(axis) for axis in self.axes])
             summit = np.ones(table.shape, dtype=bool)
-            for i, variable in enumerate(self.criterion.space.variables):
+            for i, variable in enumerate(self.region.space.variables):
                 if not variable.labels:
                     values, marks = table.swapaxes(0, i), summit.swapaxes(0, i)
                     # On a plateau, only the first point counts.
@@ -88,12 +74,13 @@ class Scan:
         columns = zip(self.axes, unit.T, strict=True)
         return np.stack([np.interp(x, axis, _spacing(axis)) for axis, x in columns], axis=1)
 
-    def peaks(self, rivals: Rivals, starts: Array, precision: float, most: int) -> Peaks:
-        """Climb from up to `most` summits of the scan, and from `starts`.
+    def peaks(
+        self, heights: Array, score: Score, starts: Array, precision: float, most: int
+    ) -> Peaks:
+        """Climb from up to `most` summits of the scan, which has `heights`, and from `starts`.
 
         A climb ends when the values around it differ by less than `precision`, relatively.
         """
-        heights = self.heights(rivals)
         summits = self._summits(heights, most)
         unit, height = self.unit[summits], heights[summits]
         if self.complete:
@@ -105,7 +92,7 @@ class Scan:
             apart |= unit.shape[1] > 1
             unit = np.vstack([unit, starts[apart]])
             spacing = np.vstack([spacing, self._spacing_at(starts[apart])])
-        unit, height = _climb(self.criterion, rivals, unit, spacing, precision)
+        unit, height = climb(self.region, score, unit, spacing, precision, self.rng)
         order = np.argsort(-height)
         unit, height, spacing = unit[order], height[order], spacing[order]
         near = (abs(unit[:, None] - unit) <= spacing / 20).all(axis=2)
@@ -132,11 +119,15 @@ def _stencil(movable: Array, rng: np.random.Generator) -> Array:
     return stencil
 
 
-def _climb(
-    criterion: Criterion, rivals: Rivals, unit: Array, reach: Array, precision: float
+def climb(
+    region: Region,
+    score: Score,
+    unit: Array,
+    reach: Array,
+    precision: float,
+    rng: np.random.Generator,
 ) -> Peaks:
     """Run a pattern search from each point. It needs no gradient, so kinks and edges suit it."""
-    region, rng = criterion.region, criterion.rng
     unit, reach, height = unit.copy(), reach.copy(), np.full(len(unit), -np.inf)
     movable = region.levels != 1
     zoom = 6 if movable.sum() == 1 else 3
@@ -148,7 +139,7 @@ def _climb(
         trials = region.snap(unit[live, None] + stencil * span).reshape(-1, len(movable))
         trials, allowed = region.repair(trials, 3 * span.repeat(shape[1], axis=0)[:, 0], rng)
         values = np.full(len(trials), -np.inf)
-        values[allowed] = criterion.sensitivity_at(trials[allowed], rivals)
+        values[allowed] = score(trials[allowed])
         values, rows = values.reshape(shape), np.arange(len(live))
         best = values.argmax(axis=1)
         best[values[rows, best] <= values[:, 0] * (1 + 1e-12)] = 0

@@ -35,7 +35,7 @@ def _sparse(v: Array, rows: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Game:
+class CuttingPlanes:
     """Maximise linear'v - v'(matrix)v / 2 + the sum over groups of the least of cuts v + offsets.
 
     The constraints are v >= 0 and unit'v = mass. The cuts' multipliers are the fits' shares.

@@ -3,9 +3,8 @@
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.static.criterion import Criterion, Rivals, pooled
+from tiebreak_server.static.criterion import Criterion, Dual
 from tiebreak_server.static.support import Scored
-from tiebreak_server.static.weights import Quadratic
 
 # How many moves of one run to try in earnest before giving up, and the most to make.
 _TRIES, _MOVES = 12, 40
@@ -29,7 +28,7 @@ def whole_runs(criterion: Criterion, design: Scored, runs: int) -> tuple[Array, 
     Efficient rounding gives every point a run, however light. So runs are then moved between
     points for as long as that raises the criterion.
     """
-    counts, starts = apportion(design.weights, runs), design.rivals
+    counts, starts = apportion(design.weights, runs), design.dual
     for _ in range(3):
         draft = _score(criterion, design, counts, starts)
         for _ in range(_MOVES):
@@ -39,25 +38,25 @@ def whole_runs(criterion: Criterion, design: Scored, runs: int) -> tuple[Array, 
         plan = draft.certified(criterion)
         if plan.value >= 0.999 * draft.value - criterion.floor:
             break
-        starts = pooled(starts, plan.rivals)
+        starts = criterion.pooled(starts, plan.dual)
     return counts, plan
 
 
-def _score(criterion: Criterion, design: Scored, counts: Array, starts: Rivals) -> Scored:
+def _score(criterion: Criterion, design: Scored, counts: Array, starts: Dual) -> Scored:
     (used,) = np.nonzero(counts)
-    sites = criterion.among(design.sites, used)
-    return Scored.locally(criterion, sites, counts[used] / counts.sum(), starts)
+    points = criterion.among(design.points, used)
+    return Scored.locally(criterion, points, counts[used] / counts.sum(), starts)
 
 
 def _moved(
-    criterion: Criterion, design: Scored, counts: Array, current: Scored, starts: Rivals
+    criterion: Criterion, design: Scored, counts: Array, current: Scored, starts: Dual
 ) -> tuple[Array, Scored] | None:
     """Return the counts after a move of one run that helps, trying the likeliest first."""
     scale = max(design.value, criterion.floor)
     # Where a rival fits exactly, its own model says nothing, but that at `design` still does.
     centre = current if current.value > 0.5 * design.value else design
     weights = counts / counts.sum() if centre is current else design.weights
-    model = Quadratic.at(criterion, design.sites, weights, centre.rivals, scale)
+    model = criterion.quadratic(design.points, weights, centre.dual, scale)
     slopes = model.slopes(counts / counts.sum())
     givers = [i for i in np.argsort(slopes) if counts[i]][:_TRIES]
     each = np.eye(len(counts), dtype=int)

@@ -1,35 +1,43 @@
 """Run the ascent until a design passes its certificate.
 
-The certificate has two sides. The criterion is that of the very design returned, with rivals
+The certificate has two sides. The criterion is that of the very design returned, with the dual
 sought again from fresh starts. The upper bound is the maximum of s on a finer scan than the
 search used. Their ratio is the efficiency bound.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
+from tiebreak.results import Progress
 from tiebreak_server.modeling.problems import brief, problem
 from tiebreak_server.static import limits
 from tiebreak_server.static.ascent import Ascent
-from tiebreak_server.static.criterion import Criterion, Rivals, pooled
-from tiebreak_server.static.peaks import Peaks, Scan
-from tiebreak_server.static.result import Progress, Reason
+from tiebreak_server.static.criterion import Criterion, Dual
+from tiebreak_server.static.scan import SensitivityScan
 from tiebreak_server.static.support import Scored, tidy
 
 # The search aims at this part of the gap that the target allows, so that points settle too.
 _AIM = 0.25
 # Rounds without headway after which the search has stalled.
 _PATIENCE = 10
+# An upper bound within this factor of the criterion's floor means that no design is worth anything.
+_NOTHING = 100
+# The certificate's scan may take this many elements of work, and so many points.
+_SCAN_WORK, _MOST_SCANNED = 20_000_000, 300_000
+
+# `evaluated` marks a user's own design, which was scored and not searched for.
+Reason = Literal["target_reached", "stalled", "round_limit", "time_limit", "evaluated"]
 
 
 @dataclass(frozen=True)
 class Outcome:
     design: Scored
-    # No design's criterion is above `upper`, the maximum of s for the rivals in `witness`.
+    # No design's criterion is above `upper`, the maximum of s for the dual `certificate`.
     upper: float
-    witness: Rivals
+    certificate: Dual
     reason: Reason
 
 
@@ -39,9 +47,9 @@ class Search:
     ) -> None:
         self.criterion, self.target, self.progress = criterion, target, progress
         self.ascent = Ascent(criterion)
-        self.scan = Scan(criterion, _fine_budget(criterion))
+        self.scan = SensitivityScan(criterion, _fine_budget(criterion))
         self.rounds = 0
-        self._examined: Rivals | None = None
+        self._examined: Dual | None = None
         self._interval = self._next_challenge = _PATIENCE + 2
 
     def run(self) -> Outcome | None:
@@ -53,22 +61,24 @@ class Search:
             reason = self._advance(aim)
             if self._hidden_peak(aim) and reason is None:
                 continue
-            if ascent.upper <= 100 * criterion.floor:
+            if ascent.upper <= _NOTHING * criterion.floor:
                 return None
             self._refuse_pole()
             enough = min(ascent.upper * (1 - 2.5 * aim), ascent.value * (1 - aim / 10))
-            draft = tidy(ascent, pooled(ascent.rivals, starts) if starts else ascent.rivals, enough)
+            draft = tidy(
+                ascent, criterion.pooled(ascent.dual, starts) if starts else ascent.dual, enough
+            )
             design = draft.certified(criterion)
             if design.value >= self.target * ascent.upper:
-                return Outcome(design, ascent.upper, ascent.witness, "target_reached")
+                return Outcome(design, ascent.upper, ascent.certificate, "target_reached")
             # Finding that a better fit was missed is progress, and anything else a setback.
             if design.value >= (1 - aim) * draft.value:
                 aim, setbacks = aim / 4, setbacks + 1
             if reason in ("time_limit", "round_limit") or setbacks > 2:
                 if design.value <= criterion.floor:
                     return None
-                return Outcome(design, ascent.upper, ascent.witness, reason or "stalled")
-            starts = design.rivals
+                return Outcome(design, ascent.upper, ascent.certificate, reason or "stalled")
+            starts = design.dual
             self._challenge(starts)
 
     def _advance(self, aim: float) -> Reason | None:
@@ -79,7 +89,7 @@ class Search:
             ascent.survey()
             if reason := self._count_round():
                 return reason
-            if ascent.gap <= (3 * aim if idle else aim) or ascent.upper <= 100 * floor:
+            if ascent.gap <= (3 * aim if idle else aim) or ascent.upper <= _NOTHING * floor:
                 return None
             idle += 1
             headway = 0.1 * min(ascent.gap * ascent.upper, max(ascent.value, floor))
@@ -102,7 +112,7 @@ class Search:
             return "time_limit"
         return "round_limit" if self.rounds >= limits.ROUNDS.most else None
 
-    def _challenge(self, starts: Rivals | None = None) -> bool:
+    def _challenge(self, starts: Dual | None = None) -> bool:
         """Seek better fits to the search's own design. Return whether they mattered.
 
         While they do, this is repeated often, so that no rounds are spent on a false optimum.
@@ -110,21 +120,22 @@ class Search:
         ascent, before = self.ascent, self.ascent.value
         mattering = 0.1 * ascent.gap * before
         if starts is None:
-            ascent.reopen(self.criterion.explore(ascent.sites, ascent.weights, ascent.rivals, 2))
+            ascent.reopen(self.criterion.explore(ascent.points, ascent.weights, ascent.dual, 2))
         else:
-            ascent.reopen(pooled(ascent.rivals, starts))
+            ascent.reopen(self.criterion.pooled(ascent.dual, starts))
         mattered = before - ascent.value > mattering
         self._interval = 2 if mattered else 2 * self._interval
         self._next_challenge = self.rounds + self._interval
         return mattered
 
     def _hidden_peak(self, aim: float) -> bool:
-        """Look closely at s for the witness. Return whether the search had missed a peak."""
+        """Look closely at s for the certificate. Return whether the search had missed a peak."""
         ascent = self.ascent
-        if ascent.witness is self._examined:
+        if ascent.certificate is self._examined:
             return False
-        self._examined, before = ascent.witness, ascent.upper
-        ascent.correct(self.peaks(ascent.witness))
+        self._examined, before = ascent.certificate, ascent.upper
+        starts, precision = ascent.unit[ascent.support], 1e-3 * (1 - self.target)
+        ascent.correct(self.scan.peaks(ascent.certificate, starts, precision, 48 + 2 * len(starts)))
         return ascent.upper > max(before * (1 + aim), self.criterion.floor)
 
     def _refuse_pole(self) -> None:
@@ -133,7 +144,7 @@ class Search:
         unit = ascent.peaks.unit[0]
         moves = 1e-9 * np.eye(len(unit))[region.continuous]
         probes = region.snap(np.vstack([unit, unit + moves, unit - moves]))
-        heights = self.criterion.sensitivity_at(probes, ascent.rivals)
+        heights = self.criterion.sensitivity_at(probes, ascent.dual)
         falls = (heights[1:] < 0.9 * heights[0]).reshape(2, -1).all(axis=0)
         if falls.any() and heights[0] < 2 * ascent.value:
             design = brief(region.space.decode(region.space.from_unit(probes[:1])[0]))
@@ -143,16 +154,11 @@ class Search:
                 "End the range short of that point, or give the noise a floor.",
             )
 
-    def peaks(self, rivals: Rivals) -> Peaks:
-        starts = self.ascent.unit[self.ascent.support]
-        precision = 1e-3 * (1 - self.target)
-        return self.scan.peaks(rivals, starts, precision, most=48 + 2 * len(starts))
-
 
 def _fine_budget(criterion: Criterion) -> int:
     """Return the size of the certificate's scan: every design if that is affordable."""
-    affordable = max(1024, 20_000_000 // criterion.width)
-    if criterion.space.size <= min(affordable, 300_000):
+    affordable = max(1024, _SCAN_WORK // criterion.width)
+    if criterion.space.size <= min(affordable, _MOST_SCANNED):
         return int(criterion.space.size)
     moving = int((criterion.region.levels != 1).sum())
     return min(1024 if moving == 1 else 4096 * moving, max(affordable, 1024 * moving))

@@ -4,19 +4,28 @@ import math
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
+from tiebreak.results import Allocation, Plan, Point, Progress, StaticDesign
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import brief, problem
-from tiebreak_server.static import containment, limits, rounding, summary
-from tiebreak_server.static.criterion import Criterion
-from tiebreak_server.static.result import Allocation, Plan, Point, Progress, StaticDesign
+from tiebreak_server.static import limits, rounding
+from tiebreak_server.static.bkl import Discrimination
+from tiebreak_server.static.criterion import Criterion, efficiency_bound
+from tiebreak_server.static.scan import curves
 from tiebreak_server.static.search import Outcome, Search
 from tiebreak_server.static.support import LIGHT, Scored
 
+# The criterion for each goal.
+CRITERIA: dict[str, type[Criterion]] = dict.fromkeys(
+    ("discriminate", "estimate", "both"), Discrimination
+)
+# The sampling error above which, and the efficiency of whole runs below which, the user is warned.
+_NOISY, _WELL_ROUNDED = 0.1, 0.9
 _UNFINISHED = {
     "stalled": "the search stopped gaining",
     "round_limit": "the search reached its limit on rounds",
@@ -25,30 +34,20 @@ _UNFINISHED = {
 
 
 @quiet
-def solve(
-    experiment: Experiment,
-    *,
-    seed: int | None = None,
-    target: float = 0.999,
-    runs: int | None = None,
-    draws: int | None = None,
-    progress: Callable[[Progress], None] | None = None,
-    should_stop: Callable[[], bool] | None = None,
-) -> StaticDesign:
-    """Return the design with the greatest BKL_r criterion, to an efficiency bound of `target`.
+def solve(experiment: Experiment, *, runs: int | None = None, **options: Any) -> StaticDesign:
+    """Return the design with the greatest criterion, to an efficiency bound of `target`.
 
     `seed` defaults to the file's, and is drawn if the file has none. With `runs`, the result has a
     plan in that many whole runs. `draws` is the number of atoms to draw from each continuous prior.
     `should_stop` is polled many times a second; once it returns True, `Cancelled` is raised.
     """
-    seed, criterion = _prepare(experiment, seed, target, runs, draws, should_stop)
-    search = Search(criterion, target, progress)
+    seed, search = _prepare(experiment, runs, **options)
     best = _optimum(search)
-    bound = _bound(best.design, best)
+    bound = efficiency_bound(best.design.value, best.upper)
     verdict = f"No design is more than {_percent(1 / max(bound, 1e-9) - 1)} better than this one."
     if best.reason in _UNFINISHED:
         verdict = (
-            f"The efficiency bound is {bound:.6g}, short of the target of {target:g}: "
+            f"The efficiency bound is {bound:.6g}, short of the target of {search.target:g}: "
             f"{_UNFINISHED[best.reason]}. The design may still be better than its bound."
         )
     return _result(search, best, best.design.value, [verdict], seed, runs)
@@ -56,41 +55,35 @@ def solve(
 
 @quiet
 def evaluate(
-    experiment: Experiment,
-    points: Sequence[Point],
-    *,
-    seed: int | None = None,
-    target: float = 0.999,
-    runs: int | None = None,
-    draws: int | None = None,
-    progress: Callable[[Progress], None] | None = None,
-    should_stop: Callable[[], bool] | None = None,
+    experiment: Experiment, points: Sequence[Point], *, runs: int | None = None, **options: Any
 ) -> StaticDesign:
     """Score a user's design against the optimum. Weights are normalised, and repeats merged.
 
     The optimum is solved for too, so the efficiency bound is within `target` of the efficiency.
     """
     designs, weights = _checked_points(experiment, points)
-    seed, criterion = _prepare(experiment, seed, target, runs, draws, should_stop)
-    sites = criterion.at(designs)
-    if not sites.defined.all():
-        design = brief(experiment.space.decode(designs[sites.defined.argmin()]))
+    seed, search = _prepare(experiment, runs, **options)
+    criterion = search.criterion
+    at = criterion.at(designs)
+    if not at.defined.all():
+        design = brief(experiment.space.decode(designs[at.defined.argmin()]))
         raise problem("The design", f"a model is undefined at {design}. Leave that point out.")
-    search = Search(criterion, target, progress)
     best = _optimum(search)
-    own = Scored.locally(criterion, sites, weights, best.design.rivals).certified(criterion)
-    outcome = Outcome(own, best.upper, own.rivals, "evaluated")
+    own = Scored.locally(criterion, at, weights, best.design.dual).certified(criterion)
+    outcome = Outcome(own, best.upper, own.dual, "evaluated")
     return _result(search, outcome, best.design.value, _appraisal(criterion, own, best), seed, runs)
 
 
 def _prepare(
     experiment: Experiment,
-    seed: int | None,
-    target: float,
     runs: int | None,
-    draws: int | None,
-    should_stop: Callable[[], bool] | None,
-) -> tuple[int, Criterion]:
+    *,
+    seed: int | None = None,
+    target: float = 0.999,
+    draws: int | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    should_stop: Callable[[], bool] | None = None,
+) -> tuple[int, Search]:
     clock = limits.Clock(should_stop)
     if not 0 < target <= 0.999999:
         raise problem("target", f"must be above 0 and at most 0.999999, not {target:g}.")
@@ -102,7 +95,10 @@ def _prepare(
         seed = secrets.randbits(31) if experiment.file.seed is None else experiment.file.seed
     if seed < 0:
         raise problem("seed", f"must be 0 or more, not {seed}.")
-    return seed, Criterion(experiment, draws, np.random.default_rng(seed), clock)
+    criterion = CRITERIA[experiment.file.goal](
+        experiment, draws, np.random.default_rng(seed), clock
+    )
+    return seed, Search(criterion, target, progress)
 
 
 def _checked_points(experiment: Experiment, points: Sequence[Point]) -> tuple[Array, Array]:
@@ -128,15 +124,9 @@ def _checked_points(experiment: Experiment, points: Sequence[Point]) -> tuple[Ar
 def _optimum(search: Search) -> Outcome:
     if outcome := search.run():
         return outcome
-    notes = containment.explain(search.criterion, search.criterion.pairs[:4], math.inf)
     raise InvalidArgument(
-        "Every design has a criterion of 0, because each rival can match its truth exactly. "
-        + " ".join(notes.values())
+        f"Every design has a criterion of 0, because {search.criterion.why_zero()}"
     )
-
-
-def _bound(design: Scored, best: Outcome) -> float:
-    return float(np.clip(design.value / best.upper, 0, 1))
 
 
 def _percent(share: float) -> str:
@@ -155,7 +145,7 @@ def _appraisal(criterion: Criterion, own: Scored, best: Outcome) -> list[str]:
         ]
     else:
         said = ["This design is as good as the optimal one."]
-    designs = own.sites.designs
+    designs = own.points.designs
     inside = space.allows(designs, criterion.region.given)
     for variable, column in zip(space.variables, designs.T, strict=True):
         inside &= (variable.low <= column) & (column <= variable.high)
@@ -173,48 +163,48 @@ def _plan(criterion: Criterion, outcome: Outcome, runs: int) -> Plan:
     value = rounded.value if rounded.value > criterion.floor else 0.0
     allocations = [
         Allocation(criterion.space.decode(row), count)
-        for row, count in zip(design.sites.designs, counts.tolist(), strict=True)
+        for row, count in zip(design.points.designs, counts.tolist(), strict=True)
         if count
     ]
     # A random order keeps drift in the instrument from passing for an effect of the design.
     order = criterion.rng.permutation(np.arange(len(allocations)).repeat(counts[counts > 0]))
     efficiency = value / design.value if value else 0.0
-    bound = _bound(rounded, outcome) if value else 0.0
-    return Plan(tuple(allocations), value, efficiency, bound, tuple(order.tolist()))
+    bound = efficiency_bound(rounded.value, outcome.upper) if value else 0.0
+    return Plan(allocations, value, efficiency, bound, order.tolist())
 
 
 def _result(
     search: Search, outcome: Outcome, best: float, said: list[str], seed: int, runs: int | None
 ) -> StaticDesign:
     criterion = search.criterion
-    order = np.lexsort(outcome.design.sites.designs.T[::-1])
-    sites = criterion.among(outcome.design.sites, order)
-    design = replace(outcome.design, sites=sites, weights=outcome.design.weights[order])
-    comparisons = summary.comparisons(criterion, design, best)
-    error = summary.sampling_error(criterion, design.rivals)
-    curves = summary.curves(search.scan, outcome.witness, design)
+    order = np.lexsort(outcome.design.points.designs.T[::-1])
+    points = criterion.among(outcome.design.points, order)
+    design = replace(outcome.design, points=points, weights=outcome.design.weights[order])
+    comparisons = criterion.comparisons(design.dual, best)
+    error = criterion.sampling_error(design.dual)
+    psi = curves(search.scan, outcome.certificate, points, design.value)
     plan = None if runs is None else _plan(criterion, replace(outcome, design=design), runs)
     if idle := [f"{each.truth} against {each.rival}" for each in comparisons if each.note]:
         more = f" and {len(idle) - 5} more" if len(idle) > 5 else ""
         said.append(f"These comparisons contribute nothing: {', '.join(idle[:5])}{more}.")
     if outcome.reason != "evaluated" and design.weights.min() < LIGHT / 10:
         said.append("Some points matter despite tiny weights: see what whole runs achieve.")
-    if error > 0.1 * design.value:
+    if error > _NOISY * design.value:
         said.append("A few atoms dominate the criterion: draw more, or narrow the priors.")
-    if plan and plan.efficiency < 0.9:
+    if plan and plan.efficiency < _WELL_ROUNDED:
         said.append(f"{runs} run(s) are too few to follow these weights closely: use more.")
     if criterion.space.has_cost:
         said.append("[search] cost was not used: a static design counts every run alike.")
-    rows = zip(sites.designs, design.weights.tolist(), strict=True)
+    rows = zip(points.designs, design.weights.tolist(), strict=True)
     return StaticDesign(
-        points=tuple(Point(criterion.space.decode(row), weight) for row, weight in rows),
+        points=[Point(criterion.space.decode(row), weight) for row, weight in rows],
         criterion=max(design.value, 0.0),
         sampling_error=error,
-        efficiency_bound=_bound(design, outcome),
+        efficiency_bound=efficiency_bound(design.value, outcome.upper),
         reason=outcome.reason,
         message=" ".join([*said, *criterion.notes]),
         comparisons=comparisons,
-        curves=curves,
+        curves=psi,
         plan=plan,
         seed=seed,
         rounds=search.rounds,

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.ascent import Ascent
-from tiebreak_server.static.criterion import Criterion, Rivals, Sites
+from tiebreak_server.static.criterion import Criterion, DesignPoints, Dual
 from tiebreak_server.static.region import Region
 
 # From bold to timid: the distance within which points merge, the least weight kept, and the
@@ -28,29 +28,29 @@ TOLERANCE = 1e-8
 
 @dataclass(frozen=True)
 class Scored:
-    """A design, with the rivals fitted to it."""
+    """A design, with the dual fitted to it."""
 
-    sites: Sites
+    points: DesignPoints
     weights: Array
-    rivals: Rivals
+    dual: Dual
     value: float
 
     @classmethod
     def locally(
-        cls, criterion: Criterion, sites: Sites, weights: Array, starts: Rivals
+        cls, criterion: Criterion, points: DesignPoints, weights: Array, starts: Dual
     ) -> "Scored":
-        rivals = criterion.refit(sites, weights, starts, TOLERANCE)
-        return cls(sites, weights, rivals, criterion.value(rivals))
+        dual = criterion.refit(points, weights, starts, TOLERANCE)
+        return cls(points, weights, dual, criterion.value(dual))
 
     def certified(self, criterion: Criterion) -> "Scored":
-        """Return this design with the rivals sought again from fresh starts."""
-        rivals = criterion.explore(self.sites, self.weights, self.rivals, passes=5)
-        if criterion.value(rivals) < (1 - TOLERANCE) * self.value:
-            rivals = criterion.refit(self.sites, self.weights, rivals, TOLERANCE, iterations=200)
-        return replace(self, rivals=rivals, value=criterion.value(rivals))
+        """Return this design with the dual sought again from fresh starts."""
+        dual = criterion.explore(self.points, self.weights, self.dual, passes=5)
+        if criterion.value(dual) < (1 - TOLERANCE) * self.value:
+            dual = criterion.refit(self.points, self.weights, dual, TOLERANCE, steps=200)
+        return replace(self, dual=dual, value=criterion.value(dual))
 
 
-def tidy(ascent: Ascent, starts: Rivals, enough: float) -> Scored:
+def tidy(ascent: Ascent, starts: Dual, enough: float) -> Scored:
     """Return the simplest form of the current design whose criterion is `enough`, or the best."""
     criterion, tried = ascent.criterion, []
     for distance, least, digits in _TIDINESS:
@@ -59,10 +59,10 @@ def tidy(ascent: Ascent, starts: Rivals, enough: float) -> Scored:
             kept = np.arange(len(ascent.weights))
         unit, weights = _merged(ascent, kept, distance)
         heavy = weights >= min(least, weights.max())
-        sites = criterion.at(_rounded(criterion.region, unit[heavy], digits))
-        if sites.defined.all():
+        points = criterion.at(_rounded(criterion.region, unit[heavy], digits))
+        if points.defined.all():
             weights = weights[heavy] / weights[heavy].sum()
-            tried.append(Scored.locally(criterion, sites, weights, starts))
+            tried.append(Scored.locally(criterion, points, weights, starts))
             if tried[-1].value >= enough:
                 break
     best = max(tried, key=lambda scored: scored.value)
@@ -71,14 +71,14 @@ def tidy(ascent: Ascent, starts: Rivals, enough: float) -> Scored:
 
 def _thinned(criterion: Criterion, design: Scored, enough: float) -> Scored:
     """Drop each light point that the criterion can do without."""
-    sites, weights = design.sites, design.weights
+    points, weights = design.points, design.weights
     kept = np.ones(len(weights), dtype=bool)
     for i in np.argsort(weights)[: min(_MOST_TRIES, (weights < LIGHT).sum())]:
         if criterion.clock.late:
             break
         kept[i] = False
-        fewer = criterion.among(sites, np.flatnonzero(kept))
-        trial = Scored.locally(criterion, fewer, weights[kept] / weights[kept].sum(), design.rivals)
+        fewer = criterion.among(points, np.flatnonzero(kept))
+        trial = Scored.locally(criterion, fewer, weights[kept] / weights[kept].sum(), design.dual)
         kept[i] = trial.value < enough
         design = design if kept[i] else trial
     return design

@@ -1,4 +1,4 @@
-"""One rival against many atoms, evaluated in a batch."""
+"""The inner minimisation of BKL_r: one rival's divergence from many atoms, in a batch."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tiebreak_server.modeling.problems import problem
 from tiebreak_server.static.box import Box
 from tiebreak_server.static.comparisons import Atoms, Pair
 from tiebreak_server.static.divergence import Quadrature, varies
-from tiebreak_server.static.joint import Target
+from tiebreak_server.static.joint import JointDivergence
 from tiebreak_server.static.limits import Clock
 
 # Stands for an infinite or undefined divergence, so that a weight of 0 times it is still 0.
@@ -26,18 +26,18 @@ ODE_WORK = 100
 
 @dataclass(frozen=True)
 class View:
-    """What one contest needs to know of a list of designs."""
+    """What one inner problem needs to know of a list of designs."""
 
     # The design variables as (designs, 1) columns, and the given values.
     values: Values
-    target: Target
+    divergence: JointDivergence
     size: int
 
     @property
     def width(self) -> int:
         """Roughly the elements of work for one rival against one atom."""
-        gauges = self.target.gauges.values()
-        return self.size * sum(len(g.parts[0]) if type(g) is Quadrature else 1 for g in gauges)
+        marginals = self.divergence.marginals.values()
+        return self.size * sum(len(g.parts[0]) if type(g) is Quadrature else 1 for g in marginals)
 
 
 def reshaped(prediction: Prediction, shape: tuple[int, int]) -> Prediction:
@@ -53,7 +53,7 @@ def reshaped(prediction: Prediction, shape: tuple[int, int]) -> Prediction:
     )
 
 
-class Contest:
+class InnerProblem:
     """The comparisons that share a rival, and whose truths have the same families.
 
     Their atoms are laid end to end, and each has a weight in the criterion.
@@ -69,7 +69,7 @@ class Contest:
             [pair.weight * each.weights for pair, each in zip(pairs, atoms, strict=True)]
         )
         self.namesakes = np.hstack([self.box.namesakes(a.columns, len(a.weights)) for a in atoms])
-        # For each atom, the divergence that cannot be told from 0. `Criterion` measures it.
+        # For each atom, the divergence that cannot be told from 0. The criterion measures it.
         self.floor = np.zeros(ends[-1])
         # The relative step of finite differences, and the finest tolerance of a fit. Both must
         # stand clear of the error in solving differential equations.
@@ -83,8 +83,8 @@ class Contest:
         """Prepare for `size` designs, given each truth's predictions there."""
 
         truth = truths[0] if len(truths) == 1 else self._joined(truths)
-        target = Target.of(truth, self.rival.families, lambda: self._example(values))
-        return View(values, target, size)
+        divergence = JointDivergence.of(truth, self.rival.families, lambda: self._example(values))
+        return View(values, divergence, size)
 
     def _example(self, values: Values) -> Prediction:
         """Predict with two variants, to show which arguments depend on the parameters."""
@@ -143,7 +143,7 @@ class Contest:
         result = np.empty((view.size, len(atoms)))
         for block in blocks(len(atoms), view.width):
             rival = self._predict(view.values, theta[:, None, block])
-            found = view.target.atoms(atoms[block]).divergence(rival)
+            found = view.divergence.atoms(atoms[block])(rival)
             np.fmin(found, CEILING, out=result[:, None, block])
         return result
 
@@ -151,9 +151,9 @@ class Contest:
         """Return the weighted divergence of every column of `theta` from every one of `atoms`."""
         result = np.empty((theta.shape[1], len(atoms)))
         for some in blocks(len(atoms), 8 * view.width):
-            target = view.target.atoms(atoms[some])
+            divergence = view.divergence.atoms(atoms[some])
             for block in blocks(len(result), view.width * len(atoms[some]), 65_536):
-                found = target.divergence(self._predict(view.values, theta[:, block, None]))
+                found = divergence(self._predict(view.values, theta[:, block, None]))
                 found = np.broadcast_to(found, (view.size, *result[block, some].shape))
                 result[block, some] = np.einsum("k,kvn->vn", weights, found)
         return np.fmin(result, CEILING)
@@ -171,11 +171,11 @@ class Contest:
         for block in blocks(len(atoms), view.width * (count + 1), 65_536):
             variants = theta[:, None, block] + moves * steps[:, None, block]
             rival = self._predict(view.values, variants)
-            target = view.target.atoms(atoms[block])
+            divergence = view.divergence.atoms(atoms[block])
             size = variants.shape[2]
-            found = _spread(target.divergence(rival), (view.size, count + 1, size))
+            found = _spread(divergence(rival), (view.size, count + 1, size))
             tangents = [
-                _spread(t, (view.size, count, size)) for t in target.tangents(rival, weights)
+                _spread(t, (view.size, count, size)) for t in divergence.tangents(rival, weights)
             ]
             yield block, found, tangents
 
