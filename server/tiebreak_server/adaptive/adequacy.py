@@ -65,7 +65,7 @@ def _groupings(data: Data) -> list[Array]:
     if rows < 6:
         return []
     bins = min(max(int(1.5 * rows ** (1 / 3)), 3), 12)
-    groupings = []
+    groupings: list[Array] = []
     for column in data.rows[:, : len(data.variables)].T:
         ordered = np.sort(column)
         if ordered[0] < ordered[-1]:

@@ -65,10 +65,8 @@ class Belief:
     ) -> "Belief":
         """Absorb `new`. `both` is all the data, if not in this order. `increments` may be known."""
         both = both or self.data + new
-        increments = increments or [None] * len(self.posteriors)
-        posteriors = [
-            p.update(new, both, g) for p, g in zip(self.posteriors, increments, strict=True)
-        ]
+        known = increments or [None] * len(self.posteriors)
+        posteriors = [p.update(new, both, g) for p, g in zip(self.posteriors, known, strict=True)]
         before = self.posteriors[leader := self.leader].cloud.log_evidence
         change = posteriors[leader].cloud.log_evidence - before
         routine = len(new) == 1 and change > before / max(len(self.data), 1) - _JOLT

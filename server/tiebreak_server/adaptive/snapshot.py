@@ -12,9 +12,7 @@ from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.stopping import FitCheck
 from tiebreak_server.design.posterior_predictive import log_probabilities
-from tiebreak_server.inference.cloud import Cloud, Points
-from tiebreak_server.inference.posterior import Posterior, Upkeep
-from tiebreak_server.inference.sampler import Effort
+from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.predictive.data import Data
 
@@ -28,21 +26,8 @@ def _identity(seed: int, record: Record) -> list[int]:
 
 
 def dump(belief: Belief, seed: int, record: Record) -> bytes:
-    arrays: dict[str, Any] = {}
-    models = []
-    for m, posterior in enumerate(belief.posteriors):
-        points = posterior.cloud.points
-        arrays[f"model_{m}"] = np.vstack(
-            [points.log_ratio, posterior.cloud.log_likelihood, points.scores]
-        )
-        models.append(
-            {
-                "particles": posterior.particles,
-                "upkeep": asdict(posterior.upkeep),
-                "undefined": posterior.undefined,
-                "inherited_error": points.inherited_error,
-            }
-        )
+    models, particles = zip(*(posterior.saved() for posterior in belief.posteriors), strict=True)
+    arrays: dict[str, Any] = {f"model_{m}": rows for m, rows in enumerate(particles)}
     header = {
         "identity": _identity(seed, record),
         "entries": record.entries,
@@ -70,15 +55,11 @@ class Snapshot:
         )
 
     def belief(self, experiment: Experiment, seed: int, data: Data) -> Belief:
-        posteriors = []
-        for m, (model, saved) in enumerate(
-            zip(experiment.models, self._header["models"], strict=True)
-        ):
-            rows = self._arrays[f"model_{m}"]
-            cloud = Cloud(Points.at(model, rows[2:], rows[0], saved["inherited_error"]), rows[1])
-            upkeep = Upkeep(**saved["upkeep"] | {"effort": Effort(**saved["upkeep"]["effort"])})
-            posteriors.append(
-                Posterior(model, seed, saved["particles"], data, cloud, upkeep, saved["undefined"])
+        posteriors = [
+            Posterior.restored(
+                model, seed, data, self._header["models"][m], self._arrays[f"model_{m}"]
             )
+            for m, model in enumerate(experiment.models)
+        ]
         log_prob, fit = log_probabilities(experiment, posteriors), FitCheck(**self._header["fit"])
         return Belief(experiment, tuple(posteriors), log_prob, self._header["goal_is_met"], fit)

@@ -7,8 +7,9 @@ parameters of shape (particles,) and designs of shape (designs, 1) gives (design
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
+
+from tiebreak_server.modeling.compiling import cached_njit
 
 # A NumPy scalar stands in for an array of no dimensions.
 Array: TypeAlias = np.ndarray
@@ -18,8 +19,8 @@ Values: TypeAlias = Mapping[str, Array]
 quiet = np.errstate(all="ignore")
 
 # Fixed loops. Sums may be reordered to use SIMD, but NaN and infinity keep their meaning.
-kernel: Any = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
+kernel: Any = cached_njit(
+    nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
 )
 
 # Elements per temporary array: small enough that a formula's temporaries stay in the CPU's cache.
