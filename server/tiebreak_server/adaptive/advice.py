@@ -1,6 +1,6 @@
 """The designs to measure next."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -8,12 +8,15 @@ from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.results import Request
-from tiebreak_server.design.batch import Planner
+from tiebreak_server.design import information
+from tiebreak_server.design.candidates import Candidates, spread
+from tiebreak_server.design.goals import GOALS
 from tiebreak_server.design.information import FINE
-from tiebreak_server.design.region import Region, Settings, region
-from tiebreak_server.design.search import Choice, Objective, best_design
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.design.search import Choice, Planner, best_design
+from tiebreak_server.design.utility import Objective, Utility
 from tiebreak_server.modeling import limits
-from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.modeling.variables import Value, encode
@@ -29,28 +32,33 @@ def resolve_given(
     return known | experiment.check_given(given)
 
 
-def _settings(values: Mapping[str, Array]) -> Settings:
-    return tuple([(name, float(value)) for name, value in values.items()])
-
-
 def check_region(experiment: Experiment) -> None:
     """Refuse a file that leaves no design to suggest, if that can be told without a request."""
     given = experiment.check_given({})
     if all(name in given for name in experiment.needed_given):
-        region(experiment, _settings(experiment.encode_given(given)), (), ())
+        spread(experiment, experiment.encode_given(given))
 
 
 class Adviser:
-    """Answers one request."""
+    """Answers one request, by the `utility` or else by the goal of the experiment."""
 
-    def __init__(self, belief: Belief, record: Record, seed: int, request: Request) -> None:
+    def __init__(
+        self,
+        belief: Belief,
+        record: Record,
+        seed: int,
+        request: Request,
+        utility: Callable[[PosteriorPredictive], Utility] | None = None,
+    ) -> None:
         self.belief, self.record, self.seed, self.request = belief, record, seed, request
         self.experiment = experiment = belief.experiment
         self.space = experiment.space
         self.stated_given = resolve_given(experiment, record, request.given)
         self.given = experiment.encode_given(self.stated_given)
         self.previous = self._previous()
-        self.objective = Objective(belief.predictive(self.given), experiment.goal, self.previous)
+        self.goal = GOALS[experiment.goal](belief.predictive(self.given))
+        self.utility = utility(self.goal.predictive) if utility else self.goal
+        self.objective = Objective(self.utility, self.previous)
 
     def _previous(self) -> Array | None:
         if not (self.space.has_cost or self.space.constrains_moves):
@@ -58,17 +66,16 @@ class Adviser:
         latest = [*self.record.observations[-1:], *self.record.in_progress.values()][-1:]
         return self.space.encode([latest[0].design])[0] if latest else None  # type: ignore[attr-defined]
 
-    def _region(self, fixed: Values, previous: Array | None) -> Region:
-        moved_from: Settings = ()
-        if self.space.constrains_moves and previous is not None:
-            moved_from = _settings(dict(zip(self.space.names, previous, strict=True)))
-        return region(self.experiment, _settings(self.given), _settings(fixed), moved_from)
+    def information(self, designs: Array) -> Array:
+        """Return the information about the goal at each design, in nats."""
+        return np.fmax(self.goal.score(designs, FINE) * self.goal.discount, 0.0)
 
-    def _options(self) -> Region | Array:
+    def _options(self) -> Candidates | Array:
         request, experiment = self.request, self.experiment
         fixed = experiment.check_design(request.fixed, partial=True) if request.fixed else {}
         if not request.candidates:
-            return self._region({name: encode(v) for name, v in fixed.items()}, self.previous)
+            encoded = {name: encode(value) for name, value in fixed.items()}
+            return spread(experiment, self.given, encoded, self.previous)
         limits.DESIGNS.check(len(request.candidates), "The candidates")
         designs = [experiment.check_design({**fixed, **design}) for design in request.candidates]
         designs = [design for design in designs if fixed.items() <= design.items()]
@@ -86,9 +93,9 @@ class Adviser:
         repeat = self._repeat()
         if repeat is None and not self.record.in_progress:
             choice = best_design(self.objective, self._options())
-            return choice.design, choice.nats, False
+            return choice.design, choice.score * self.utility.discount, False
         design = self.plan(1)[0] if repeat is None else repeat
-        nats = self.objective.nats(self.objective.measure(design[None], FINE))[0]
+        nats = self.utility.score(design[None], FINE)[0] * self.utility.discount
         return design, float(np.fmax(nats, 0.0)), repeat is not None
 
     def _repeat(self) -> Array | None:
@@ -116,17 +123,14 @@ class Adviser:
         planner = self._planner(options, best)
         while len(planned) < count:
             if planned:
-                planner.imagine(planned[-1], self.given)
+                planner.batch.add(planned[-1], self.given)
             planned.append(planner.choose(planned[-1] if planned else self.previous))
         return planned
 
-    def _planner(self, options: Region | Array, best: Choice) -> Planner:
+    def _planner(self, options: Candidates | Array, best: Choice) -> Planner:
         experiment = self.experiment
-        listed = options.listed if isinstance(options, Region) else options
-        favourites = np.vstack([best.design, best.runners_up])
         rng = np.random.default_rng([self.seed, len(self.belief.data)])
-        objective = Objective(self.objective.predictive, best.goal, self.previous)
-        planner = Planner(objective, listed, favourites, rng)
+        planner = Planner(best, options, rng)
         grouping = {name for p in self.belief.posteriors for name in p.predictive.grouping}
         for reserved in self.record.in_progress.values():
             given = self.stated_given | {
@@ -134,15 +138,15 @@ class Adviser:
             }
             # Another group's readings say little about this one's.
             if all(given.get(name) == self.stated_given.get(name) for name in grouping):
-                planner.imagine(
+                planner.batch.add(
                     self.space.encode([reserved.design])[0], experiment.encode_given(given)
                 )
         return planner
 
     def models_are_indistinguishable(self, remaining: int) -> bool:
-        log_prob, everywhere = self.belief.log_prob, self._region({}, None)
+        log_prob, everywhere = self.belief.log_prob, spread(self.experiment, self.given)
         models = stopping.contenders(log_prob, self.experiment.file.stop.probability)
-        screened = self.objective.screened(everywhere.listed, keep=True).model
+        screened = information.screen(self.goal.predictive, everywhere.designs, False, True).model
         if np.fmax.reduce(screened) > stopping.most_information_if_alike(log_prob, models):
             return False
         predictive = self.belief.predictive(self.given, models)

@@ -4,39 +4,43 @@ The results of the designs in progress are imagined many times over. Each fantas
 particles and the models, and a candidate's score is its information averaged over the fantasies.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 
 import numpy as np
 from scipy.special import entr, softmax
 
 from tiebreak_server.design.information import Information, moments
-from tiebreak_server.design.search import Objective
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling.arrays import Array, Values
-from tiebreak_server.modeling.problems import problem
 from tiebreak_server.predictive.data import Data
 from tiebreak_server.predictive.readings import log_probability
 from tiebreak_server.predictive.simulated import draw_readings
 
-_PARTICLES, _FANTASIES, _MOST_CANDIDATES = 512, 48, 512
+_PARTICLES, _FANTASIES = 512, 48
 # Imagined results are tempered, as if from a noisier instrument, to leave this many effective
 # particles and this share of the doubt about the model. Beyond that the particles would say
 # nothing; with it, a long batch repeats its best designs in the right proportions.
 _LEAST_PARTICLES, _LEAST_DOUBT = 12, 0.15
 
 
-class Planner:
+class Fantasies:
+    """A `Batch` whose score is `value`, a function of the information."""
+
     def __init__(
-        self, objective: Objective, candidates: Array, favourites: Array, rng: np.random.Generator
+        self,
+        predictive: PosteriorPredictive,
+        value: Callable[[Information], Array],
+        keep_doubt: bool,
+        candidates: Array,
+        rng: np.random.Generator,
     ) -> None:
-        self.objective, self.rng, self.power = objective, rng, 1.0
-        predictive = objective.predictive
+        self.predictive, self.value, self.keep_doubt = predictive, value, keep_doubt
+        self.candidates, self.rng, self.power = candidates, rng, 1.0
         self.samples = predictive.samples(_PARTICLES)
-        self.candidates = np.vstack([favourites, self._thinned(candidates)])
         self._tables = [
-            [_prepared(table) for table in moments.tables(predictive, sample, self.candidates)]
-            for sample in self.samples
+            list(map(_prepared, *moments.tables(predictive, s, candidates))) for s in self.samples
         ]
         # Unlikely models are imagined more often than is their due, and weighted down.
         shares = np.sqrt(predictive.probabilities) + 0.5 / len(self.samples)
@@ -54,16 +58,8 @@ class Planner:
                 # A fantasy's own particle would explain it too well.
                 self._log_weights[m][self._truths == m, particles] = -np.inf
 
-    def _thinned(self, candidates: Array) -> Array:
-        if len(candidates) <= _MOST_CANDIDATES:
-            return candidates
-        order = np.argsort(-self.objective.screen(candidates), kind="stable")
-        best, rest = order[: _MOST_CANDIDATES // 2], order[_MOST_CANDIDATES // 2 :]
-        return candidates[np.concatenate([best, self.rng.choice(rest, len(best), replace=False)])]
-
-    def imagine(self, design: Array, given: Values) -> None:
-        """Add a design in progress."""
-        experiment = self.objective.predictive.experiment
+    def add(self, design: Array, given: Values) -> None:
+        experiment = self.predictive.experiment
         settings = {**dict(zip(experiment.space.names, design, strict=True)), **given}
         predictions = [sample.predict(settings) for sample in self.samples]
         rows = np.zeros((_FANTASIES, 2 * len(experiment.responses)))
@@ -78,8 +74,7 @@ class Planner:
             # The floor leaves tempering something to work with where a reading is impossible.
             total += np.fmax(log_probability(prediction, data), -1e12)
 
-    def choose(self, previous: Array | None) -> Array:
-        """Return the best design to add, when the instrument comes from `previous`."""
+    def scores(self) -> Array:
         probabilities, weights = self._tempered()
         found = np.empty((3, _FANTASIES, len(weights), len(self._tables[0]), len(self.candidates)))
         for m, responses in enumerate(self._tables):
@@ -92,19 +87,13 @@ class Planner:
         for s, importance in enumerate(self._importance):
             gain = moments.measure(probabilities[s], moments.Moments(*found[:, s]))
             total += importance * np.array(gain)
-        predictive = self.objective.predictive
-        scores = self.objective.rank(Information(*total), self.candidates, previous)
-        allowed = predictive.experiment.space.allows(self.candidates, predictive.given, previous)
-        if not allowed.any():
-            cause = "they leave no design to follow this one. Reserve fewer, or loosen them."
-            raise problem("search.constraints", cause)
-        return self.candidates[np.where(allowed, scores, -2.0).argmax()]
+        return self.value(Information(*total))
 
     def _tempered(self) -> tuple[Array, list[Array]]:
         """Return each fantasy's model probabilities, and each model's weights by fantasy."""
-        prior = self.objective.predictive.probabilities
+        prior = self.predictive.probabilities
         wanted = min(_LEAST_PARTICLES, 0.3 / (self.samples[0].weights ** 2).sum())
-        doubt = _LEAST_DOUBT * entr(prior).sum() * (self.objective.goal == "discriminate")
+        doubt = _LEAST_DOUBT * entr(prior).sum() * self.keep_doubt
         while True:
             weights, log_evidence = zip(*self._reweighted(), strict=True)
             probabilities = softmax(np.log(prior) + np.transpose(log_evidence), axis=1) + 1e-30
@@ -124,7 +113,7 @@ class Planner:
             yield weights / total, (top + np.log(total))[:, 0]
 
 
-def _prepared(table: moments.Tables) -> tuple[Array, ...]:
+def _prepared(*table: Array) -> tuple[Array, ...]:
     """Centre a table, so that variances keep their digits, and fill in undefined entries."""
     location, noise = (np.where(abs(values) < 1e100, values, np.nan) for values in table)
     centre = np.fmax.reduce(np.sort(location, axis=1)[:, : location.shape[1] // 2 + 1], axis=1)

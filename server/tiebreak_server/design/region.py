@@ -1,140 +1,183 @@
-"""The designs that one search may choose from, and a well-spread set of them to start with."""
+"""The designs that a search may use, as points of the unit cube: (points, variables)."""
 
-import itertools
+import copy
 import math
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tiebreak_server.modeling import sobol
-from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.problems import problem
-from tiebreak_server.predictive import admission
+from tiebreak_server.modeling.space import DesignSpace
+from tiebreak_server.modeling.variables import DesignVariable
 
-# Names and encoded values, in a form that can key a cache.
-Settings = tuple[tuple[str, float], ...]
-
-# A region with no more designs than this is searched in full.
-_MOST_LISTED = 5_000
-# The number of starting designs, by the number of variables that are free.
-_STARTS = {1: 257, 2: 441}
-_MANY_STARTS = 1_024
-_LAST_RESORT = 2**17
+# Bisection leaves a repaired point within 2^-24 of its move from the boundary.
+_BISECTIONS = 24
+# A region that this many random points all miss is looked for on a lattice of this size.
+_RANDOM_TRIES, _FINEST_LATTICE = 50_000, 1_000_000
 
 
 class Region:
-    """A search moves in the unit cube, which `designs` maps to the variables' own values."""
+    """A variable with n levels has them at (i + 1/2) / n. A `fixed` variable has one level."""
 
     def __init__(
-        self, experiment: Experiment, given: Settings, fixed: Settings, previous: Settings
+        self, space: DesignSpace, given: Values, fixed: Mapping[str, float] | None = None
     ) -> None:
-        self.experiment, self.space = experiment, experiment.space
-        self.given = {name: np.float64(value) for name, value in given}
-        self._previous = np.array([value for _, value in previous]) if previous else None
-        self._fixed = [(self.space.names.index(name), value) for name, value in fixed]
-        # How many values each variable can take.
-        self.sizes = np.array(
-            [
-                1 if v.name in dict(fixed) else math.inf if v.levels is None else len(v.levels)
-                for v in self.space.variables
-            ]
-        )
-        self.free = np.flatnonzero(self.sizes > 1)
-        self._has_holes = False
-        self.unit, self.complete = self._starts()
-        self.listed = self.designs(self.unit)
-        defined = admission.defined(experiment, self.listed, self.given)
-        if not defined.all():
-            if not defined.any():
-                admission.refuse_undefined(experiment, self.listed[0], self.given)
-            self.unit, self.listed, self._has_holes = self.unit[defined], self.listed[defined], True
-        self.space.cost(self.listed, self.given)
-        self._anchor = self.unit[((self.unit - self.unit.mean(axis=0)) ** 2).sum(axis=1).argmin()]
+        self.space, self.given = space, given
+        self._fixed = {space.names.index(name): value for name, value in (fixed or {}).items()}
+        self.levels = np.array([0 if v.levels is None else len(v.levels) for v in space.variables])
+        self.levels[list(self._fixed)] = 1
+        self.continuous, self.free = self.levels == 0, self.levels != 1
+        # The least move that changes each variable.
+        self.grain = np.where(self.continuous, 0.0, 1 / np.maximum(self.levels, 1))
+        self.size = math.prod(count or math.inf for count in self.levels.tolist())
+        # The design that the instrument is at, and its point, where moving has a cost or a limit.
+        self.previous: Array | None = None
+        self.home: Array | None = None
+        self._conditions: tuple[Callable[[Array], Array], ...] = ()
+
+    def after(self, previous: Array | None) -> "Region":
+        """Return this region for an instrument that is at the `previous` design."""
+        if previous is None:
+            return self
+        region, pairs = copy.copy(self), zip(self.space.variables, previous, strict=True)
+        region.previous, region.home = previous, np.array([v.to_unit(x) for v, x in pairs])
+        return region
+
+    def where(self, condition: Callable[[Array], Array]) -> "Region":
+        """Return the part of this region whose designs also meet `condition`."""
+        region = copy.copy(self)
+        region._conditions = (*self._conditions, condition)
+        return region
+
+    @property
+    def constrained(self) -> bool:
+        return bool(self.space.constraints or self._conditions)
 
     def designs(self, unit: Array) -> Array:
         designs = self.space.from_unit(unit)
-        for column, value in self._fixed:
+        if self.previous is not None:
+            # Mapping there and back must not make a move of 1e-16.
+            stays = (unit == self.home) & np.isclose(designs, self.previous, rtol=1e-12, atol=0)
+            designs = np.where(stays, self.previous, designs)
+        for column, value in self._fixed.items():
             designs[:, column] = value
         return designs
 
+    def snap(self, unit: Array) -> Array:
+        unit = np.minimum(np.maximum(unit, 0), 1)
+        if self.continuous.all():
+            return unit
+        level = np.minimum(np.floor(unit * self.levels), self.levels - 1)
+        return np.where(self.continuous, unit, (level + 0.5) * self.grain)
+
     def allows(self, unit: Array) -> Array:
-        return self.space.allows(self.designs(unit), self.given, self._previous)
+        if not self.constrained:
+            return np.ones(len(unit), dtype=bool)
+        designs = self.designs(unit)
+        allowed = self.space.allows(designs, self.given, self.previous)
+        for condition in self._conditions:
+            allowed[allowed] = condition(designs[allowed])
+        return allowed
 
-    def repair(self, unit: Array) -> Array:
-        """Pull points that break a constraint towards the region's middle, until they do not."""
-        unit = np.clip(unit, 0, 1)
-        if self.space.constraints:
-            unit = self._pulled(unit, np.broadcast_to(self._anchor, unit.shape))
-        if self._has_holes:
-            defined = admission.defined(self.experiment, self.designs(unit), self.given)
-            unit[~defined] = self._anchor
-        return unit
+    def repair(self, unit: Array, reach: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Move forbidden points onto the constraints' boundary, by at most `reach` along one axis.
 
-    def _pulled(self, unit: Array, anchors: Array) -> Array:
-        (broken,) = np.nonzero(~self.allows(unit))
-        inside, outside = anchors[broken], unit[broken]
-        for _ in range(12 if len(broken) else 0):
-            middle = (inside + outside) / 2
-            allowed = self.allows(middle)[:, None]
-            inside, outside = np.where(allowed, middle, inside), np.where(allowed, outside, middle)
-        unit[broken] = inside
-        return unit
-
-    def _starts(self) -> tuple[Array, bool]:
-        """Return allowed points, and whether they are all that there are."""
-        total = math.prod(self.sizes.tolist())
-        complete = total <= _MOST_LISTED
-        if complete or len(self.free) in _STARTS:
-            unit = self._lattice(total if complete else _STARTS[len(self.free)])
-        else:
-            unit = self._scatter(_MANY_STARTS)
+        Returns the points, and whether each is now allowed.
+        """
         allowed = self.allows(unit)
-        if complete or allowed.all():
-            return self._some(unit[allowed]), complete
-        pool = self._lattice(total) if total <= _LAST_RESORT else self._scatter(_LAST_RESORT)
-        pool = self._some(pool[self.allows(pool)])
-        if total <= _LAST_RESORT and len(pool) <= _MOST_LISTED:
-            return pool, True
-        anchors = pool[np.linspace(0, len(pool) - 1, len(unit)).astype(int)]
-        # Half of the points that fall outside move to the boundary, where optima often lie.
-        unit = np.where((allowed | (np.arange(len(unit)) % 2 == 0))[:, None], unit, anchors)
-        return np.unique(self._pulled(unit, anchors), axis=0), False
+        if allowed.all():
+            return unit, allowed
+        (lost,) = np.nonzero(~allowed)
+        count = unit.shape[1]
+        reach = np.maximum(np.broadcast_to(reach, unit.shape)[lost], self.grain)
+        axes = np.vstack([np.eye(count), -np.eye(count)])
+        moved = self.snap(unit[lost, None] + axes * reach[:, None])
+        works = self.allows(moved.reshape(-1, count)).reshape(len(lost), -1)
+        choice = (works * (1 + rng.random(works.shape))).argmax(axis=1)
+        saved = works.any(axis=1)
+        inside, outside = moved[saved, choice[saved]], unit[lost[saved]]
+        for _ in range(_BISECTIONS):
+            middle = self.snap((inside + outside) / 2)
+            fine = self.allows(middle)[:, None]
+            inside, outside = np.where(fine, middle, inside), np.where(fine, outside, middle)
+        unit = unit.copy()
+        unit[lost[saved]], allowed[lost[saved]] = inside, True
+        return unit, allowed
 
-    @staticmethod
-    def _some(unit: Array) -> Array:
-        if not len(unit):
-            raise problem(
-                "search.constraints",
-                "no design meets them all. Loosen a constraint, a range or a fixed value; if "
-                "variables must sum to a total, leave one out and compute it under define.",
-            )
-        return unit
+    def axes(self, budget: int) -> list[Array] | None:
+        """Return the axes of a lattice of about `budget` points; None if it would be too coarse."""
+        sizes = np.where(self.continuous, math.inf, self.levels)
+        axes = [np.empty(0)] * len(sizes)
+        room = float(budget)
+        labelled = [bool(variable.labels) for variable in self.space.variables]
+        # Labels and short lists are taken whole, and the rest share what is left.
+        order = sorted(range(len(sizes)), key=lambda i: (not labelled[i], sizes[i]))
+        for done, i in enumerate(order):
+            fair = room ** (1 / (len(order) - done))
+            count = int(sizes[i] if labelled[i] else min(sizes[i], fair + 1e-9))
+            if count < min(3, sizes[i]) or count > room:
+                return None
+            axes[i] = _axis(self.space.variables[i], self.levels[i], count)
+            room /= count
+        return axes
 
-    def _lattice(self, count: float) -> Array:
-        """Return a grid of about `count` points, which takes every level where it can."""
-        axes: list[Array] = [np.array([0.5])] * len(self.sizes)
-        every = count >= math.prod(self.sizes.tolist())
-        for left, i in zip(
-            itertools.count(len(self.free), -1), sorted(self.free, key=self.sizes.item)
-        ):
-            share = max(round(count ** (1 / left)), 2)
-            if every or self.sizes[i] <= share or self.space.variables[i].labels:
-                axes[i] = (np.arange(self.sizes[i]) + 0.5) / self.sizes[i]
-            else:
-                axes[i] = np.linspace(0, 1, share)
-            count /= len(axes[i])
-            axes[i] = axes[i][:: -(-len(axes[i]) // _MOST_LISTED)]
-        return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+    def scatter(self, count: int, rng: np.random.Generator) -> Array:
+        """Return up to `count` allowed points at random, many of them on faces and corners."""
+        tries = 16 * count + _RANDOM_TRIES if self.space.constraints else count
+        unit = rng.random((tries, len(self.levels)))
+        on_face = rng.random(unit.shape) < 1.5 * rng.random((tries, 1)) - 0.4
+        unit = self.snap(np.where(on_face & (self.levels != 2), np.rint(unit), unit))
+        unit = unit[self.allows(unit)][:count]
+        return np.unique(unit, axis=0)
 
-    def _scatter(self, count: int) -> Array:
-        """Return quasi-random points. Many lie on faces and corners, and some near the origin."""
-        unit = sobol.uniform(len(self.sizes), count).T.copy()
-        quarter = count // 4
-        unit[: 2 * quarter] = unit[: 2 * quarter] * 1.3 - 0.15
-        unit[2 * quarter : 3 * quarter] = unit[2 * quarter : 3 * quarter] * 4 - 1.5
-        unit[3 * quarter + quarter // 2 :] **= 3
-        return np.clip(unit, 0, 1)
+    def needles(self) -> Array:
+        """Return some allowed points of a region too thin to hit at random."""
+        axes = self.axes(_FINEST_LATTICE)
+        unit = np.empty((0, len(self.levels))) if axes is None else lattice(axes)
+        unit = unit[self.allows(unit)]
+        return unit[:: 1 + len(unit) // 96]
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Return some allowed points. A region with none is refused."""
+        if len(unit := self.scatter(count, rng)) or len(unit := self.needles()):
+            return unit
+        raise problem(
+            "search.constraints",
+            "no design meets them all. Loosen a constraint, a range or a fixed value; if "
+            "variables must sum to a total, leave one out and compute it under define.",
+        )
 
 
-region = lru_cache(maxsize=128)(Region)
+def lattice(axes: Sequence[Array]) -> Array:
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+
+
+def _axis(variable: DesignVariable, levels: int, count: int) -> Array:
+    """Return about `count` values from 0 to 1, crowded where a model may change quickly."""
+    if count == levels:
+        return (np.arange(count) + 0.5) / count
+    extra = 0 if variable.log else count // 5
+    even = count - extra
+    parts = [np.linspace(0, 1, even)]
+    if extra:
+        # Times and doses often matter on a scale far below their range, next to 0.
+        near = np.geomspace(
+            max(1e-7, 4.0**-extra / even), min(0.6, 0.05 * even) / even * 1.2, extra
+        )
+        zero = float(np.clip(variable.low / (variable.low - variable.high), 0, 1))
+        zero = 0.0 if levels else zero
+        sides = (
+            [zero + near, zero - near] if zero in (0, 1) else [zero + near[::2], zero - near[::2]]
+        )
+        parts = [*parts, *sides, np.array([zero])]
+    values = np.concatenate(parts).clip(0, 1)
+    if levels:
+        values = (np.rint(values * (levels - 1)) + 0.5) / levels
+    return np.unique(values)
+
+
+def region(experiment, given, *_):  # type: ignore[no-untyped-def]
+    from tiebreak_server.design.candidates import spread
+
+    return spread(experiment, dict(given))

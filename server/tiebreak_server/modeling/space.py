@@ -8,7 +8,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.design_schema import SearchSection
-from tiebreak_server.modeling.formula import Call, Formula, Name, parse
+from tiebreak_server.modeling.formula import Call, Formula, Name, Node, parse
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
 from tiebreak_server.modeling.variables import DesignVariable, Value, encode
@@ -47,7 +47,7 @@ class DesignSpace:
     def _rewritten(self, formulas: Sequence[Formula]) -> list[Formula]:
         """Turn each previous(x) into an input of that name."""
 
-        def rewrite(node: Array, place: str) -> Array:
+        def rewrite(node: Node, place: str) -> Node:
             match node:
                 case Call(function="previous", arguments=(Name(id=name),)):
                     if name not in self.names:

@@ -1,12 +1,11 @@
 """What the ways of computing information share."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -43,25 +42,3 @@ def table(array: Array, designs: int, particles: int) -> Array:
     full = np.empty((designs, particles))
     full[...] = array
     return full
-
-
-@kernel
-def model_information(probabilities: Array, masses: Array) -> Array:
-    """Return I(M; Y | d) for masses P(y | m, d) of shape (models, designs, outcomes).
-
-    This is the sum of P(m) KL(f_m || f), which keeps its digits when a probability is tiny.
-    """
-    models, designs, outcomes = masses.shape
-    result = np.zeros(designs)
-    for d in range(designs):
-        for y in range(outcomes):
-            mixture = 0.0
-            for m in range(models):
-                mixture += probabilities[m] * masses[m, d, y]
-            for m in range(models):
-                if not masses[m, d, y] < 1e-14:
-                    share = probabilities[m] * masses[m, d, y]
-                    result[d] += share * math.log(masses[m, d, y] / mixture)
-        if result[d] < 0:
-            result[d] = 0.0
-    return result

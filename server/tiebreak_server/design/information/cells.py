@@ -1,7 +1,7 @@
 """Information for one response of any family, in time linear in the particles.
 
 For each design, the outcomes are cut into cells that follow the models' predictives. Particles that
-predict the same cell with a like noise level are merged into an atom. Each atom's density is then
+predict the same cell with a like noise level are merged into a cluster, whose density is then
 integrated over the cells; where the noise is far narrower than a cell, this becomes a histogram.
 """
 
@@ -12,12 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from tiebreak_server.design.information.base import (
-    Information,
-    Resolution,
-    model_information,
-    table,
-)
+from tiebreak_server.design.information.base import Information, Resolution
+from tiebreak_server.design.information.enumerated import discrete_information
+from tiebreak_server.design.information.forecast import Forecast
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.cloud import systematic, weighted_moments
 from tiebreak_server.modeling import sobol
@@ -28,8 +25,8 @@ from tiebreak_server.modeling.distribution import LINEAR, Axis, Distribution
 _NEAR_LIMIT = np.array([0.0, 1.0, 2.0, 4.0])
 
 
-class Spread(NamedTuple):
-    """One model's prediction, (designs, particles). The scale may have just one column."""
+class Marginal(NamedTuple):
+    """One model's `Forecast` of the one response."""
 
     distribution: Distribution
     location: Array
@@ -37,8 +34,8 @@ class Spread(NamedTuple):
     weights: Array
 
 
-class Atoms(NamedTuple):
-    """Each has shape (designs, atoms). Designs with fewer atoms are padded with weight 0."""
+class Clusters(NamedTuple):
+    """Each has shape (designs, clusters). Designs with fewer clusters are padded with weight 0."""
 
     weight: Array
     mean: Array
@@ -47,35 +44,31 @@ class Atoms(NamedTuple):
     noise: Array
     unevenness: Array
     cell: Array
-    # The particle that is most like the atom.
+    # The particle that is most like the cluster.
     particle: Array
 
 
 def measure(
-    predictive: PosteriorPredictive, designs: Array, fineness: Resolution, parameters: bool
+    predictive: PosteriorPredictive, designs: Array, resolution: Resolution, parameters: bool
 ) -> Information:
     (name,) = predictive.experiment.responses
-    axis, columns = predictive.axis(name), predictive.experiment.space.columns(designs)
-    spreads = []
-    for sample in predictive.samples(fineness.particles):
-        distribution = sample.predict(columns).responses[name]
-        location, scale = distribution.location_scale(axis)
-        width = len(sample) if scale.shape[-1:] == (len(sample),) else 1
-        location, scale = (
-            table(location, len(designs), len(sample)),
-            table(scale, len(designs), width),
+    axis, marginals = predictive.axis(name), []
+    for sample in predictive.samples(resolution.particles):
+        prediction, location, scale, weights = Forecast.of(predictive, sample, designs)
+        marginals.append(Marginal(prediction.responses[name], location[0], scale[0], weights))
+    edges = _edges(marginals, resolution.cells, axis)
+    masses = np.empty((len(marginals), len(designs), edges.shape[1] - 1))
+    learnt = np.zeros(len(designs))
+    for m, marginal in enumerate(marginals):
+        clusters = _clusters(marginal, edges, resolution.classes, axis)
+        each = _densities(marginal, clusters, edges, axis)
+        _mix(
+            each, edges, clusters.weight, clusters.spread + clusters.noise, clusters.cell, masses[m]
         )
-        spreads.append(Spread(distribution, location, scale, sample.weights))
-    edges = _edges(spreads, fineness.cells, axis)
-    masses, learnt = np.empty((len(spreads), len(designs), edges.shape[1] - 1)), 0.0
-    for m, spread in enumerate(spreads):
-        atoms = _atoms(spread, edges, fineness.classes, axis)
-        each = _densities(spread, atoms, edges, axis)
-        _mix(each, edges, atoms.weight, atoms.spread + atoms.noise, atoms.cell, masses[m])
         if parameters:
-            gain = _parameter_information(atoms, each, masses[m], spread.distribution.discrete)
+            gain = _parameter_information(clusters, each, masses[m], marginal.distribution.discrete)
             learnt += predictive.probabilities[m] * gain
-    return Information(model_information(predictive.probabilities, masses), learnt)
+    return Information(discrete_information(predictive.probabilities, masses), learnt)
 
 
 @lru_cache(maxsize=16)
@@ -90,40 +83,40 @@ def _tails(cells: int) -> Array:
     return 1.5 / cells * (cells * cells / 4) ** (place * (1 + place) / 2)
 
 
-def _edges(spreads: list[Spread], cells: int, axis: Axis) -> Array:
+def _edges(marginals: list[Marginal], cells: int, axis: Axis) -> Array:
     """Return the cells' edges, (designs, cells + 1): quantiles of outcomes from every model."""
-    discrete = spreads[0].distribution.discrete
-    designs = len(spreads[0].location)
+    discrete = marginals[0].distribution.discrete
+    designs = len(marginals[0].location)
     if discrete:
         most = np.zeros((designs, 1))
-        for spread in spreads:
-            greatest = np.atleast_2d(spread.distribution.support()[1])
+        for marginal in marginals:
+            greatest = np.atleast_2d(marginal.distribution.support()[1])
             most = np.fmax(most, np.fmax.reduce(greatest, axis=1, keepdims=True))
         if most.max() < cells + 8:
             return np.minimum(np.arange(most.max() + 2), most + 1) - 0.5
     tails = _tails(cells)
-    cells += 4 * max(len(spreads) - 4, 0)
-    each = cells * -(-8 // len(spreads))
-    outcomes = np.empty((designs, len(spreads), each))
-    for m, (_, location, scale, weights) in enumerate(spreads):
+    cells += 4 * max(len(marginals) - 4, 0)
+    each = cells * -(-8 // len(marginals))
+    outcomes = np.empty((designs, len(marginals), each))
+    for m, (_, location, scale, weights) in enumerate(marginals):
         chosen = systematic(weights, each)
         scales = scale if scale.shape[1] == 1 else scale.take(chosen, axis=1)
         outcomes[:, m] = location.take(chosen, axis=1) + scales * _wide_noise(each)
     edges = _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails)
     if not discrete:
-        return _cut_at_limits(edges, spreads, axis)
+        return _cut_at_limits(edges, marginals, axis)
     top = np.where(most < np.inf, most + 1 - _NEAR_LIMIT, edges[:, -1:])
     edges = np.hstack([edges, top, np.tile(_NEAR_LIMIT, (designs, 1))])
     return np.sort(np.clip(np.rint(edges), 0, most + 1), axis=1) - 0.5
 
 
-def _cut_at_limits(edges: Array, spreads: list[Spread], axis: Axis) -> Array:
+def _cut_at_limits(edges: Array, marginals: list[Marginal], axis: Axis) -> Array:
     """Add an edge where a model's support ends, since a density may bend or jump there."""
     limits = {
         float(axis.forward(limit))
-        for spread in spreads
-        if not _is_normal(spread, axis)
-        for limit in spread.distribution.support()
+        for marginal in marginals
+        if not _is_normal(marginal, axis)
+        for limit in marginal.distribution.support()
         if not np.ndim(limit)
     }
     added = [np.clip(x, edges[:, :1], edges[:, -1:]) for x in limits if math.isfinite(x)]
@@ -156,12 +149,12 @@ def _cut(ordered: Array, cells: int, tails: Array) -> Array:
     return edges
 
 
-def _is_normal(spread: Spread, axis: Axis) -> bool:
-    return spread.distribution.gaussian and spread.distribution.axis is axis
+def _is_normal(marginal: Marginal, axis: Axis) -> bool:
+    return marginal.distribution.gaussian and marginal.distribution.axis is axis
 
 
-def _atoms(spread: Spread, edges: Array, classes: int, axis: Axis) -> Atoms:
-    _, location, scale, weights = spread
+def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clusters:
+    _, location, scale, weights = marginal
     log_scale = np.log(scale + 1e-100)
     centre = width = log_scale[:, 0].copy()
     if scale.shape[1] == 1:
@@ -169,11 +162,11 @@ def _atoms(spread: Spread, edges: Array, classes: int, axis: Axis) -> Atoms:
     else:
         centre, variance = weighted_moments(log_scale, weights)
         width = np.sqrt(variance + 1e-4) * (5 / classes)
-    represent = not _is_normal(spread, axis)
+    represent = not _is_normal(marginal, axis)
     numbers, places = _merge(
         location, scale, log_scale, weights, edges, centre, width, classes, represent
     )
-    return Atoms(*numbers, *places)
+    return Clusters(*numbers, *places)
 
 
 @kernel
@@ -194,7 +187,7 @@ def _merge(
     numbers, places = np.zeros((5, designs, bins)), np.zeros((2, designs, bins), dtype=np.intp)
     sums, nearest = np.empty((bins, 6)), np.empty(bins)
     cell_of, bin_of = np.empty(size, dtype=np.int32), np.empty(size, dtype=np.intp)
-    atom_of, most = np.empty(bins, dtype=np.intp), 1
+    cluster_of, most = np.empty(bins, dtype=np.intp), 1
     for d in range(designs):
         row = location[d]
         for n in range(size):
@@ -226,7 +219,7 @@ def _merge(
             bin_of[n], total = b, total + weight
         count = 0
         for b in range(bins):
-            weight, nearest[b], atom_of[b] = sums[b, 0], np.inf, -1
+            weight, nearest[b], cluster_of[b] = sums[b, 0], np.inf, -1
             if weight > 1e-7 * total:
                 offset, level = sums[b, 1] / weight, sums[b, 4] / weight
                 numbers[0, d, count] = weight / total
@@ -234,38 +227,40 @@ def _merge(
                 numbers[2, d, count] = max(sums[b, 2] / weight - offset * offset, 0.0)
                 numbers[3, d, count] = sums[b, 3] / weight + 1e-200
                 numbers[4, d, count] = max(sums[b, 5] / weight - level * level, 0.0)
-                places[0, d, count], atom_of[b] = b // classes, count
+                places[0, d, count], cluster_of[b] = b // classes, count
                 count += 1
         most = max(most, count)
         for n in range(size if represent else 0):
             b = bin_of[n]
-            if b >= 0 and atom_of[b] >= 0:
-                noise, own = numbers[3, d, atom_of[b]], scale[d, n if varies else 0] ** 2
-                gap = row[n] - numbers[1, d, atom_of[b]]
+            if b >= 0 and cluster_of[b] >= 0:
+                noise, own = numbers[3, d, cluster_of[b]], scale[d, n if varies else 0] ** 2
+                gap = row[n] - numbers[1, d, cluster_of[b]]
                 distance = 16 * gap * gap / noise + (own / noise - 1) ** 2
                 if distance < nearest[b]:
-                    nearest[b], places[1, d, atom_of[b]] = distance, n
+                    nearest[b], places[1, d, cluster_of[b]] = distance, n
     return numbers[:, :, :most].copy(), places[:, :, :most].copy()
 
 
-def _densities(spread: Spread, atoms: Atoms, edges: Array, axis: Axis) -> Array:
-    """Return each atom's density on `axis` at each cell's middle, (designs, atoms, cells)."""
-    if _is_normal(spread, axis):
-        exponent = _log_normals(edges, atoms.mean, atoms.spread + atoms.noise)
+def _densities(marginal: Marginal, clusters: Clusters, edges: Array, axis: Axis) -> Array:
+    """Return each cluster's density on `axis` at each cell's middle, (designs, clusters, cells)."""
+    if _is_normal(marginal, axis):
+        exponent = _log_normals(edges, clusters.mean, clusters.spread + clusters.noise)
         return np.exp(exponent, out=exponent)
     middles = (edges[:, None, 1:] + edges[:, None, :-1]) / 2
-    sd = np.sqrt(atoms.spread + atoms.noise)[:, :, None]
+    sd = np.sqrt(clusters.spread + clusters.noise)[:, :, None]
     rows = np.arange(len(edges))[:, None]
 
     def chosen(array: Array) -> Array:
-        return np.broadcast_to(array, spread.location.shape)[rows, atoms.particle][:, :, None]
+        return np.broadcast_to(array, marginal.location.shape)[rows, clusters.particle][:, :, None]
 
-    typical = spread.distribution.map(lambda a: a[:, :, None] if a.shape[1:] == (1,) else chosen(a))
+    typical = marginal.distribution.map(
+        lambda a: a[:, :, None] if a.shape[1:] == (1,) else chosen(a)
+    )
     if typical.discrete:
         return np.exp(np.fmax(typical.log_density(np.rint(middles)), -300.0))
-    # The typical particle's distribution is shifted and stretched to the atom's mean and variance.
-    stretch = chosen(spread.scale) / sd
-    y = axis.inverse(chosen(spread.location) + (middles - atoms.mean[:, :, None]) * stretch)
+    # The typical particle is shifted and stretched to the cluster's mean and variance.
+    stretch = chosen(marginal.scale) / sd
+    y = axis.inverse(chosen(marginal.location) + (middles - clusters.mean[:, :, None]) * stretch)
     log_density = typical.log_density(y) + np.log(stretch)
     if axis is not LINEAR:
         log_density += axis.log_stretch(y)
@@ -274,11 +269,11 @@ def _densities(spread: Spread, atoms: Atoms, edges: Array, axis: Axis) -> Array:
 
 @kernel
 def _log_normals(edges: Array, mean: Array, variance: Array) -> Array:
-    (designs, atoms), cells = mean.shape, edges.shape[1] - 1
-    result = np.zeros((designs, atoms, cells))
+    (designs, clusters), cells = mean.shape, edges.shape[1] - 1
+    result = np.zeros((designs, clusters, cells))
     for d in range(designs):
         middles = (edges[d, 1:] + edges[d, :-1]) / 2
-        for a in range(atoms):
+        for a in range(clusters):
             if variance[d, a] > 0:
                 peak, width = -math.log(2 * math.pi * variance[d, a]) / 2, 2 * variance[d, a]
                 for g in range(cells):
@@ -288,12 +283,12 @@ def _log_normals(edges: Array, mean: Array, variance: Array) -> Array:
 
 @kernel
 def _mix(each: Array, edges: Array, weight: Array, variance: Array, own: Array, out: Array) -> None:
-    """Turn `each` atom's densities into masses, in place, and write their mixture to `out`."""
-    designs, atoms, cells = each.shape
+    """Turn `each` cluster's densities into masses, in place; write their mixture to `out`."""
+    designs, clusters, cells = each.shape
     for d in range(designs):
         for g in range(cells):
             out[d, g] = 0.0 if weight[d, 0] > 0 else np.nan
-        for a in range(atoms):
+        for a in range(clusters):
             masses, total = each[d, a], 0.0
             for g in range(cells):
                 masses[g] = masses[g] * (edges[d, g + 1] - edges[d, g]) if weight[d, a] > 0 else 0.0
@@ -302,7 +297,7 @@ def _mix(each: Array, edges: Array, weight: Array, variance: Array, own: Array, 
                 continue
             g = own[d, a]
             if 4 * variance[d, a] < (edges[d, g + 1] - edges[d, g]) ** 2 or total < 0.5:
-                # The middle of its own cell says little of so narrow an atom: give it the rest.
+                # The middle of its own cell says little of so narrow a cluster: give it the rest.
                 others = max(total - masses[g], 0.0)
                 masses[g] = max(1 - others, 0.0)
                 total = others + masses[g]
@@ -311,11 +306,13 @@ def _mix(each: Array, edges: Array, weight: Array, variance: Array, own: Array, 
                 out[d, g] += weight[d, a] * masses[g]
 
 
-def _parameter_information(atoms: Atoms, each: Array, mixture: Array, discrete: bool) -> Array:
-    """Return I(atom; Y) + I(theta; Y | atom), the second as if each atom were normal."""
-    within = 0.5 * np.log1p(atoms.spread / (atoms.noise + (1e-6 if discrete else 1e-200)))
+def _parameter_information(
+    clusters: Clusters, each: Array, mixture: Array, discrete: bool
+) -> Array:
+    """Return I(cluster; Y) + I(theta; Y | cluster), the second as if each cluster were normal."""
+    within = 0.5 * np.log1p(clusters.spread / (clusters.noise + (1e-6 if discrete else 1e-200)))
     if not discrete:
-        within += 0.5 * np.log1p(2 * atoms.unevenness)
-    return entr(mixture).sum(axis=1) + (atoms.weight * (within - entr(each).sum(axis=2))).sum(
+        within += 0.5 * np.log1p(2 * clusters.unevenness)
+    return entr(mixture).sum(axis=1) + (clusters.weight * (within - entr(each).sum(axis=2))).sum(
         axis=1
     )

@@ -9,31 +9,37 @@ from tiebreak_server.design.information.base import Information, Resolution
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling.arrays import Array, blocks
 
-_SCREEN_PARTICLES, _SMALL_TABLE = 128, 128
+# Enough particles to put a design's mean and variance among the right few.
+_SCREEN_PARTICLES = 128
+# Designs times outcomes: up to the first, screening can afford to be exact, and up to the second,
+# to sum over the outcomes.
+_SMALL_TABLE, _LARGE_TABLE = 128, 20_000
 few_outcomes = lru_cache(maxsize=64)(enumerated.outcomes)
 
 
 def measure(
-    predictive: PosteriorPredictive, designs: Array, fineness: Resolution, parameters: bool
+    predictive: PosteriorPredictive, designs: Array, resolution: Resolution, parameters: bool
 ) -> Information:
     """Return the information at each design. That about `parameters` costs more, so is optional."""
-    width = max(map(len, predictive.samples(fineness.particles)))
-    parts = list(blocks(len(designs), max(width, 16 * fineness.cells)))
+    width = max(map(len, predictive.samples(resolution.particles)))
+    parts = list(blocks(len(designs), max(width, 16 * resolution.cells)))
     if len(parts) == 1:
-        return _measure(predictive, designs, fineness, parameters)
+        return _measure(predictive, designs, resolution, parameters)
     result = np.zeros((2, len(designs)))
     for part in parts:
-        result[0, part], result[1, part] = _measure(predictive, designs[part], fineness, parameters)
+        result[0, part], result[1, part] = _measure(
+            predictive, designs[part], resolution, parameters
+        )
     return Information(*result)
 
 
 def _measure(
-    predictive: PosteriorPredictive, designs: Array, fineness: Resolution, parameters: bool
+    predictive: PosteriorPredictive, designs: Array, resolution: Resolution, parameters: bool
 ) -> Information:
     if outcomes := few_outcomes(predictive.experiment):
-        return enumerated.measure(predictive, designs, outcomes, fineness.particles, parameters)
+        return enumerated.measure(predictive, designs, outcomes, resolution.particles, parameters)
     method = cells if len(predictive.experiment.responses) == 1 else joint
-    return method.measure(predictive, designs, fineness, parameters)
+    return method.measure(predictive, designs, resolution, parameters)
 
 
 def screens_exactly(predictive: PosteriorPredictive, designs: int) -> bool:
@@ -49,7 +55,7 @@ def screen(
     if keep and (kept := predictive.screened.get(parameters)) and kept[0] is designs:
         return kept[1]
     outcomes = few_outcomes(predictive.experiment)
-    if outcomes and len(outcomes) * len(designs) <= 20_000:
+    if outcomes and len(outcomes) * len(designs) <= _LARGE_TABLE:
         particles = _SCREEN_PARTICLES * (8 if screens_exactly(predictive, len(designs)) else 2)
         found = enumerated.measure(predictive, designs, outcomes, particles, parameters, keep)
     else:

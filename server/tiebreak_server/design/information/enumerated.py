@@ -7,12 +7,13 @@ from functools import partial, reduce
 import numpy as np
 from scipy.special import entr
 
-from tiebreak_server.design.information.base import Information, model_information
+from tiebreak_server.design.information.base import Information
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.inference.cloud import weighted_mean
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.experiment import Experiment
 
+# Beyond this many joint outcomes, cells or leaves cost less than the exact sum.
 _MOST_OUTCOMES = 16
 
 
@@ -36,7 +37,7 @@ def measure(
 ) -> Information:
     samples = predictive.samples(particles)
     masses = np.empty((len(samples), len(designs), len(joint)))
-    learnt = 0.0
+    learnt = np.zeros(len(designs))
     for m, sample in enumerate(samples):
         build = partial(_masses, predictive.experiment, sample, designs, joint)
         each = sample.table(designs, build) if keep else build()
@@ -46,7 +47,30 @@ def measure(
             noise = entr(each).sum(axis=1) + entr(np.maximum(1 - each.sum(axis=1), 0))
             total = entr(np.maximum(masses[m], 0)).sum(axis=1)
             learnt += predictive.probabilities[m] * (total - weighted_mean(noise, sample.weights))
-    return Information(model_information(predictive.probabilities, masses), learnt)
+    return Information(discrete_information(predictive.probabilities, masses), learnt)
+
+
+@kernel
+def discrete_information(probabilities: Array, masses: Array) -> Array:
+    """Return I(M; Y | d) = sum_m P(m) sum_y f_m(y | d) log(f_m(y | d) / f(y | d)), in nats.
+
+    masses: f_m(y | d), (models, designs, outcomes); f is their mean weighted by P(m). Unlike a
+    difference of entropies, this form keeps its digits when a probability is tiny.
+    """
+    models, designs, outcomes = masses.shape
+    result = np.zeros(designs)
+    for d in range(designs):
+        for y in range(outcomes):
+            mixture = 0.0
+            for m in range(models):
+                mixture += probabilities[m] * masses[m, d, y]
+            for m in range(models):
+                if not masses[m, d, y] < 1e-14:
+                    share = probabilities[m] * masses[m, d, y]
+                    result[d] += share * math.log(masses[m, d, y] / mixture)
+        if result[d] < 0:
+            result[d] = 0.0
+    return result
 
 
 @kernel

@@ -6,54 +6,22 @@ mean and covariance; it predicts the others exactly as its most typical particle
 information between these mixtures is then averaged over quasi-random outcomes.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import entr
 
 from tiebreak_server.design.information.base import Information, Resolution, table
-from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
-from tiebreak_server.inference.cloud import weighted_moments
+from tiebreak_server.design.information.forecast import Forecast, average
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.leaves import leaf_moments
 from tiebreak_server.inference.student import NEARLY_NORMAL, add_densities
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import Distribution
-from tiebreak_server.modeling.model import Prediction
 
 # The noise's shape is ignored where predictions spread over this many times its sd.
 _WIDE = 5.0
+# The share of its ancestor's covariance that a leaf takes; see `_blended`.
 _BLEND = 0.25
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """One model's prediction. Locations and scales are (responses, designs, particles)."""
-
-    prediction: Prediction
-    location: Array
-    scale: Array
-    weights: Array
-
-    @classmethod
-    def of(cls, predictive: PosteriorPredictive, sample: Sample, designs: Array) -> "Forecast":
-        prediction = sample.predict(predictive.experiment.space.columns(designs))
-        both = np.empty((2, len(prediction.responses), len(designs), len(sample)))
-        for r, name in enumerate(predictive.experiment.responses):
-            both[0, r], both[1, r] = prediction.responses[name].location_scale(
-                predictive.axis(name)
-            )
-        return cls(prediction, both[0], both[1], sample.weights)
-
-    def at(self, rows: Array) -> "Forecast":
-        prediction = self.prediction.map(lambda a: a[rows] if a.ndim == 2 else a)
-        return Forecast(prediction, self.location[:, rows], self.scale[:, rows], self.weights)
-
-    def average(self, values: Array) -> tuple[Array, Array]:
-        """Return the mean and variance over particles, each (responses, designs)."""
-        flat = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
-        mean, variance = weighted_moments(flat, self.weights)
-        return mean.reshape(values.shape[:2]), variance.reshape(values.shape[:2])
 
 
 class Leaves:
@@ -64,18 +32,16 @@ class Leaves:
         count = 2 ** min(depth, size.bit_length() - 1)
         features, weights = _features(forecast)
         leaf = _grow(features, weights, designs, count)
-
-        def average(values: Array) -> Array:
-            weighted = np.where(weights > 0, weights * table(values, designs, size).ravel(), 0.0)
-            return (np.bincount(leaf, weighted, len(mass)) / mass).reshape(designs, count)
-
         locations = np.where(weights > 0, forecast.location.reshape(len(names), -1), 0.0)
         mass, _, mean, spread = leaf_moments(locations, weights, leaf, designs * count)
         total = mass.reshape(designs, count).sum(axis=1, keepdims=True)
         self.defined = total[:, 0] > 1e-200
         self.weight = mass.reshape(designs, count) / total
         spread = spread.reshape(designs, count, len(names), len(names))
-        noise = _noise(forecast, names, average)
+        noise = np.zeros(spread.shape) + 1e-200 * np.eye(len(names))
+        for (i, j), entry in forecast.noise_covariances().items():
+            weighted = np.where(weights > 0, weights * table(entry, designs, size).ravel(), 0.0)
+            noise[..., i, j] += (np.bincount(leaf, weighted, len(mass)) / mass).reshape(designs, -1)
         empty = self.weight < 1e-100
         noise[empty | ~self.defined[:, None]] = np.eye(len(names))
         mean, spread = _blended(self.weight, mean.reshape(designs, count, -1), spread)
@@ -154,9 +120,10 @@ def _draw(weight: Array, mean: Array, factor: Array, points: Array) -> tuple[Arr
 def _features(forecast: Forecast) -> tuple[Array, Array]:
     """Return what tells particles apart, in units of the noise, and weights; both flattened."""
     log_scale = np.log(forecast.scale + 1e-100)
-    centre, unevenness = forecast.average(log_scale)
+    centre, unevenness = average(log_scale, forecast.weights)
     features = forecast.location / (np.exp(centre)[:, :, None] + 1e-100)
-    features = np.concatenate([features, np.sqrt(2) * log_scale[(unevenness > 1e-12).any(axis=1)]])
+    if (uneven := (unevenness > 1e-12).any(axis=1)).any():
+        features = np.concatenate([features, np.sqrt(2) * log_scale[uneven]])
     defined = abs(features).sum(axis=0) + forecast.scale.sum(axis=0) < 1e120
     weights = np.where(defined & (forecast.weights > 1e-30), forecast.weights, 0.0).ravel()
     return np.where(weights > 0, features.reshape(len(features), -1), 0.0), weights
@@ -205,17 +172,6 @@ def _typical(features: Array, weights: Array, leaf: Array, leaves: int) -> Array
     return particle
 
 
-def _noise(forecast: Forecast, names: tuple[str, ...], average: Array) -> Array:
-    """Return each leaf's mean covariance of the noise, (designs, leaves, responses, responses)."""
-    variances = np.stack([average(scale**2) + 1e-200 for scale in forecast.scale], axis=-1)
-    noise = variances[..., None] * np.eye(len(names))
-    for pair, correlation in forecast.prediction.correlations.items():
-        i, j = map(names.index, pair)
-        covariance = np.clip(correlation, -1, 1) * forecast.scale[i] * forecast.scale[j]
-        noise[..., i, j] = noise[..., j, i] = average(covariance)
-    return noise
-
-
 def _cholesky(covariance: Array) -> Array:
     """Factorise many small matrices. One that is not positive definite is made just so."""
     factor = np.zeros(covariance.shape)
@@ -236,28 +192,28 @@ def _smooth(predictive: PosteriorPredictive, forecasts: list[Forecast]) -> Array
         for forecast in forecasts:
             family = forecast.prediction.responses[name]
             if not (family.gaussian and family.axis is predictive.axis(name)):
-                spread = weighted_moments(forecast.location[r], forecast.weights)[1]
-                scale = weighted_moments(forecast.scale[r], forecast.weights)[0]
+                spread = average(forecast.location[r], forecast.weights)[1]
+                scale = average(forecast.scale[r], forecast.weights)[0]
                 smooth[r] &= spread > (_WIDE * np.maximum(scale, 2.0 * family.discrete)) ** 2
     return smooth
 
 
 def measure(
-    predictive: PosteriorPredictive, designs: Array, fineness: Resolution, parameters: bool
+    predictive: PosteriorPredictive, designs: Array, resolution: Resolution, parameters: bool
 ) -> Information:
     forecasts = [
-        Forecast.of(predictive, s, designs) for s in predictive.samples(fineness.particles)
+        Forecast.of(predictive, s, designs) for s in predictive.samples(resolution.particles)
     ]
     smooth = _smooth(predictive, forecasts)
     if smooth.all():
-        return _measure(predictive, forecasts, smooth[:, 0], fineness, parameters)
+        return _measure(predictive, forecasts, smooth[:, 0], resolution, parameters)
     result = np.zeros((2, len(designs)))
     patterns, pattern_of = np.unique(smooth, axis=1, return_inverse=True)
     for k, pattern in enumerate(patterns.T):
         rows = pattern_of.ravel() == k
         alike = [forecast.at(rows) for forecast in forecasts]
         result[0, rows], result[1, rows] = _measure(
-            predictive, alike, pattern, fineness, parameters
+            predictive, alike, pattern, resolution, parameters
         )
     return Information(*result)
 
@@ -266,19 +222,20 @@ def _measure(
     predictive: PosteriorPredictive,
     forecasts: list[Forecast],
     smooth: Array,
-    fineness: Resolution,
+    resolution: Resolution,
     parameters: bool,
 ) -> Information:
     names, probabilities = predictive.experiment.responses, predictive.probabilities
     # A typical particle carries none of its leaf's spread, so leaves must then be smaller.
-    depth = fineness.depth + 2 * (not smooth.all())
+    depth = resolution.depth + 2 * (not smooth.all())
     models = [Leaves(forecast, names, smooth, depth) for forecast in forecasts]
-    each = max(sobol.power_of_two(fineness.outcomes // len(models)), 32)
+    each = max(sobol.power_of_two(resolution.outcomes // len(models)), 32)
     points = sobol.normal(len(names), each)
-    drawn = [model.draw(points, quasi=fineness.outcomes > 1000) for model in models]
+    drawn = [model.draw(points, quasi=resolution.outcomes > 1000) for model in models]
     normal = np.concatenate([outcomes[0] for outcomes in drawn], axis=2)
     others = [np.concatenate(parts, axis=1) for parts in zip(*(o[1] for o in drawn), strict=True)]
-    log_density, learnt = np.empty((len(models), len(normal), normal.shape[2])), 0.0
+    log_density = np.empty((len(models), len(normal), normal.shape[2]))
+    learnt = np.zeros(len(normal))
     for m, model in enumerate(models):
         joint, log_factor = model.densities(normal, others, by_leaf=parameters)
         total = joint.sum(axis=1) + 1e-300
@@ -289,8 +246,16 @@ def _measure(
             prior = np.log(model.weight + 1e-300)[:, :, None]
             between = -(entr(shares) + shares * prior).sum(axis=1).mean(axis=1)
             learnt += probabilities[m] * (between + model.information_within())
-    # Every model gave as many outcomes, so each outcome is weighted by mixture / proposal.
+    return Information(monte_carlo_information(probabilities, log_density), learnt)
+
+
+def monte_carlo_information(probabilities: Array, log_density: Array) -> Array:
+    """Return I(M; Y | d) = E_q[ sum_m P(m) f_m(Y) log(f_m(Y) / f(Y)) / q(Y) ], in nats.
+
+    log_density: log f_m(y | d), (models, designs, outcomes). Every model gave as many of the
+    outcomes, so their density q is the plain mean of the f_m; f is the mean weighted by P(m).
+    """
     density = np.exp(np.maximum(log_density - log_density.max(axis=0), -300.0))
     weighted = probabilities[:, None, None] * density
     terms = (weighted * np.log(density / weighted.sum(axis=0))).sum(axis=0) / density.mean(axis=0)
-    return Information(np.maximum(terms.mean(axis=1), 0.0), learnt)
+    return np.maximum(terms.mean(axis=1), 0.0)

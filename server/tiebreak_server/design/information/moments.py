@@ -1,7 +1,7 @@
-"""A quick estimate of information from each model's predictive mean and variance alone.
+"""Predictive moments, and a quick estimate of information from them alone.
 
-It screens many designs, and plans batches. It is blind to differences of shape, so a suggestion is
-always scored again by an accurate method.
+The estimate screens many designs. It is blind to differences of shape, so a suggestion is always
+scored again by an accurate method.
 """
 
 import itertools
@@ -11,17 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiebreak_server.design.information.base import Information, table
+from tiebreak_server.design.information.base import Information
+from tiebreak_server.design.information.forecast import Forecast, average, normal_divergence
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
-from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.modeling.model import Prediction
 
-
-class Tables(NamedTuple):
-    """One model's location and squared scale for one response; each broadcasts to the table."""
-
-    location: Array
-    noise: Array
+# Elements of a table that are predicted in one call.
+_BLOCK = 2**16
 
 
 class Moments(NamedTuple):
@@ -33,25 +30,14 @@ class Moments(NamedTuple):
     noise: Array
 
 
-def tables(predictive: PosteriorPredictive, sample: Sample, designs: Array) -> list[Tables]:
-    """Return the tables of each response, with a row for each design."""
-    experiment = predictive.experiment
-    parts: list[list[Tables]] = [[] for _ in experiment.responses]
-    for block in blocks(len(designs), len(sample), 2**16):
-        responses = sample.predict(experiment.space.columns(designs[block])).responses
-        for part, name in zip(parts, experiment.responses, strict=True):
-            location, scale = responses[name].location_scale(predictive.axis(name))
-            part.append(Tables(*(_rows(a, block.stop - block.start) for a in (location, scale**2))))
-    if len(parts[0]) == 1:
-        return [part[0] for part in parts]
-    return [Tables(*map(np.concatenate, zip(*part, strict=True))) for part in parts]
-
-
-def _rows(array: Array, count: int) -> Array:
-    """Return `array` with `count` rows; it keeps one column if no parameter affects it."""
-    if array.ndim == 2:
-        return array if len(array) == count else np.repeat(array, count, axis=0)
-    return np.repeat(array.reshape(1, -1), count, axis=0)
+def tables(predictive: PosteriorPredictive, sample: Sample, designs: Array) -> tuple[Array, Array]:
+    """Return a `Forecast`'s locations and squared scales, for any number of designs."""
+    parts = (
+        Forecast.of(predictive, sample, designs[b])
+        for b in blocks(len(designs), len(sample), _BLOCK)
+    )
+    location, noise = zip(*((part.location, part.scale**2) for part in parts), strict=True)
+    return (location[0], noise[0]) if len(noise) == 1 else (np.hstack(location), np.hstack(noise))
 
 
 def of(
@@ -62,18 +48,10 @@ def of(
     axes = [predictive.axis(name) for name in predictive.experiment.responses]
     for m, sample in enumerate(samples):
         build = partial(tables, predictive, sample, designs)
-        for r, (location, noise) in enumerate(
-            sample.table(designs, build, axes) if keep else build()
-        ):
-            result[:2, m, r] = _averaged(location, sample.weights)
-            result[2, m, r] = _averaged(noise, sample.weights)[0]
+        location, noise = sample.table(designs, build, axes) if keep else build()
+        result[:2, m] = average(location, sample.weights)
+        result[2, m] = noise[..., 0] if noise.shape[2] == 1 else average(noise, sample.weights)[0]
     return Moments(*result)
-
-
-def _averaged(values: Array, weights: Array) -> tuple[Array, Array]:
-    if values.shape[1] == 1:
-        return values[:, 0], np.zeros(len(values))
-    return weighted_moments(values, weights)
 
 
 def measure(probabilities: Array, moments: Moments) -> Information:
@@ -98,29 +76,16 @@ def joint_divergence(
 
     Each design has an equal share of the `readings`, which are averaged.
     """
-    means, covariances = [], []
+    normals = []
     for sample in predictive.samples(particles):
         location, noise = (
-            np.vstack([table(part, len(designs), len(sample)) for part in parts])
-            for parts in zip(*tables(predictive, sample, designs), strict=True)
+            a.reshape(-1, 1, a.shape[2]) for a in tables(predictive, sample, designs)
         )
-        weights = sample.weights * np.isfinite(location + noise).all(axis=0)
-        location, noise = (np.where(weights > 0, part, 0.0) for part in (location, noise))
-        weights = weights / weights.sum()
-        means.append(location @ weights)
-        centred = location - means[-1][:, None]
-        spread = (centred * weights) @ centred.T
-        floor = 1e-9 * spread.diagonal() + 1e-18 * means[-1] ** 2 + 1e-300
-        covariances.append(spread + np.diag(noise @ weights * len(designs) / readings + floor))
-    if not np.isfinite(covariances).all():
+        averaged = np.sqrt(noise * len(designs) / readings)
+        normals.append(Forecast(Prediction({}, {}), location, averaged, sample.weights).normal())
+    if not all(np.isfinite(covariance).all() for _, covariance in normals):
         return math.nan
-    whiteners, worst = np.linalg.inv(np.linalg.cholesky(covariances)), 0.0
-    for i, j in itertools.permutations(range(len(means)), 2):
-        whiten = whiteners[j]
-        gap, ratio = whiten @ (means[i] - means[j]), whiten @ covariances[i] @ whiten.T
-        twice = gap @ gap + ratio.trace() - len(gap) - np.linalg.slogdet(ratio)[1]
-        worst = max(worst, twice / 2)
-    return worst
+    return max(normal_divergence(*pair)[0] for pair in itertools.permutations(normals, 2))
 
 
 @kernel

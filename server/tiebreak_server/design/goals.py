@@ -1,0 +1,78 @@
+"""The goals of an experiment file: utilities that are mutual information, in nats."""
+
+import math
+
+import numpy as np
+
+from tiebreak_server.design import information
+from tiebreak_server.design.batch import Fantasies
+from tiebreak_server.design.information import Information, Resolution, moments
+from tiebreak_server.design.information.dispatch import few_outcomes, screens_exactly
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.design.utility import Batch, Utility
+from tiebreak_server.modeling.arrays import Array
+
+# Information about the model below this share of that about the parameters is lost in numerical
+# error. No design separates the models yet, so the search turns to learning the parameters.
+_UNSEPARATED = 0.002
+# For that comparison, one reading teaches at most this many nats about the parameters.
+_MOST_TAUGHT = 5.0
+
+
+class Goal(Utility):
+    about_parameters = True
+
+    def value(self, found: Information) -> Array:
+        raise NotImplementedError
+
+    def score(self, designs: Array, resolution: Resolution) -> Array:
+        return self.value(
+            information.measure(self.predictive, designs, resolution, self.about_parameters)
+        )
+
+    def screen(self, designs: Array, keep: bool = False) -> Array:
+        return self.value(information.screen(self.predictive, designs, self.about_parameters, keep))
+
+    def screens_exactly(self, count: int) -> bool:
+        return screens_exactly(self.predictive, count)
+
+    def batch(self, candidates: Array, rng: np.random.Generator) -> Batch:
+        return Fantasies(self.predictive, self.value, not self.about_parameters, candidates, rng)
+
+
+class Estimate(Goal):
+    """sum_m P(m) I(theta_m; Y | m, d)."""
+
+    def value(self, found: Information) -> Array:
+        return found.parameters
+
+
+class Both(Goal):
+    """I(M, theta; Y | d)."""
+
+    def value(self, found: Information) -> Array:
+        return found.model * self.predictive.discount + found.parameters
+
+
+class Discriminate(Goal):
+    """I(M; Y | d)."""
+
+    about_parameters = False
+
+    def __init__(self, predictive: PosteriorPredictive) -> None:
+        self.predictive, self.discount = predictive, predictive.discount
+
+    def value(self, found: Information) -> Array:
+        return found.model
+
+    def fallback(self, best: float, designs: Array) -> Utility | None:
+        predictive = self.predictive
+        outcomes, negligible = few_outcomes(predictive.experiment), _UNSEPARATED * predictive.doubt
+        if best > negligible * (math.log(len(outcomes)) if outcomes else _MOST_TAUGHT):
+            return None
+        some = moments.of(predictive, designs[:: -(-len(designs) // 16)], 128)
+        teachable = np.nanmax(moments.measure(predictive.probabilities, some).parameters, initial=0)
+        return None if best > negligible * teachable else Both(predictive)
+
+
+GOALS: dict[str, type[Goal]] = {"discriminate": Discriminate, "estimate": Estimate, "both": Both}

@@ -1,0 +1,90 @@
+"""One model's predictive moments, for each particle and over all of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
+from tiebreak_server.inference.cloud import weighted_moments
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.model import Prediction
+
+# Means, (designs, responses), and their covariance matrices.
+Normal = tuple[Array, Array]
+
+
+class Forecast(NamedTuple):
+    """Locations and scales of the noise on each response's axis, (responses, designs, particles).
+
+    The scales have one column if no parameter affects them.
+    """
+
+    prediction: Prediction
+    location: Array
+    scale: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, predictive: PosteriorPredictive, sample: Sample, designs: Array) -> "Forecast":
+        names = predictive.experiment.responses
+        found = sample.predict(predictive.experiment.space.columns(designs))
+        prediction = Prediction({name: found.responses[name] for name in names}, found.correlations)
+        pairs = [prediction.responses[name].location_scale(predictive.axis(name)) for name in names]
+        locations, scales = zip(*pairs, strict=True)
+        width = len(sample) if any(scale.shape[-1:] == (len(sample),) for scale in scales) else 1
+        location = _stacked(locations, len(designs), len(sample))
+        return cls(prediction, location, _stacked(scales, len(designs), width), sample.weights)
+
+    def at(self, rows: Array) -> "Forecast":
+        prediction = self.prediction.map(lambda a: a[rows] if a.ndim == 2 else a)
+        return Forecast(prediction, self.location[:, rows], self.scale[:, rows], self.weights)
+
+    def noise_covariances(self) -> dict[tuple[int, int], Array]:
+        """Return the entries of the noise's covariance matrix that are not 0, for each particle."""
+        names = list(self.prediction.responses)
+        entries = {(i, i): scale**2 for i, scale in enumerate(self.scale)}
+        for pair, correlation in self.prediction.correlations.items():
+            i, j = map(names.index, pair)
+            entries[i, j] = entries[j, i] = (
+                np.clip(correlation, -1, 1) * self.scale[i] * self.scale[j]
+            )
+        return entries
+
+    def normal(self) -> Normal:
+        """Return the predictive's mean and covariance, over the particles that are defined."""
+        defined = np.isfinite(self.location + self.scale).all(axis=0)
+        weights = self.weights * defined / (defined @ self.weights)[:, None]
+        location = np.where(defined, self.location, 0.0).swapaxes(0, 1)
+        mean = (location * weights[:, None]).sum(axis=2)
+        offsets = location - mean[:, :, None]
+        covariance = (offsets * weights[:, None]) @ offsets.swapaxes(1, 2)
+        # The margins keep the matrix invertible where a model is certain of a response.
+        each = np.arange(mean.shape[1])
+        covariance[:, each, each] += 1e-9 * covariance[:, each, each] + 1e-18 * mean**2 + 1e-200
+        for (i, j), entry in self.noise_covariances().items():
+            covariance[:, i, j] += np.nansum(weights * entry, axis=1)
+        return mean, covariance
+
+
+def _stacked(arrays: tuple[Array, ...], designs: int, width: int) -> Array:
+    if len(arrays) == 1 and arrays[0].shape == (designs, width):
+        return np.ascontiguousarray(arrays[0])[None]
+    stack = np.empty((len(arrays), designs, width))
+    for r, array in enumerate(arrays):
+        stack[r] = array
+    return stack
+
+
+def average(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the mean and variance over the particles that are defined, along the last axis."""
+    if values.shape[-1] == 1:
+        return values[..., 0], np.zeros(values.shape[:-1])
+    mean, variance = weighted_moments(values.reshape(-1, values.shape[-1]), weights)
+    return mean.reshape(values.shape[:-1]), variance.reshape(values.shape[:-1])
+
+
+def normal_divergence(first: Normal, second: Normal) -> Array:
+    """Return KL(first || second) at each design."""
+    gap, ratio = first[0] - second[0], np.linalg.solve(second[1], first[1])
+    distance = (gap * np.linalg.solve(second[1], gap[..., None])[..., 0]).sum(axis=1)
+    return (distance + ratio.trace(0, 1, 2) - gap.shape[1] - np.linalg.slogdet(ratio)[1]) / 2

@@ -1,0 +1,79 @@
+"""The interface between what a measurement is for and the search for the best one."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tiebreak_server.design.information import COARSE, Resolution
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.modeling.arrays import Array, Values
+
+
+class Batch(Protocol):
+    """A utility's view of some candidates while other designs are in progress."""
+
+    def add(self, design: Array, given: Values) -> None:
+        """Take account of a design in progress."""
+
+    def scores(self) -> Array:
+        """Return what each candidate would add to the designs in progress."""
+
+
+class Utility:
+    """The expected utility of a measurement, given the models' weighted particles.
+
+    A subclass defines `score` and `batch`. Costs, constraints and the search are not its concern.
+    Designs are rows, (designs, variables). Scores are 0 or more, or NaN where a model is undefined.
+    """
+
+    # A score times this is the figure that users see.
+    discount = 1.0
+
+    def __init__(self, predictive: PosteriorPredictive) -> None:
+        self.predictive = predictive
+
+    def score(self, designs: Array, resolution: Resolution) -> Array:
+        raise NotImplementedError
+
+    def batch(self, candidates: Array, rng: np.random.Generator) -> Batch:
+        raise NotImplementedError
+
+    def screen(self, designs: Array, keep: bool = False) -> Array:
+        """Return a rougher, cheaper score. With `keep`, this very array will be screened again."""
+        return self.score(designs, COARSE)
+
+    def screens_exactly(self, count: int) -> bool:
+        """Return whether a screening of `count` designs needs no second opinion."""
+        return True
+
+    def fallback(self, best: float, designs: Array) -> "Utility | None":
+        """Return a utility to serve instead, if the `best` score of `designs` is as good as 0."""
+        return None
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What a search maximises: a utility per unit cost, or -inf where a model is undefined."""
+
+    utility: Utility
+    # The design that the instrument is at, for the cost of moving.
+    previous: Array | None
+
+    def measure(self, designs: Array, resolution: Resolution) -> Array:
+        return self.utility.score(designs, resolution)
+
+    def nats(self, scores: Array) -> Array:
+        return scores * self.utility.discount
+
+    def per_cost(self, scores: Array, designs: Array) -> Array:
+        predictive = self.utility.predictive
+        if (space := predictive.experiment.space).has_cost:
+            scores = scores / space.cost(designs, predictive.given, self.previous)
+        return np.fmax(scores, -np.inf)
+
+    def score(self, designs: Array, resolution: Resolution = COARSE) -> Array:
+        return self.per_cost(self.utility.score(designs, resolution), designs)
+
+    def screen(self, designs: Array, keep: bool = False) -> Array:
+        return self.per_cost(self.utility.screen(designs, keep), designs)
