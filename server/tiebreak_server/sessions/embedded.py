@@ -44,13 +44,12 @@ class Direct:
     def stream(
         self, method: str, timeout: float | None, **request: Any
     ) -> Generator[Any, None, None]:
-        call, started = CALLS[method], time.monotonic()
+        started = time.monotonic()
         with closing(self.call(method, **request)) as replies:
             for reply in replies:
                 if timeout is not None and time.monotonic() - started > timeout:
                     raise DeadlineExceeded(f"There was no result within {timeout:g} s.")
-                # This turns the solver's classes into the SDK's.
-                yield call.read_reply(call.write_reply(reply))
+                yield reply
 
     def close(self) -> None:
         self._closing()

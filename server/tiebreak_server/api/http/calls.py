@@ -79,8 +79,7 @@ class Calls:
             with closing(self._gateway.run(call, call.check(fields))) as updates:
                 for _, result in updates:
                     if result:
-                        # Through the wire's form, so that the fields are exactly the proto's.
-                        return call.read_reply(call.write_reply((None, result)))[1]
+                        return result
                     if gone.is_set():
                         break
             raise Cancelled("The solve was stopped.")
