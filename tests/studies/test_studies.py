@@ -9,8 +9,10 @@ from scipy import stats
 from tiebreak.errors import InvalidArgument, LimitExceeded, PluginError
 from tiebreak_server import examples, simulate
 from tiebreak_server.adaptive.engine import State
+from tiebreak_server.design.box_hill import BoxHill
+from tiebreak_server.design.information import FINE
 from tiebreak_server.modeling.experiment import Experiment
-from tiebreak_server.studies import Run, Summary, box_hill
+from tiebreak_server.studies import Run, Summary
 from tiebreak_server.studies.strategies import STRATEGIES
 
 
@@ -150,7 +152,7 @@ def test_box_hill_is_the_symmetric_divergence_between_the_predictions():
         correlation.y.z = 0.5
     """
     state = State.start(Experiment(content), seed=0)
-    found = box_hill.criterion(state, np.array([[2.0]]), {}, np.random.default_rng(0))
+    found = BoxHill(state.belief.predictive({})).score(np.array([[2.0]]), FINE)
 
     one = stats.multivariate_normal([2, 1], [[2, 0.5], [0.5, 1.25]], seed=1)
     two = stats.multivariate_normal([0, 0], [[4, 1], [1, 1]], seed=2)

@@ -1,12 +1,13 @@
 """Every model's posterior for the observations that count."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.stopping import FitCheck
-from tiebreak_server.design.posterior_predictive import PosteriorPredictive, log_probabilities
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.experiment import Experiment
@@ -14,6 +15,17 @@ from tiebreak_server.predictive.data import Data
 
 # A reading this many nats less probable than the average so far is cause to check the fit.
 _JOLT = 4.0
+
+
+def log_probabilities(experiment: Experiment, posteriors: Sequence[Posterior]) -> list[float]:
+    """Return log P(m | data) = log [P(m) Z_m / sum_k P(k) Z_k], where Z is the evidence."""
+    joint = [
+        prior + posterior.cloud.log_evidence
+        for prior, posterior in zip(experiment.log_prior, posteriors, strict=True)
+    ]
+    top = max(joint)
+    total = math.log(sum([math.exp(value - top) for value in joint]))
+    return [value - top - total for value in joint]
 
 
 @dataclass(frozen=True, eq=False)

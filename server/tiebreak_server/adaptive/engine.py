@@ -14,7 +14,6 @@ from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.results import Request, Standing, Step
 from tiebreak_server.adaptive.verdict import verdict
-from tiebreak_server.design.information import FINE
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.caching import cached
@@ -226,7 +225,7 @@ class State:
             return np.zeros(0)
         if not (defined := admission.defined(self.experiment, rows, adviser.given)).all():
             admission.refuse_undefined(self.experiment, rows[defined.argmin()], adviser.given)
-        return np.fmax(adviser.objective.nats(adviser.objective.measure(rows, FINE)), 0.0)
+        return adviser.information(rows)
 
     @quiet
     def predict(

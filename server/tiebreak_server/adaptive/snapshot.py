@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tiebreak_server.adaptive.belief import Belief
+from tiebreak_server.adaptive.belief import Belief, log_probabilities
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.stopping import FitCheck
-from tiebreak_server.design.posterior_predictive import log_probabilities
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.predictive.data import Data

@@ -9,9 +9,9 @@ import numpy as np
 from tiebreak_server.adaptive import adequacy
 from tiebreak_server.adaptive.predictions import summarise
 from tiebreak_server.design import information
+from tiebreak_server.design.candidates import Candidates
 from tiebreak_server.design.information import moments
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
-from tiebreak_server.design.region import Region
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.experiment import Experiment
 
@@ -137,12 +137,14 @@ def most_information_if_alike(log_prob: Sequence[float], models: list[int]) -> f
     return _SCREENING_ERROR * leader * (1 - leader) + sum(math.exp(x) * (1 - x) for x in others)
 
 
-def are_indistinguishable(predictive: PosteriorPredictive, region: Region, remaining: int) -> bool:
+def are_indistinguishable(
+    predictive: PosteriorPredictive, region: Candidates, remaining: int
+) -> bool:
     """Return whether no design can separate these models, now or once it is repeated."""
     horizon = max(remaining, _LEAST_HORIZON)
-    few = region.listed[np.linspace(0, len(region.listed) - 1, 5).astype(int)]
+    few = region.designs[np.linspace(0, len(region.designs) - 1, 5).astype(int)]
     # Most pairs of models fail on a few designs and particles, at little cost.
-    for designs, particles, slack in ((few, 128, 6), (region.listed, 2048, 1)):
+    for designs, particles, slack in ((few, 128, 6), (region.designs, 2048, 1)):
         mean, spread, noise = moments.of(predictive, designs, particles)
         # The mean of many readings has this variance.
         apart = moments.divergences(mean, spread + noise / horizon + 1e-18 * mean**2 + 1e-300)

@@ -5,16 +5,16 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tiebreak_server.adaptive.advice import Adviser
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
-from tiebreak_server.design.region import region
-from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.design.box_hill import BoxHill
+from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.modeling.space import DesignSpace
 from tiebreak_server.modeling.variables import Value
 from tiebreak_server.predictive import admission
-from tiebreak_server.studies import box_hill
 from tiebreak_server.studies.setting import Setting
 
 # Gives the next design for a state. A strategy makes one for each run.
@@ -85,19 +85,11 @@ def static(setting: Setting, rng: np.random.Generator) -> Chooser:
     return choose
 
 
-def greatest_box_hill(setting: Setting, rng: np.random.Generator) -> Chooser:
-    """Choose among the designs that the engine's own search starts from, per unit of cost."""
-    space, given = setting.experiment.space, setting.encoded_given
-    listed = region(setting.experiment, tuple(given.items()), (), ()).listed
-    fallback = random(setting, rng)
-
+def box_hill(setting: Setting, rng: np.random.Generator) -> Chooser:
+    @quiet
     def choose(state: State) -> Mapping[str, Value]:
-        previous = _previous(space, state.record.observations)
-        designs = listed[space.allows(listed, given, previous)]
-        if not len(designs):
-            return fallback(state)
-        scores = box_hill.criterion(state, designs, given, rng)
-        return space.decode(designs[np.argmax(scores / space.cost(designs, given, previous))])
+        adviser = Adviser(state.belief, state.record, state.seed, Request(setting.given), BoxHill)
+        return adviser.space.decode(adviser.suggest()[0])
 
     return choose
 
@@ -107,5 +99,5 @@ STRATEGIES: dict[str, Strategy] = {
     "random": random,
     "space-filling": space_filling,
     "static": static,
-    "box-hill": greatest_box_hill,
+    "box-hill": box_hill,
 }
