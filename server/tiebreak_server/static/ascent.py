@@ -8,10 +8,10 @@ fits, those that give the tightest bound.
 
 import numpy as np
 
+from tiebreak_server.design.optimiser import Peaks
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.criterion import Criterion, DesignPoints, Dual, efficiency_bound
 from tiebreak_server.static.inner import INFINITE
-from tiebreak_server.static.peaks import Peaks
 from tiebreak_server.static.scan import SensitivityScan
 from tiebreak_server.static.weights import Quadratic
 
@@ -36,13 +36,13 @@ class Ascent:
 
     def __init__(self, criterion: Criterion) -> None:
         self.criterion = criterion
-        moving = int((criterion.region.levels != 1).sum())
+        moving = int(criterion.region.free.sum())
         whole = criterion.space.size <= _WHOLE
         self.scan = SensitivityScan(criterion, _WHOLE if whole else _SCANS[min(moving, 3)])
         self.unit = self._spread(2 * criterion.parameters + 1 + 4 * moving)
         self.anchors = len(self.unit)
         self.weights = np.full(self.anchors, 1 / self.anchors)
-        self.points = criterion.at(criterion.space.from_unit(self.unit))
+        self.points = criterion.at(criterion.region.designs(self.unit))
         self.dual = criterion.explore(self.points, self.weights, None, passes=1)
         self.value = criterion.value(self.dual)
         # The least maximum of s so far, and the dual that gave it.
@@ -132,7 +132,7 @@ class Ascent:
         added = np.full(len(new), max(self._anchored, self.gap / 10) / self.anchors)
         self.unit = np.vstack([new, self.unit])
         self.weights = np.concatenate([added, self.weights * (1 - added.sum())])
-        self.points = criterion.at(criterion.space.from_unit(self.unit))
+        self.points = criterion.at(criterion.region.designs(self.unit))
         dual = criterion.refit(self.points, self.weights, self.dual, self.tolerance)
         self.adopt(criterion.explore(self.points, self.weights, dual, passes=1))
 
@@ -150,7 +150,7 @@ class Ascent:
         ways = peaks[nearest[drawn]] - support[drawn]
         reach = abs(ways).max(axis=1, keepdims=True)
         moves = _FRACTIONS[:, None, None] * ways
-        if (axes := np.eye(ways.shape[1])[region.levels != 1]).shape[0] > 1:
+        if (axes := np.eye(ways.shape[1])[region.free]).shape[0] > 1:
             moves = np.vstack([moves, np.vstack([axes, -axes])[:, None] * reach / 2])
         near = region.snap((support[drawn] + moves).reshape(-1, ways.shape[1]))
         near, allowed = region.repair(near, np.tile(reach, (len(moves), 1)), self.criterion.rng)
@@ -186,7 +186,7 @@ class Ascent:
     def _model(self, unit: Array) -> tuple[Array, DesignPoints, Quadratic]:
         """Model the criterion on the defined points of `unit`, which starts with the design."""
         criterion = self.criterion
-        points = criterion.at(criterion.space.from_unit(unit))
+        points = criterion.at(criterion.region.designs(unit))
         if not points.defined.all():
             unit, points = (
                 unit[points.defined],

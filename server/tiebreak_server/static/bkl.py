@@ -67,7 +67,7 @@ class Discrimination(Criterion):
             InnerProblem(group, [self.atoms[pair.truth] for pair in group], clock)
             for group in groups.values()
         ]
-        self._measure(self.space.from_unit(self.sample[:: math.ceil(len(self.sample) / 32)]))
+        self._measure(self.region.designs(self.sample[:: math.ceil(len(self.sample) / 32)]))
         self.width = sum(len(p.weights) * _pair_width(p.pairs[0]) for p in self.inner_problems)
         self.parameters = max(len(inner.box.names) for inner in self.inner_problems)
         self.floor = float(sum(inner.weights @ inner.floor for inner in self.inner_problems))
@@ -150,7 +150,7 @@ class Discrimination(Criterion):
     def explore(
         self, points: DesignPoints, weights: Array, known: Rivals | None, passes: int
     ) -> Rivals:
-        old: Sequence[Fits | None] = [None] * len(points.views) if known is None else known
+        old: Sequence[Fits | None] = known or (None,) * len(points.views)
         explored = []
         for inner, view, fits in zip(self.inner_problems, points.views, old, strict=True):
             fits = explore(inner, view, weights, fits, self.hints, self.rng, passes)

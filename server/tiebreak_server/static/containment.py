@@ -23,7 +23,7 @@ def explain(
     if not idle:
         return {}
     sample = criterion.sample[:: 1 + len(criterion.sample) // 40]
-    points = criterion.at(criterion.space.from_unit(sample))
+    points = criterion.at(criterion.region.designs(sample))
     weights = np.full(len(sample), 1 / len(sample))
     notes = {}
     for inner, view in zip(criterion.inner_problems, points.views, strict=True):

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tiebreak.results import Comparison
+from tiebreak_server.design.region import Region
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Model, Prediction
@@ -23,7 +24,6 @@ from tiebreak_server.static.comparisons import Atoms
 from tiebreak_server.static.inner import reshaped
 from tiebreak_server.static.joint import log_determinant
 from tiebreak_server.static.limits import Clock
-from tiebreak_server.static.region import Region
 from tiebreak_server.static.weights import Quadratic
 
 # Only its own criterion looks inside a dual.
@@ -152,7 +152,7 @@ class Criterion(ABC):
         return Bundle(self)
 
     def sensitivity_at(self, unit: Array, dual: Dual) -> Array:
-        designs = self.space.from_unit(unit)
+        designs = self.region.designs(unit)
         parts = blocks(len(unit), self.width, BLOCK)
         return np.concatenate([self.sensitivity(self.at(designs[part]), dual) for part in parts])
 
@@ -167,17 +167,9 @@ class Criterion(ABC):
     def _adopt(self, atoms: dict[Model, Atoms]) -> None:
         """Spread a `sample` over the region, and drop drawn atoms that are undefined there."""
         self.atoms = atoms
-        unit = self.region.scatter(_SAMPLE, self.rng)
-        if not len(unit):
-            unit = self.region.needles()
-        if not len(unit):
-            raise problem(
-                "search.constraints",
-                "no design meets them all. Widen the ranges or the constraints. In place of an "
-                "equality between continuous variables, define one from the others in each model.",
-            )
+        unit = self.region.sample(_SAMPLE, self.rng)
         for truth, own in atoms.items():
-            undefined = is_undefined(self._predict(truth, self._values(self.space.from_unit(unit))))
+            undefined = is_undefined(self._predict(truth, self._values(self.region.designs(unit))))
             undefined = np.broadcast_to(undefined, (len(unit), 1, len(own.weights)))[:, 0]
             usable = undefined.mean(axis=1) <= (0 if own.batches is None else 0.5)
             keep = ~undefined[usable].any(axis=0)

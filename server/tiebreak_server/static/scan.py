@@ -3,9 +3,9 @@
 import numpy as np
 
 from tiebreak.results import Curve
+from tiebreak_server.design.optimiser import Peaks, Scan
 from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.static.criterion import BLOCK, Criterion, DesignPoints, Dual, psi
-from tiebreak_server.static.peaks import Peaks, Scan
 
 # What is prepared for a scan is kept between rounds if it has fewer elements than this.
 _MOST_KEPT = 8_000_000
@@ -16,7 +16,7 @@ class SensitivityScan:
     def __init__(self, criterion: Criterion, budget: int) -> None:
         self.criterion = criterion
         self.scan = Scan(criterion.region, budget, criterion.rng, criterion.sample)
-        self.designs = criterion.space.from_unit(self.scan.unit)
+        self.designs = criterion.region.designs(self.scan.unit)
         self._kept: list[DesignPoints] = []
         if len(self.designs) * criterion.width < _MOST_KEPT:
             parts = blocks(len(self.designs), criterion.width, BLOCK)

@@ -147,7 +147,7 @@ class Search:
         heights = self.criterion.sensitivity_at(probes, ascent.dual)
         falls = (heights[1:] < 0.9 * heights[0]).reshape(2, -1).all(axis=0)
         if falls.any() and heights[0] < 2 * ascent.value:
-            design = brief(region.space.decode(region.space.from_unit(probes[:1])[0]))
+            design = brief(region.space.decode(region.designs(probes[:1])[0]))
             raise problem(
                 "design",
                 f"the divergence grows without limit near {design}, so no design is the best. "
@@ -160,5 +160,5 @@ def _fine_budget(criterion: Criterion) -> int:
     affordable = max(1024, _SCAN_WORK // criterion.width)
     if criterion.space.size <= min(affordable, _MOST_SCANNED):
         return int(criterion.space.size)
-    moving = int((criterion.region.levels != 1).sum())
+    moving = int(criterion.region.free.sum())
     return min(1024 if moving == 1 else 4096 * moving, max(affordable, 1024 * moving))

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tiebreak_server.design.region import Region
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.ascent import Ascent
 from tiebreak_server.static.criterion import Criterion, DesignPoints, Dual
-from tiebreak_server.static.region import Region
 
 # From bold to timid: the distance within which points merge, the least weight kept, and the
 # significant digits kept of each continuous variable.
@@ -109,7 +109,7 @@ def _merged(ascent: Ascent, kept: Array, distance: float) -> tuple[Array, Array]
 def _rounded(region: Region, unit: Array, digits: int) -> Array:
     """Return the designs with numbers that a user can type, where the region allows them."""
     space = region.space
-    exact = space.from_unit(unit)
+    exact = region.designs(unit)
     short = np.array([[float(f"{x:.{digits}g}") for x in row] for row in exact.tolist()])
     for column, variable in zip(short.T, space.variables, strict=True):
         if variable.low < 0 < variable.high:
