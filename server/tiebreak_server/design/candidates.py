@@ -41,7 +41,6 @@ class Candidates:
                 admission.refuse_undefined(experiment, region.designs(scan.unit)[0], region.given)
             scan = Scan(region.where(is_defined), budget, rng, scan.unit[defined][:_SAMPLE])
         self.scan, self.designs = scan, region.designs(scan.unit)
-        self.listed = self.designs
         # A cost that is not above 0 is refused now.
         experiment.space.cost(self.designs, region.given)
 

@@ -78,16 +78,6 @@ def thin(posterior: Posterior, given: Values, count: int | None = None) -> Sampl
     return Sample(model, {**completed, **given}, weights, cache if completed is values else None)
 
 
-def log_probabilities(experiment: Experiment, posteriors: Sequence[Posterior]) -> list[float]:
-    joint = [
-        prior + posterior.cloud.log_evidence
-        for prior, posterior in zip(experiment.log_prior, posteriors, strict=True)
-    ]
-    top = max(joint)
-    total = math.log(sum([math.exp(value - top) for value in joint]))
-    return [value - top - total for value in joint]
-
-
 class PosteriorPredictive:
     """The models that matter to the choice of design, most probable first."""
 

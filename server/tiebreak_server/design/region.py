@@ -175,9 +175,3 @@ def _axis(variable: DesignVariable, levels: int, count: int) -> Array:
     if levels:
         values = (np.rint(values * (levels - 1)) + 0.5) / levels
     return np.unique(values)
-
-
-def region(experiment, given, *_):  # type: ignore[no-untyped-def]
-    from tiebreak_server.design.candidates import spread
-
-    return spread(experiment, dict(given))

@@ -60,12 +60,6 @@ class Objective:
     # The design that the instrument is at, for the cost of moving.
     previous: Array | None
 
-    def measure(self, designs: Array, resolution: Resolution) -> Array:
-        return self.utility.score(designs, resolution)
-
-    def nats(self, scores: Array) -> Array:
-        return scores * self.utility.discount
-
     def per_cost(self, scores: Array, designs: Array) -> Array:
         predictive = self.utility.predictive
         if (space := predictive.experiment.space).has_cost:
