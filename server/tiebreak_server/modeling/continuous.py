@@ -14,6 +14,8 @@ from tiebreak_server.modeling.distribution import (
     REAL,
     Continuous,
     Distribution,
+    Support,
+    scalar,
 )
 
 
@@ -31,7 +33,7 @@ class Normal(Continuous):
     domains: ClassVar = {"mean": REAL, "sd": POSITIVE}
     gaussian = True
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return -np.inf, np.inf
 
     def _score(self, y: Array) -> Array:
@@ -69,7 +71,7 @@ class LogNormal(Normal):
     domains: ClassVar = {"log_mean": REAL, "log_sd": POSITIVE}
     axis = LOG
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, np.inf
 
     def _score(self, y: Array) -> Array:
@@ -83,8 +85,7 @@ class LogNormal(Normal):
         mean = np.exp(log_mean + log_sd**2 / 2)
         return mean, mean * np.sqrt(np.expm1(log_sd**2))
 
-    def _own_location_scale(self) -> tuple[Array, Array]:
-        return super().mean_sd()
+    _own_location_scale = Normal.mean_sd
 
     def from_normal(self, z: Array) -> Array:
         return np.exp(super().from_normal(z))
@@ -94,7 +95,7 @@ class StudentT(Continuous):
     name = "student_t"
     domains: ClassVar = {"df": POSITIVE, "location": REAL, "scale": POSITIVE}
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return -np.inf, np.inf
 
     def log_density(self, y: Array) -> Array:
@@ -128,7 +129,7 @@ class Uniform(Continuous):
     def __init__(self, low: Array, high: Array) -> None:
         super().__init__(low, np.where(high > low, high, np.nan)[()])
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return self.arguments[0], self.arguments[1]
 
     def _start_width(self) -> tuple[Array, Array]:
@@ -151,8 +152,7 @@ class Uniform(Continuous):
         start, width = self._start_width()
         return start + width / 2, width / np.sqrt(12)
 
-    def mean_sd(self) -> tuple[Array, Array]:
-        return self._own_location_scale()
+    mean_sd = _own_location_scale
 
     def from_normal(self, z: Array) -> Array:
         start, width = self._start_width()
@@ -175,7 +175,7 @@ class HalfNormal(Continuous):
     domains: ClassVar = {"sd": POSITIVE}
     axis = LOG
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, np.inf
 
     def log_density(self, y: Array) -> Array:
@@ -195,7 +195,7 @@ class HalfNormal(Continuous):
 
     def _own_location_scale(self) -> tuple[Array, Array]:
         centre = np.log(self.arguments[0]) - (np.euler_gamma + np.log(2)) / 2
-        return centre, np.float64(np.pi / np.sqrt(8))
+        return centre, scalar(np.pi / np.sqrt(8))
 
     def from_normal(self, z: Array) -> Array:
         return self.arguments[0] * abs(special.ndtri_exp(special.log_ndtr(-z) - np.log(2)))
@@ -209,7 +209,7 @@ class Gamma(Continuous):
     def _shape_rate(self) -> tuple[Array, ...]:
         return self.arguments
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, np.inf
 
     def log_density(self, y: Array) -> Array:
@@ -254,7 +254,7 @@ class Exponential(Gamma):
     domains: ClassVar = {"rate": POSITIVE}
 
     def _shape_rate(self) -> tuple[Array, ...]:
-        return np.float64(1), self.arguments[0]
+        return scalar(1), self.arguments[0]
 
     def from_normal(self, z: Array) -> Array:
         return -special.log_ndtr(-z) / self.arguments[0]
@@ -265,7 +265,7 @@ class Beta(Continuous):
     domains: ClassVar = {"a": POSITIVE, "b": POSITIVE}
     axis = LOGIT
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, 1.0
 
     def log_density(self, y: Array) -> Array:

@@ -1,5 +1,6 @@
 """The families of counts and categories."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -13,12 +14,17 @@ from tiebreak_server.modeling.distribution import (
     PROBABILITY,
     TINY,
     Discrete,
+    Support,
+    scalar,
 )
 
 # Beyond this, overdispersion is invisible and differences of log-gammas would lose their digits.
 _MOST_CONCENTRATION = 1e9
 # A beta-binomial tail is summed up to this many trials, and follows a matched beta beyond.
 _MOST_SUMMED = 2_000
+# Thirds written as 0.33 are close enough to a sum of 1; weights never normalised are not.
+_SUM_TOLERANCE = 0.011
+_MOST_RATE = 1e18  # NumPy draws no Poisson count that could overflow 64 bits.
 
 
 def _times_log(k: Array, log: Array) -> Array:
@@ -31,7 +37,7 @@ def _log_choose(n: Array, k: Array) -> Array:
     return special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
 
 
-def _draw(draw: Array, shape: tuple[int, ...], *arguments: Array) -> Array:
+def _draw(draw: Callable[..., Array], shape: tuple[int, ...], *arguments: Array) -> Array:
     """Call one of NumPy's samplers, which refuse NaN, and give NaN where the model is undefined."""
     defined = np.isfinite(sum(arguments))
     counts = draw(*(np.where(defined, argument, 1.0) for argument in arguments), shape)
@@ -42,10 +48,6 @@ def _binomial(rng: np.random.Generator, shape: tuple[int, ...], n: Array, p: Arr
     return _draw(lambda n, p, shape: rng.binomial(n.astype(np.int64), p, shape), shape, n, p)
 
 
-def _poisson(rng: np.random.Generator, shape: tuple[int, ...], rate: Array) -> Array:
-    return _draw(rng.poisson, shape, np.minimum(rate, 1e18))
-
-
 class Binomial(Discrete):
     name = "binomial"
     domains: ClassVar = {"n": COUNT, "p": PROBABILITY}
@@ -53,7 +55,7 @@ class Binomial(Discrete):
     def _n_p(self) -> tuple[Array, ...]:
         return self.arguments
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, self._n_p()[0]
 
     def _log_mass(self, k: Array) -> Array:
@@ -82,7 +84,7 @@ class Bernoulli(Binomial):
     domains: ClassVar = {"p": PROBABILITY}
 
     def _n_p(self) -> tuple[Array, ...]:
-        return np.float64(1), self.arguments[0]
+        return scalar(1), self.arguments[0]
 
     def mass(self, k: float) -> Array:
         return self.arguments[0] if k == 1 else super().mass(k)
@@ -110,7 +112,7 @@ class BetaBinomial(Discrete):
         shrink = np.minimum(1, _MOST_CONCENTRATION / (a + b))
         self.arguments = (n, np.maximum(a * shrink, TINY), np.maximum(b * shrink, TINY))
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, self.arguments[0]
 
     def _log_mass(self, k: Array) -> Array:
@@ -149,7 +151,7 @@ def _beta_binomial_cdf(k: Array, n: Array, a: Array, b: Array) -> Array:
         # Each mass is the one before times a ratio, which saves all but the first log-gammas.
         i = j[:-1]
         ratios = np.log((n[at] - i) * (a[at] + i) / (i + 1)) - np.log(n[at] - i - 1 + b[at])
-        first = BetaBinomial(n[at], a[at], b[at]).log_density(np.float64(0))
+        first = BetaBinomial(n[at], a[at], b[at]).log_density(scalar(0))
         masses = np.exp(np.cumsum(np.hstack([first, ratios]), axis=1))
         result[at] = np.minimum(np.where(j <= k[at], masses, 0.0).sum(axis=1), 1)
     return result.reshape(shape)
@@ -159,7 +161,7 @@ class Poisson(Discrete):
     name = "poisson"
     domains: ClassVar = {"rate": NON_NEGATIVE}
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, np.inf
 
     def _log_mass(self, k: Array) -> Array:
@@ -176,7 +178,7 @@ class Poisson(Discrete):
         return self.arguments[0], np.sqrt(self.arguments[0])
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        return _poisson(rng, shape, self.arguments[0])
+        return _draw(rng.poisson, shape, np.minimum(self.arguments[0], _MOST_RATE))
 
 
 class NegBinomial(Discrete):
@@ -186,7 +188,7 @@ class NegBinomial(Discrete):
     def __init__(self, mean: Array, size: Array) -> None:
         super().__init__(mean, np.minimum(size, _MOST_CONCENTRATION))
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, np.inf
 
     def _log_mass(self, k: Array) -> Array:
@@ -209,7 +211,7 @@ class NegBinomial(Discrete):
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         mean, size = self.arguments
-        return _poisson(rng, shape, _draw(rng.standard_gamma, shape, size) * mean / size)
+        return Poisson(_draw(rng.standard_gamma, shape, size) * mean / size).sample(rng, shape)
 
 
 class Categorical(Discrete):
@@ -219,27 +221,28 @@ class Categorical(Discrete):
     domains: ClassVar = {"p0": PROBABILITY, "p1": PROBABILITY, "...": PROBABILITY}
 
     def __init__(self, *arguments: Array) -> None:
-        total: Array = sum(arguments)
-        # Thirds written as 0.333 are close enough; weights that were never normalised are not.
-        total = np.where(abs(total - 1) < 0.011, total, np.nan)
+        total = np.where(abs(sum(arguments) - 1) < _SUM_TOLERANCE, sum(arguments), np.nan)
         self.arguments = tuple(PROBABILITY.admit(p / total) for p in arguments)
 
     @classmethod
     def takes(cls, count: int) -> bool:
         return count >= 2
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         return 0.0, len(self.arguments) - 1.0
 
+    def _expected(self, of: Callable[[int], Array | int]) -> Array:
+        return sum((p * of(i) for i, p in enumerate(self.arguments)), scalar(0))
+
     def _log_mass(self, k: Array) -> Array:
-        return np.log(sum(p * (k == i) for i, p in enumerate(self.arguments)))
+        return np.log(self._expected(lambda i: k == i))
 
     def _cdf(self, k: Array) -> Array:
-        return sum(p * (i <= k) for i, p in enumerate(self.arguments))
+        return self._expected(lambda i: i <= k)
 
     def _sf(self, k: Array) -> Array:
-        return sum(p * (i > k) for i, p in enumerate(self.arguments))
+        return self._expected(lambda i: i > k)
 
     def mean_sd(self) -> tuple[Array, Array]:
-        mean = sum(p * i for i, p in enumerate(self.arguments))
-        return mean, np.sqrt(sum(p * (i - mean) ** 2 for i, p in enumerate(self.arguments)))
+        mean = self._expected(lambda i: i)
+        return mean, np.sqrt(self._expected(lambda i: (i - mean) ** 2))

@@ -6,7 +6,7 @@ It is then available in experiment files, adaptive sessions and static designs.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -16,6 +16,10 @@ from tiebreak_server.modeling.arrays import Array
 LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 _least, _greatest = np.minimum.reduce, np.maximum.reduce
 TINY, HUGE = 1e-300, 1e300
+# The least and greatest outcome.
+Support = tuple[Array | float, Array | float]
+# A NumPy scalar, which serves wherever an array does.
+scalar: Callable[[Any], Any] = np.float64
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Axis:
     forward: Callable[[Array], Array]
     inverse: Callable[[Array], Array]
     # log |dy / dx| at the outcome y = inverse(x).
-    log_stretch: Callable[[Array], Array]
+    log_stretch: Callable[[Array], Array | float]
 
 
 LINEAR = Axis(lambda y: y, lambda x: x, lambda y: 0.0)
@@ -111,7 +115,7 @@ class Distribution:
     def shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(*(argument.shape for argument in self.arguments))
 
-    def support(self) -> tuple[Array, Array]:
+    def support(self) -> Support:
         """Return the least and greatest outcome."""
         raise NotImplementedError
 
@@ -189,7 +193,7 @@ class Discrete(Distribution):
         return self._inside(y, self._log_mass(y), possible)
 
     def mass(self, k: float) -> Array:
-        return np.exp(self.log_density(np.float64(k)))
+        return np.exp(self.log_density(scalar(k)))
 
     def cdf(self, y: Array) -> Array:
         return self._tail(self._cdf, y, 0.0)

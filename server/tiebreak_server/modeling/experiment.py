@@ -7,6 +7,7 @@ import numpy as np
 
 from tiebreak_server.modeling import limits, schema
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.distribution import scalar
 from tiebreak_server.modeling.formula import parse
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.model import Model, check_name
@@ -150,7 +151,7 @@ class Experiment:
                     f"Given value {name}",
                     "is missing. Send it with the request, or give it a default under [given].",
                 )
-        return {name: np.float64(encode(value)) for name, value in given.items()}
+        return {name: scalar(encode(value)) for name, value in given.items()}
 
 
 def meaning(text: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.continuous import Normal
-from tiebreak_server.modeling.distribution import Distribution
+from tiebreak_server.modeling.distribution import Distribution, scalar
 from tiebreak_server.modeling.formula import NAME, WORDS, Call, Formula, parse
 from tiebreak_server.modeling.functions import FUNCTIONS
 from tiebreak_server.modeling.model_schema import ModelSection
@@ -65,7 +65,7 @@ def check_name(name: str, place: str, taken: Collection[str] = ()) -> None:
 
 @quiet
 def _greatest(family: type[Distribution], constants: list[Array]) -> float:
-    unknown_as_nan = [np.float64(np.nan) if value is None else value for value in constants]
+    unknown_as_nan = [scalar(np.nan) if value is None else value for value in constants]
     most = float(family(*unknown_as_nan).support()[1])
     return most if family.discrete and not np.isnan(most) else np.inf
 
@@ -85,7 +85,7 @@ class Model:
         self.fixed = {key: stated[key] for key in stated if key not in self.parameters}
         # A freed parameter still has its stated number, wherever no other value is supplied.
         self.pinned = {
-            key: np.float64(value)
+            key: scalar(value)
             for key, value in section.parameters.items()
             if key in freed and not isinstance(value, str)
         }

@@ -12,7 +12,7 @@ import numpy as np
 
 from tiebreak_server.modeling import continuous, discrete
 from tiebreak_server.modeling.arrays import Array, Values, quiet
-from tiebreak_server.modeling.distribution import FAMILIES, Distribution
+from tiebreak_server.modeling.distribution import FAMILIES, Distribution, scalar
 from tiebreak_server.modeling.formula import Call, Formula
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope, in_dependency_order
@@ -57,7 +57,7 @@ def check_constants(family: type[Distribution], arguments: list[Array], place: s
 @lru_cache(maxsize=256)
 def _quantile_table(family: str, *arguments: float) -> tuple[Array, Array]:
     scores = np.linspace(-_REACH, _REACH, 2 * _REACH * _PER_UNIT + 1)
-    table = FAMILIES[family](*map(np.float64, arguments)).from_normal(scores)
+    table = FAMILIES[family](*map(scalar, arguments)).from_normal(scores)
     return table, np.diff(table)
 
 
@@ -106,7 +106,7 @@ class Marginal:
         """Return the least and greatest value, over the corners of the parents' `supports`."""
         parents = sorted(self.needs)[:10]
         corners = np.meshgrid(*(np.clip(supports[name], -1e150, 1e150) for name in parents))
-        values = dict.fromkeys(self.needs, np.float64(np.nan))
+        values = dict.fromkeys(self.needs, scalar(np.nan))
         results = self._program(values | dict(zip(parents, corners, strict=True)))
         unchecked = object.__new__(self.family)
         unchecked.arguments = tuple(results[: self._count])

@@ -8,7 +8,7 @@ import graphlib
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class Program:
         self.inputs: dict[str, int] = {}
         self.instructions: list[Instruction] = []
         # A value for each constant, and None for each input and result.
-        self.slots: list[Array] = []
+        self.slots: list[Any] = []
         self._scope = scope
         self._known: dict[object, int] = {}
         for name in self._needed_definitions(formulas):
@@ -122,13 +122,13 @@ class Program:
         place = definitions[next(iter(needs))].place.rpartition(".")[0] if needs else ""
         return in_dependency_order(needs, place)
 
-    def _slot(self, key: object, value: Array = None) -> int:
+    def _slot(self, key: object, value: object = None) -> int:
         if key not in self._known:
             self._known[key] = len(self.slots)
             self.slots.append(value)
         return self._known[key]
 
-    def _constant(self, value: float) -> int:
+    def _constant(self, value: Array | float) -> int:
         return self._slot(("constant", float(value).hex()), np.float64(value))
 
     def _input(self, name: str) -> int:

@@ -117,7 +117,7 @@ def _possible(model: Model, data: Data) -> Array:
 
 def _between_supports(prediction: Prediction, data: Data) -> Array:
     """A narrow support that moves with the parameters may fall between the draws."""
-    inside, moves = np.True_, False
+    inside, moves = np.array(True), False
     for name, distribution in prediction.responses.items():
         (side, y), (low, high) = data.readings[name], _hull(distribution)
         whole = not distribution.discrete or y == np.floor(y)

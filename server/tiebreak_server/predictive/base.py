@@ -57,6 +57,12 @@ class PredictiveModel:
         """Return evenly spread draws of the parameters and of a first reading's latent values."""
         return self.model.prior.from_normal(sobol.normal(len(self.model.prior.names), count))
 
+    def draw_latent(
+        self, values: Values, memory: dict[object, Values], rng: np.random.Generator
+    ) -> Values:
+        """Return a simulated reading's latent values. `memory` keeps them between readings."""
+        return {}
+
     def _sum_over_rows(self, values: Values, part: Part) -> Array:
         prediction = self.model.predict({**values, **part.distinct.settings})
         if (rows := part.setting_of_row) is not None:

@@ -54,7 +54,7 @@ class Data:
     def column(self, variable: str) -> Array:
         return self.rows[:, self.variables.index(variable)]
 
-    def with_reading(self, response: str, side: int, value: float) -> "Data":
+    def with_reading(self, response: str, side: Array | int, value: Array | float) -> "Data":
         """Return these rows with one reading in place of all their responses."""
         rows, start = self.rows.copy(), len(self.variables)
         rows[:, start::2] = MISSING

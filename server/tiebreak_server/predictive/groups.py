@@ -42,14 +42,12 @@ class Integrand:
         _, starts, group_of_row = np.unique(labels, return_index=True, return_inverse=True)
         return cls(model, values, data, starts, group_of_row)
 
-    def row_values(self, z: Array) -> Values:
+    def __call__(self, z: Array) -> Array:
         group = self.model.group
         assert group
         effect = group.marginal.from_normal(z, self.values)[self.group_of_row]
-        return {**self.values, **self.data.settings, group.parameter: effect}
-
-    def __call__(self, z: Array) -> Array:
-        terms = log_probability(self.model.predict(self.row_values(z)), self.data)
+        values = {**self.values, **self.data.settings, group.parameter: effect}
+        terms = log_probability(self.model.predict(values), self.data)
         terms = np.broadcast_to(terms, (len(self.data), z.shape[1]))
         # A score at which the model is undefined has no likelihood; the others still count.
         return np.fmax(np.add.reduceat(terms, self.starts) - (z * z / 2 + LOG_SQRT_2PI), -np.inf)
@@ -71,16 +69,12 @@ class Integrand:
                 break
         return mode, width
 
-
-def integrate(model: Model, values: Values, size: int, data: Data) -> Array:
-    """Return log p(data | shared parameters), (size,)."""
-    integrand = Integrand.of(model, values, data)
-    mode, width = integrand.mode_and_width(size)
-    terms = [
-        integrand(mode + width * node) + (np.log(weight) + node**2 / 2)
-        for node, weight in zip(_NODES, _WEIGHTS, strict=True)
-    ]
-    return (logsumexp(terms, axis=0) + np.log(width)).sum(axis=0)
+    def log_integral(self, size: int) -> Array:
+        """Return log p(data | shared parameters), (size,)."""
+        mode, width = self.mode_and_width(size)
+        nodes = zip(_NODES, np.log(_WEIGHTS) + _NODES**2 / 2, strict=True)
+        terms = [self(mode + width * node) + log_weight for node, log_weight in nodes]
+        return (logsumexp(terms, axis=0) + np.log(width)).sum(axis=0)
 
 
 class GroupEffects(PredictiveModel):
@@ -97,7 +91,7 @@ class GroupEffects(PredictiveModel):
     def log_likelihood(self, values: Values, size: int, data: Data) -> Array:
         total = np.zeros(size)
         for block, chosen in particle_blocks(values, size, len(data)) if len(data) else ():
-            total[block] = integrate(self.model, chosen, block.stop - block.start, data)
+            total[block] = Integrand.of(self.model, chosen, data).log_integral(len(total[block]))
         return total
 
     def log_increment(self, values: Values, size: int, old: Data, new: Data) -> Array:
@@ -119,7 +113,7 @@ class GroupEffects(PredictiveModel):
             mode, width = integrand.mode_and_width(len(noise))
             z = (mode + width * noise)[0]
             log_ratio = integrand(z[None])[0] + noise**2 / 2 + np.log(width[0])
-            log_weights = log_ratio - integrate(self.model, values, len(noise), own)
+            log_weights = log_ratio - integrand.log_integral(len(noise))
             # The cap guards against a particle whose integral is rough.
             weights = weights * np.nan_to_num(np.exp(np.minimum(log_weights, 3.0)))
         return self._with_effect(values, z), weights / weights.sum()
@@ -133,6 +127,14 @@ class GroupEffects(PredictiveModel):
     def prior_draws(self, count: int) -> dict[str, Array]:
         scores = sobol.normal(len(self.model.prior.names) + 1, count)
         return self._with_effect(self.model.prior.from_normal(scores[:-1]), scores[-1])
+
+    def draw_latent(
+        self, values: Values, memory: dict[object, Values], rng: np.random.Generator
+    ) -> Values:
+        if (label := values.get(self.group.given)) not in memory:
+            effect = self.group.marginal.from_normal(rng.standard_normal(1), values)[0]
+            memory[label] = {self.group.parameter: effect}
+        return memory[label]
 
     def _with_effect(self, values: Values, z: Array) -> dict[str, Array]:
         return {**values, self.group.parameter: self.group.marginal.from_normal(z, values)}

@@ -4,7 +4,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.continuous import Normal
-from tiebreak_server.modeling.distribution import Distribution
+from tiebreak_server.modeling.distribution import Distribution, scalar
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT
 from tiebreak_server.predictive.data import MISSING, Data
@@ -12,11 +12,9 @@ from tiebreak_server.predictive.data import MISSING, Data
 
 def log_probability(prediction: Prediction, data: Data) -> Array:
     """Return log p(row | particle), broadcastable to (rows, particles)."""
-    total = None
-    for name, distribution in conditionals(prediction, data).items():
-        term = _log_reading(distribution, *data.readings[name])
-        total = term if total is None else total + term
-    return total
+    responses = conditionals(prediction, data).items()
+    first, *rest = [_log_reading(response, *data.readings[name]) for name, response in responses]
+    return sum(rest, first)
 
 
 def _log_reading(distribution: Distribution, side: Array, y: Array) -> Array:
@@ -56,8 +54,8 @@ def conditionals(prediction: Prediction, data: Data) -> dict[str, Distribution]:
     names = [n for n in prediction.responses if any(n in pair for pair in prediction.correlations)]
     marginal = {name: prediction.responses[name].mean_sd() for name in names}
     # Everything below is in units of each response's own sd.
-    shift: dict[str, Array] = dict.fromkeys(names, 0.0)
-    covariance: dict[tuple[str, str], Array] = {(a, b): float(a == b) for a in names for b in names}
+    shift = dict.fromkeys(names, scalar(0))
+    covariance = {(a, b): scalar(a == b) for a in names for b in names}
     for (a, b), value in prediction.correlations.items():
         covariance[a, b] = covariance[b, a] = value
     for a in names:

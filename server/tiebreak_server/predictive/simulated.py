@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tiebreak_server.modeling.arrays import Array, quiet
+from tiebreak_server.modeling.arrays import Array, Values, quiet
+from tiebreak_server.modeling.distribution import scalar
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Model, Prediction
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.variables import Value, encode
+from tiebreak_server.predictive import predictive_model
 
 
 @quiet
@@ -55,24 +57,17 @@ class Instrument:
         rng: np.random.Generator,
     ) -> None:
         self.experiment, self.model, self.rng = experiment, model, rng
-        self._values = {name: np.float64(value) for name, value in parameters.items()}
-        self._effects: dict[Value | None, Array] = {}
+        self._values = {name: scalar(value) for name, value in parameters.items()}
+        self._memory: dict[object, Values] = {}
 
     @quiet
     def measure(
         self, design: Mapping[str, Value], given: Mapping[str, Value] | None = None
     ) -> dict[str, float]:
         """Return one noisy reading of every response. Each group keeps its own parameter."""
-        values = self._values | {name: np.float64(encode(value)) for name, value in design.items()}
-        if self.experiment.given:
-            given = self.experiment.check_given(given or {})
-            values |= self.experiment.encode_given(given)
-        if group := self.model.group:
-            label = (given or {}).get(group.given)
-            if label not in self._effects:
-                z = self.rng.standard_normal(1)
-                self._effects[label] = group.marginal.from_normal(z, self._values)[0]
-            values[group.parameter] = self._effects[label]
+        values = self._values | {name: scalar(encode(value)) for name, value in design.items()}
+        values |= self.experiment.encode_given(self.experiment.check_given(given or {}))
+        values |= predictive_model(self.model).draw_latent(values, self._memory, self.rng)
         drawn = draw_readings(self.model.predict(values), self.rng, ())
         readings = {name: float(drawn[name]) for name in self.experiment.responses}
         if not all(abs(value) < 1e300 for value in readings.values()):
