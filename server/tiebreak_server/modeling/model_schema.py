@@ -24,3 +24,11 @@ class ModelSection(Section):
         """Within one group, a parameter that varies by group is a parameter like any other."""
         effects = {name: prior for group in self.groups.values() for name, prior in group.items()}
         return self.model_copy(update={"groups": {}, "parameters": self.parameters | effects})
+
+
+class ReadingsSection(Section):
+    """What the instrument can report for one response."""
+
+    resolution: Positive | None = None
+    below: Finite | None = None
+    above: Finite | None = None
