@@ -5,11 +5,14 @@ from dataclasses import asdict, dataclass, field
 from html import escape
 from typing import Any, Literal
 
-Value = float | int | str
+# A list belongs to a variable with sweep, samples or pieces, or to a response at each point.
+Value = float | int | str | list[Any]
 Design = dict[str, Value]
 Reason = Literal["decided", "budget_spent", "indistinguishable", "no_model_fits", "needs_review"]
 # A flagged observation counts, but awaits review. Held and retracted ones do not count.
 Status = Literal["counted", "flagged", "held", "retracted"]
+# In place of a model's name: the average over the models that define a target.
+AVERAGED = "averaged"
 
 
 @dataclass
@@ -57,6 +60,12 @@ class Step(Result):
     recorded: int
     # True if the call's id had been used before. Nothing was stored, and this is the first reply.
     duplicate: bool = field(default=False, compare=False)
+    # The [given] values that `design` was chosen for.
+    given: dict[str, Value] = field(default_factory=dict)
+    # The models whose evidence could not be verified, each with the cause and the remedy.
+    unreliable: dict[str, str] = field(default_factory=dict)
+    # True if a model would win, and `design` is chosen to test it.
+    confirming: bool = False
 
     def _repr_html_(self) -> str:
         rows = "".join(
@@ -77,10 +86,14 @@ class Step(Result):
 
 def describe(values: Design) -> str:
     """Return values as people write them: `time = 7.5, catalyst = Pt`."""
-    return ", ".join(
-        f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}"
-        for name, value in values.items()
-    )
+    return ", ".join(f"{name} = {in_full(value)}" for name, value in values.items())
+
+
+def in_full(value: Value | None) -> str:
+    """Return a value with every digit that it has, so that typing it back gives the same one."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(in_full, value))}]"
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 @dataclass
@@ -97,6 +110,22 @@ class SessionInfo(Result):
     probabilities: dict[str, float]
     reason: Reason | None
     message: str
+
+
+@dataclass
+class Activity(Result):
+    """A call that is at work. `total` is 0 if the number of its stage's parts is not known."""
+
+    session: str
+    call: str
+    stage: str
+    done: int
+    total: int
+    seconds: float
+
+    def __str__(self) -> str:
+        parts = f": {self.done:,} of {self.total:,}" if self.total else ""
+        return f"{self.stage}{parts} ({self.seconds:.0f} s)"
 
 
 @dataclass
@@ -157,7 +186,10 @@ class Reservation(Result):
 
 @dataclass
 class Band(Result):
-    """One model's prediction of one response, with one number for each design in each list."""
+    """One model's prediction of one response, with one number for each design in each list.
+
+    For whole runs, the lists have each point of each design in turn.
+    """
 
     mean: list[float]
     # The credible band of the response's expected value.
@@ -177,6 +209,45 @@ class Summary(Result):
     low: float
     median: float
     high: float
+
+
+@dataclass
+class Fit(Result):
+    """How well one model fits the observations."""
+
+    # `untested` means that the readings cannot yet rule out a misfit.
+    check: Literal["passed", "untested", "doubtful", "failed", "unreliable"]
+    # The odds for a misfit that is large enough to matter, against none, and its likeliest kind.
+    odds: float
+    cause: Literal["designs", "given", "noise", "drift", ""]
+    # The root mean square of the misfit at the measured designs, and the scatter of the readings
+    # about it. Both are in the model's noise sds.
+    distance: float
+    noise: float
+    message: str
+    # By response, each reading as a standard normal score, and the observation that it belongs to.
+    numbers: list[int]
+    residuals: dict[str, list[float]]
+
+
+@dataclass
+class Variation(Result):
+    """The probabilities with one parameter's prior made `factor` times as wide."""
+
+    parameter: str
+    factor: float
+    probabilities: dict[str, float]
+
+
+@dataclass
+class Sensitivity(Result):
+    """How much the probabilities owe to the widths of the priors."""
+
+    probabilities: dict[str, float]
+    # The probabilities if every prior held at least the information of one reading.
+    fractional: dict[str, float]
+    variations: list[Variation]
+    message: str
 
 
 @dataclass
@@ -216,6 +287,19 @@ class Allocation(Result):
 
 
 @dataclass
+class StandardError(Result):
+    """The standard error to expect for one target, if one model is true."""
+
+    model: str
+    target: str
+    # The target's prior median; and the error's median, 10% and 90% quantiles over the prior.
+    value: float
+    error: float
+    low: float
+    high: float
+
+
+@dataclass
 class Plan(Result):
     """A static design in whole runs."""
 
@@ -226,6 +310,10 @@ class Plan(Result):
     efficiency_bound: float
     # One index into `allocations` for each run, in the random order in which to make them.
     order: list[int]
+    # For the goal "estimate": the standard errors to expect from these runs.
+    standard_errors: list[StandardError] = field(default_factory=list)
+    # With group effects, each consecutive block of this many runs in `order` is one group.
+    group_size: int = 0
 
     def sheet(self) -> list[Design]:
         """Return the design of each run, in order."""
@@ -250,6 +338,12 @@ class StaticDesign(Result):
     seed: int
     rounds: int
     seconds: float
+    # For "estimate", `criterion` is the prior mean of the log determinant of one run's information
+    # about the targets, and the standard errors are those of one run.
+    goal: str = "discriminate"
+    standard_errors: list[StandardError] = field(default_factory=list)
+    # If a given design was scored: the best design, to use in its place.
+    optimum: list[Point] = field(default_factory=list)
 
 
 @dataclass

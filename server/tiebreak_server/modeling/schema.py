@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.design_schema import GivenSection, SearchSection, VariableSection
-from tiebreak_server.modeling.model_schema import ModelSection
+from tiebreak_server.modeling.model_schema import ModelSection, ReadingsSection
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.sections import Finite, Positive, Section, Weight
 
@@ -20,6 +20,9 @@ class StopSection(Section):
     max_observations: Annotated[int, Field(ge=1)] = 1000
     # The posterior standard deviation to reach, by parameter.
     precision: dict[str, Positive] = {}
+    # Whether a winner must survive a test, and whether a surprising reading waits for its repeat.
+    confirm: bool = True
+    hold: bool = True
 
 
 class ComparisonSection(Section):
@@ -31,6 +34,8 @@ class ComparisonSection(Section):
 class StaticSection(Section):
     comparisons: Annotated[list[ComparisonSection], Field(min_length=1)] | None = None
     poisson_mean: Positive | None = None
+    # The runs in each group of a population.
+    group_size: Annotated[int, Field(ge=1)] | None = None
 
 
 class ExperimentFile(Section):
@@ -39,6 +44,8 @@ class ExperimentFile(Section):
     goal: Literal["discriminate", "estimate", "both"] = "discriminate"
     design: Annotated[dict[str, VariableSection], Field(min_length=1)]
     given: dict[str, GivenSection] = {}
+    targets: list[str] = []
+    readings: dict[str, ReadingsSection] = {}
     search: SearchSection = SearchSection()
     stop: StopSection = StopSection()
     static: StaticSection = StaticSection()
