@@ -14,7 +14,7 @@ from support import case_text, real_data
 from tiebreak.errors import InvalidArgument, LimitExceeded
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
-from tiebreak_server.tables import Column, read_observations, read_rows
+from tiebreak_server.tables import Column, read_observations, read_rows, read_table
 
 KINETICS = Experiment(case_text("kinetics"))
 CLEAN = "time,temperature,remaining\n67.5,600,0.118\n112.5,510,1.295\n"
@@ -55,6 +55,7 @@ FORMS = {
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": "# " + CLEAN.replace(",", "   "),
     "byte-order mark": "\ufeff" + CLEAN,
+    "UTF-16": CLEAN.encode("utf-16"),
     "Windows line ends": CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "title rows": 'sep=,\n"Run 5" by Ana; time, 3 h\n\n' + CLEAN,
@@ -79,12 +80,12 @@ def test_an_ordinary_form_gives_the_clean_result(form):
 REFUSALS = [
     (CLEAN.replace("510", "hot"), r"line 3, column 2 \(temperature\): 'hot' is not a number"),
     (CLEAN.replace("510", ""), r"line 3, column 2 \(temperature\): the cell is empty"),
-    (CLEAN.replace("0.118", "NaN"), "line 2, column 3.*leave the cell empty"),
+    (CLEAN.replace("0.118", "OVRFLW"), "line 2, column 3.*write the limit.*leave the cell empty"),
     (CLEAN.replace("0.118", "1e999"), "line 2.*finite"),
     (CLEAN.replace("0.118", "11.8%"), "fraction or a percentage"),
     (CLEAN.replace("67.5", "#DIV/0!").replace("600,0.118", ","), "line 2, column 1"),
     (CLEAN.replace("67.5", "#67.5"), "line 2, column 1"),
-    (CLEAN.replace("67.5,600,0.118", "NaN,NaN,NaN"), "line 2, column 1"),
+    (CLEAN.replace("67.5,600", "NaN,NaN"), "line 2, column 1"),
     (CLEAN.replace("1.295", '"1,295"'), "line 3, column 3.*could be 1295 or 1.295"),
     ("time;temperature;remaining\n1;500;1.295", "could be 1295 or 1.295"),
     ("time;temperature;remaining\n1,5;1.500;0,2", "could be 1500 or 1.500"),
@@ -96,7 +97,7 @@ REFUSALS = [
     (CLEAN.replace("remaining", "left"), "line 1: no column is called 'remaining'.*--column"),
     ("time (s),time (h),temperature,remaining\n", "could both be time"),
     ("time,temperature,remaining\n1,500,\n", "no row has a value for remaining"),
-    (CLEAN.encode("utf-16"), "UTF-16"),
+    (b"\x89PNG\r\n\x1a\n\0\0\0\1", "neither text nor a workbook"),
     ("", "has no header"),
     (workbook(a=SHEET, b=SHEET), "sheet 'b': has the same columns as runs, sheet 'a'"),
     (workbook(a=[[], *SHEET, [1, 500, "#N/A"]]), "sheet 'a', line 5, column 3.*#N/A"),
@@ -135,9 +136,20 @@ def test_a_misspelt_given_column_does_not_fall_back_on_its_default():
         assert only.given["body_weight"] == weight
 
 
-def test_labels_in_another_encoding_are_not_merged_into_one():
-    with pytest.raises(InvalidArgument, match=r"column 5 \(plate\).*UTF-8"):
-        read("dose,catalyst,signal,alive,plate\n1,Pt,1,1,Müller".encode("latin-1"), ASSAY)
+@pytest.mark.parametrize(
+    ("encoding", "heading", "label"),
+    [
+        ("cp1252", "Größe (µM)", "Müller"),
+        ("cp1252", "Température (°C)", "été"),
+        ("cp1251", "Доза", "Иванов"),
+        ("utf-8", "β", "β"),
+        ("utf-16", "用量", "β"),
+    ],
+)
+def test_headings_and_labels_survive_their_encoding(encoding, heading, label):
+    table = f"{heading},catalyst,signal,alive,plate\n1,Pt,1,1,{label}".encode(encoding)
+    (only,) = read(table, ASSAY, columns={"dose": heading})
+    assert only.given["plate"] == label
 
 
 def test_names_that_differ_only_in_case_keep_their_own_columns():
@@ -146,9 +158,12 @@ def test_names_that_differ_only_in_case_keep_their_own_columns():
 
 
 def test_rows_with_no_reading_are_left_out_and_named():
-    remarks = []
-    assert read(CLEAN + "30,450,\n", tell=remarks.append) == EXPECTED
-    assert remarks == ["runs: left out 1 row(s) with no reading (line 4)."]
+    table = read_table((CLEAN + "30,450,\n").encode(), "runs", KINETICS)
+    assert table.sentences() == [
+        "runs: read time from 'time'; temperature from 'temperature'; remaining from 'remaining'.",
+        "runs: left out 1 row(s) with no reading (line 4).",
+        "runs: 2 observation(s).",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The options, and the reading and printing, that commands share."""
 
+import io
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tiebreak.errors import InvalidArgument, NotFound
+from tiebreak.errors import AlreadyExists, InvalidArgument, NotFound
 from tiebreak.spec import spec_text
 
 if TYPE_CHECKING:
@@ -15,6 +17,37 @@ if TYPE_CHECKING:
     from tiebreak_server.modeling.experiment import Experiment
     from tiebreak_server.modeling.functions import Plugins
     from tiebreak_server.modeling.observation import Observation
+    from tiebreak_server.tables import Column, Row
+
+# How each kind of file that a command may write again begins.
+REPORT = re.compile(rb"\s*<!doctype html.*Tiebreak", re.IGNORECASE | re.DOTALL)
+RECORD = re.compile(rb"(\xef\xbb\xbf)?#,[^\n]*,record status,record time")
+SESSION = re.compile(rb"\s*\{.{0,200}tiebreak-session-", re.DOTALL)
+
+
+def check_output(path: Path, kind: re.Pattern[bytes] | None = None) -> None:
+    """Refuse to replace any file but an earlier output of the same kind.
+
+    Going by content, not by name, protects inputs and databases however they are reached.
+    """
+    if path.name.endswith(("-wal", "-shm", "-journal")):
+        raise InvalidArgument(f"{path}: such a name belongs to a database. Choose another.")
+    if path.is_dir():
+        raise InvalidArgument(f"{path} is a folder. Name a file.")
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(65_536)
+        if start and not (kind and kind.match(start)):
+            what = "is not an earlier output of this kind" if kind else "may hold readings"
+            raise AlreadyExists(f"{path} exists and {what}. Name a new file, or delete this one.")
+
+
+def _checked_report(path: Path | None) -> Path | None:
+    """Refuse before the work, which may be long."""
+    if path:
+        check_output(path, REPORT)
+    return path
+
 
 SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="The experiment file.")]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The session's name.")]
@@ -23,7 +56,10 @@ SeedOption = Annotated[
     int | None, typer.Option("--seed", min=0, max=2**63 - 1, help="Overrides the file's seed.")
 ]
 ReportOption = Annotated[
-    Path | None, typer.Option("--report", metavar="FILE", help="Also write figures, as HTML.")
+    Path | None,
+    typer.Option(
+        "--report", metavar="FILE", help="Also write figures, as HTML.", callback=_checked_report
+    ),
 ]
 PluginOption = Annotated[
     list[Path] | None,
@@ -36,6 +72,18 @@ ColumnOption = Annotated[
 OnlyOption = Annotated[
     list[str] | None,
     typer.Option("--only", metavar="HEADER=VALUE", help="Read only the rows with this value."),
+]
+LayoutOption = Annotated[
+    Path | None,
+    typer.Option("--layout", metavar="FILE", help="For a plate: what was in each well."),
+]
+UnitOption = Annotated[
+    list[str] | None,
+    typer.Option("--unit", metavar="NAME=UNIT", help="Read times such as 0:00:22 as s, min or h."),
+]
+WellsOption = Annotated[
+    int | None,
+    typer.Option("--wells", metavar="96|384", help="Give each run a well, on plates of this size."),
 ]
 GivenOption = Annotated[
     list[str] | None,
@@ -115,12 +163,37 @@ def pairs(items: Iterable[str] | None, option: str) -> dict[str, str]:
 
 
 def read_table(
-    file: Path, experiment: "Experiment", column: list[str] | None, only: list[str] | None
+    file: Path,
+    experiment: "Experiment",
+    column: list[str] | None,
+    only: list[str] | None,
+    layout: Path | None = None,
+    unit: list[str] | None = None,
 ) -> "list[Observation]":
-    from tiebreak_server.tables import read_observations
+    """Return a file's observations, and say what was read and what was left out."""
+    from tiebreak_server import tables
 
-    columns, series = pairs(column, "--column"), pairs(only, "--only")
-    return read_observations(file.read_bytes(), str(file), experiment, columns, say, series)
+    options = pairs(column, "--column"), pairs(only, "--only"), pairs(unit, "--unit")
+    plan = (layout.read_bytes(), str(layout)) if layout else None
+    table = tables.read_table(file.read_bytes(), str(file), experiment, *options, plan)
+    say("\n".join(map(printable, table.sentences())))
+    return table.observations
+
+
+def read_columns(file: Path, wanted: "Sequence[Column]", column: list[str] | None) -> "list[Row]":
+    """Return any columns of a table, and say what was read and what was left out."""
+    from tiebreak_server.tables import Account, read_rows
+
+    account = Account(str(file))
+    rows = read_rows(file.read_bytes(), str(file), wanted, pairs(column, "--column"), account)
+    say("\n".join(map(printable, account.sentences())))
+    return rows
+
+
+def forgiving_console() -> None:
+    """Print what the console's encoding lacks as an escape, as standard error already does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(remark: str) -> None:
@@ -153,6 +226,24 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     Console(markup=False, emoji=False, highlight=False, width=100_000).print(table)
 
 
-def write_report(path: Path, html: str) -> None:
-    path.write_text(html, encoding="utf-8")
+def write_output(path: Path, text: str, kind: re.Pattern[bytes] | None = None) -> None:
+    """Write a command's output. Only an earlier one of the same `kind` may be replaced."""
+    check_output(path, kind)
+    path.write_bytes(text.encode())
     say(f"Wrote {path}.")
+
+
+def write_report(path: Path, html: str) -> None:
+    write_output(path, html, REPORT)
+
+
+def write_run_sheet(
+    path: Path,
+    experiment: "Experiment",
+    designs: Iterable[Mapping[str, object]],
+    given: Mapping[str, object] = {},
+    wells: int | None = None,
+) -> None:
+    from tiebreak_server.tables import run_sheet
+
+    write_output(path, run_sheet(experiment, designs, given, wells))

@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import re
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -12,19 +13,24 @@ import typer
 from tiebreak.errors import InvalidArgument
 from tiebreak.spec import read_text, spec_text
 from tiebreak_server.cli.common import (
+    RECORD,
+    SESSION,
     ColumnOption,
     DbOption,
     JsonOption,
+    LayoutOption,
     NameArgument,
     OnlyOption,
     PluginOption,
     ServerOption,
+    UnitOption,
     load_plugins,
     open_lab,
     print_json,
     printable,
     read_table,
     say,
+    write_output,
 )
 
 if TYPE_CHECKING:
@@ -68,13 +74,13 @@ def export(
             columns = session.draws(draws, count)
             rows = zip(*columns.values(), strict=True)
             text = write_csv(dict(zip(columns, row, strict=True)) for row in rows)
+            kind = re.compile(re.escape(text[: text.index("\n") + 1].encode()))
         elif (form or suffix[1:]) == Format.csv:
-            text = record_csv(session.info().spec, session.history())
+            text, kind = record_csv(session.info().spec, session.history()), RECORD
         else:
-            text = session.export()
+            text, kind = session.export(), SESSION
     if file:
-        file.write_bytes(text.encode())
-        say(f"Wrote {file}.")
+        write_output(file, text, kind)
     else:
         sys.stdout.buffer.write(text.encode())
 
@@ -88,6 +94,8 @@ def import_(
     ] = None,
     column: ColumnOption = None,
     only: OnlyOption = None,
+    layout: LayoutOption = None,
+    unit: UnitOption = None,
     new_rows: Annotated[
         bool, typer.Option("--new-rows", help="The table has grown: add only the rows at its end.")
     ] = False,
@@ -99,13 +107,13 @@ def import_(
     plugin: PluginOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Add a table (CSV, TSV or xlsx) to a session, or bring in an exported session."""
+    """Add a table (CSV, TSV, xlsx or a plate) to a session, or bring in an exported session."""
     if len(arguments) > 2 or (again and new_rows):
         raise InvalidArgument("Give one file at a time, and at most one of --again and --new-rows.")
     name, file = arguments[0] if len(arguments) == 2 else "", Path(arguments[-1])
     with file.open("rb") as opened:
         whole = opened.read(100).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    if whole and (spec or column or only or new_rows or again):
+    if whole and (spec or column or only or layout or unit or new_rows or again):
         raise InvalidArgument(f"{file} is a whole session. These options are for tables.")
     if not (whole or name):
         raise InvalidArgument(f"Name the session to add to: tiebreak sessions import NAME {file}")
@@ -116,7 +124,8 @@ def import_(
             from tiebreak_server.modeling.experiment import Experiment
 
             text = spec_text(spec) if spec else lab.open(name).info().spec
-            rows = read_table(file, Experiment(text, load_plugins(plugin)), column, only)
+            experiment = Experiment(text, load_plugins(plugin))
+            rows = read_table(file, experiment, column, only, layout, unit)
             session = lab.open(name, spec)
             _add(session, rows, file, new_rows=new_rows, again=again)
         info = session.info()

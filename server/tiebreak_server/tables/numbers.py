@@ -6,6 +6,20 @@ from collections.abc import Iterable
 from tiebreak_server.modeling.problems import brief
 
 TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+# How R, NONMEM, SAS, NumPy and databases write a reading that was not made.
+MISSING = {"", "na", "n/a", "nan", "null", "."}
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+# Stands in a workbook's cell for a formula that has no value yet.
+UNCALCULATED = "#UNCALCULATED!"
+_SECONDS = {
+    **dict.fromkeys(["ms"], 0.001),
+    **dict.fromkeys(["s", "sec", "second", "seconds"], 1),
+    **dict.fromkeys(["min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+    **dict.fromkeys(["d", "day", "days"], 86400),
+}
+# 0:00:22, with any days as Python, pandas and .NET write them.
+CLOCK = re.compile(r"(?:(\d{1,6})(?: days?,? |\.))?(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d{1,12})?)")
 _MINUS_SIGNS = str.maketrans("\u2212\u2013", "--")
 _PLAIN = re.compile(r"[+-]?(?=[.,]?\d)\d*(?:(?P<mark>[.,])\d*)?(?:[eE][+-]?\d+)?")
 # 1,234 and 1.234: three decimals, or a thousand and more?
@@ -16,6 +30,17 @@ _GROUPED = re.compile(
 )
 _OTHER = {".": ",", ",": "."}
 _LONGEST = 400
+
+
+def elapsed(clock: re.Match[str], name: str, unit: str) -> float:
+    """Return a time such as 0:00:22 in the unit."""
+    if unit.casefold() not in _SECONDS:
+        raise ValueError(
+            f"{clock[0]} is a time, but in which unit do the models take it? Add --unit {name}=s "
+            "(or ms, min, h, d), or put the unit in the heading, as in (min)."
+        )
+    days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
+    return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) / _SECONDS[unit.casefold()]
 
 
 class Notation:
@@ -49,6 +74,8 @@ class Notation:
             return TRUTHS[clean.casefold()]
         if clean.endswith("%"):
             raise ValueError(f"{brief(text)} could be a fraction or a percentage. Drop the % sign.")
+        if re.fullmatch(r"\d+:\d\d", clean):
+            raise ValueError(f"{text} could be hours or minutes. Write 0:{text} or {text}:00.")
         raise ValueError(f"{brief(text)} is not a number.")
 
     def _settle(self, text: str, mark: str) -> float:

@@ -1,6 +1,9 @@
 """An experiment's observations from a table, and its record as one that reads back the same."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 from unicodedata import normalize
 
 from tiebreak.errors import InvalidArgument
@@ -8,83 +11,141 @@ from tiebreak.results import Recorded
 from tiebreak_server.modeling import schema
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation, check_observation
-from tiebreak_server.modeling.problems import problem, unknown
+from tiebreak_server.modeling.problems import brief, problem
 from tiebreak_server.modeling.variables import Value
-from tiebreak_server.tables.header import Column
-from tiebreak_server.tables.rows import Row, read_rows
+from tiebreak_server.tables.account import Account
+from tiebreak_server.tables.header import Column, NoHeader, folded, with_options
+from tiebreak_server.tables.plates import Source, plate_rows
+from tiebreak_server.tables.rows import NO_READING, Row, table_rows
+from tiebreak_server.tables.workbooks import sheets
 from tiebreak_server.tables.writing import write_csv
 
-# The headings in an exported record, and those that people write.
-_STATUS, _NOTE = ("record status", "status"), ("record note", "note")
+
+def _withdrawn(status: str) -> str:
+    return f"marked as {status.casefold()}" * (status.casefold() in ("held", "retracted"))
+
+
+def _not_observed(flag: str) -> str:
+    """NONMEM's doses and other events have a filler where the reading would be."""
+    return "where MDV or EVID is not 0" * bool(flag.strip("0.,") and flag != "NA")
+
+
+# The columns that any table may have: those of an exported record, and those that people write.
+_REMARKS = [
+    Column("record status", "remark", False, excuse=_withdrawn),
+    Column("status", "remark", False, excuse=_withdrawn),
+    Column("MDV", "remark", False, excuse=_not_observed),
+    Column("EVID", "remark", False, excuse=_not_observed),
+    Column("record note", "remark", False),
+    Column("note", "remark", False),
+]
+
+
+@dataclass(frozen=True)
+class Table:
+    observations: list[Observation]
+    # The file's, and then the layout's.
+    accounts: list[Account]
+
+    def sentences(self) -> list[str]:
+        count = f"{self.accounts[0].place}: {len(self.observations)} observation(s)."
+        return [*(each for account in self.accounts for each in account.sentences()), count]
 
 
 def design_columns(experiment: Experiment) -> list[Column]:
     return [Column(v.name, "text" if v.labels else "number") for v in experiment.space.variables]
 
 
-def read_observations(
+def read_table(
     data: bytes,
     filename: str,
     experiment: Experiment,
     columns: Mapping[str, str] = {},
-    tell: Callable[[str], object] = lambda remark: None,
     only: Mapping[str, str] = {},
-) -> list[Observation]:
-    """Return every observation in the table, checked, or raise for the first bad cell.
+    units: Mapping[str, str] = {},
+    layout: tuple[bytes, str] | None = None,
+) -> Table:
+    """Return every observation in the file, checked, or raise for the first bad cell.
 
-    Rows with no reading, and rows that a `status` column marks as held or retracted, are left
-    out, and `tell` gets a sentence about them. `only` keeps the rows with these values in these
-    columns, for a table that holds several series.
+    `columns` gives headings by name, `only` the values that rows must have, and `units` the units
+    of times such as 0:00:22. A `layout` (its bytes and its name) says what was in a plate's wells.
     """
+    source = plan = Source(sheets(data, filename), filename)
+    if layout:
+        plan = source if layout[0] == data else Source(sheets(*layout), layout[1])
+    try:
+        wanted = _wanted(experiment, only, wells=plan is not source)
+        wanted = with_options(wanted, columns, units)
+        if plan is source:
+            rows = table_rows(source.book, wanted, source.account)
+        else:
+            rows = plate_rows(source, plan, wanted)
+    except NoHeader:
+        if plan is not source or not source.blocks:
+            raise
+        wanted = with_options(_wanted(experiment, only, wells=True), columns, units)
+        rows = plate_rows(source, source, wanted)
+    if not rows and NO_READING in source.account.left_out:
+        raise problem(filename, f"no row has a value for {' or '.join(experiment.responses)}.")
+    _note_defaults(experiment, rows, source.account)
+    observations = [_observation(experiment, row, source.account) for row in rows]
+    return Table(observations, [each.account for each in dict.fromkeys([source, plan])])
+
+
+def read_observations(
+    data: bytes, filename: str, experiment: Experiment, **options: Any
+) -> list[Observation]:
+    return read_table(data, filename, experiment, **options).observations
+
+
+def _wanted(experiment: Experiment, only: Mapping[str, str], wells: bool) -> list[Column]:
     wanted = design_columns(experiment)
     wanted += [Column(name, "reading") for name in experiment.responses]
     for given in experiment.given.values():
         required = given.default is None
         wanted.append(Column(given.name, "text" if given.labelled else "number", required))
-    wanted += [Column(name, "text") for name in only.keys() - {column.name for column in wanted}]
-    taken = {column.name for column in wanted}
-    remarks = [name for name in (*_STATUS, *_NOTE) if name not in taken]
-    wanted += [Column(name, "remark", required=False) for name in remarks]
-
-    observations = []
-    left_out: dict[str, list[int]] = {}
-    for row in _chosen(read_rows(data, filename, wanted, columns), only, filename):
-        said = {name: str(row.values[name]) for name in remarks if name in row.values}
-        if (mark := _first(said, _STATUS).casefold()) in ("held", "retracted"):
-            left_out.setdefault(f"marked as {mark}", []).append(row.line)
-        elif row.values.keys().isdisjoint(experiment.responses):
-            left_out.setdefault("with no reading", []).append(row.line)
-        else:
-            observations.append(_observation(experiment, row, _first(said, _NOTE)))
-    if left_out.keys() == {"with no reading"} and not observations:
-        raise problem(filename, f"no row has a value for {' or '.join(experiment.responses)}.")
-    for reason, lines in left_out.items():
-        listed = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
-        tell(f"{filename}: left out {len(lines)} row(s) {reason} (line {listed}).")
-    return observations
-
-
-def _chosen(rows: list[Row], only: Mapping[str, str], filename: str) -> list[Row]:
+    taken = {folded(column.name) for column in wanted}
+    usual = [Column("well", "text")] * wells + _REMARKS
+    wanted += [column for column in usual if folded(column.name) not in taken]
     for name, value in only.items():
-        found = [row.values.get(name, "") for row in rows]
-        cells = [cell if isinstance(cell, str) else f"{cell:.15g}" for cell in found]
-        rows = [
-            r for r, cell in zip(rows, cells, strict=True) if cell.casefold() == value.casefold()
+        alike = [c for c in wanted if c.name == name] or [
+            c for c in wanted if folded(c.name) == folded(name)
         ]
-        if not rows:
-            raise unknown(filename, name, value, cells)
-    return rows
+        column = alike[0] if alike else Column(name, "text", required=False)
+        wanted = [c for c in wanted if c is not column] + [replace(column, only=value, named=True)]
+    return wanted
 
 
-def _first(said: Mapping[str, str], names: Sequence[str]) -> str:
-    return next((said[name] for name in names if name in said), "")
+def _note_defaults(experiment: Experiment, rows: Sequence[Row], account: Account) -> None:
+    for name, given in experiment.given.items():
+        if given.default is None:
+            continue
+        stated = list({row.mark: name in row.values for row in rows}.values())
+        gaps = [row for row in rows if name not in row.values]
+        # As when a sheet with merged cells is saved as CSV.
+        if sum(stated) > 1 and stated[0] and not any(map(all, pairwise([*stated, True]))):
+            raise problem(
+                gaps[0].place,
+                f"{name} is empty, as it is below each of its values. That could mean the value "
+                f"above or the default, {brief(given.default)}. Fill in the empty cells.",
+            )
+        for row in gaps:
+            account.remark(f"take the default for {name}, {brief(given.default)}", row.mark)
 
 
-def _observation(experiment: Experiment, row: Row, note: str) -> Observation:
+def _observation(experiment: Experiment, row: Row, account: Account) -> Observation:
     values = row.values
-    design = {v.name: _spelt(values[v.name], v.labels) for v in experiment.space.variables}
+    design = {
+        v.name: _spelt(values[v.name], v.labels)
+        for v in experiment.space.variables
+        if v.name in values
+    }
     given = {n: _spelt(values[n], v.labels) for n, v in experiment.given.items() if n in values}
     responses = {name: values[name] for name in experiment.responses if name in values}
+    said = {n: str(values[n]) for n in values.keys() - design - given.keys() - responses.keys()}
+    if said.get("status", "ok").casefold() not in ("ok", "counted", "flagged"):
+        account.remark("count, whatever their status says", row.mark)
+    note = said.get("record note", said.get("note", ""))
     try:
         return check_observation(experiment, Observation(design, responses, given, note, row.line))
     except InvalidArgument as error:
@@ -104,6 +165,4 @@ def record_csv(experiment_text: str, history: Sequence[Recorded]) -> str:
     """Return every observation with its status. This needs no plugin."""
     file = schema.read(experiment_text)
     names = ["#", *file.design, *file.given, *next(iter(file.models.values())).responses]
-    text = write_csv((recorded.row() for recorded in history), names)
-    # Without the mark, Excel garbles whatever is not ASCII.
-    return text if text.isascii() else "\ufeff" + text
+    return write_csv((recorded.row() for recorded in history), names)

@@ -16,13 +16,8 @@ def _key(row: Observation | Recorded) -> Key:
     return tuple(frozenset(part.items()) for part in (row.design, row.given, row.responses))
 
 
-def unseen(
-    rows: Sequence[Observation], history: Sequence[Recorded], filename: str, *, may_have_grown: bool
-) -> list[Observation]:
-    """Return the rows to add: all of them or, if the file may have grown, those at its end.
-
-    Equal rows can be honest replicates, so any likeness is for the user to settle.
-    """
+def overlap(rows: Sequence[Observation], history: Sequence[Recorded]) -> tuple[int, bool]:
+    """Return how many of the first rows the record holds, and whether it holds many of the rows."""
     imported = (row for row in history if row.line)
     tables = [list(map(_key, table)) for _, table in groupby(imported, lambda row: row.revision)]
     # What an export of the record would bring back.
@@ -35,9 +30,21 @@ def unseen(
     start = max(start, len(record) * (keys[: len(record)] == record))
     if any(len(known) == len(keys) and Counter(known) == counts for known in [*tables, record]):
         start = len(keys)
+    earlier = [*tables, list(map(_key, history))]
+    return start, any(_alike(keys, counts, known) for known in earlier if known)
+
+
+def unseen(
+    rows: Sequence[Observation], history: Sequence[Recorded], filename: str, *, may_have_grown: bool
+) -> list[Observation]:
+    """Return the rows to add: all of them or, if the file may have grown, those at its end.
+
+    Equal rows can be honest replicates, so any likeness is for the user to settle.
+    """
+    start, alike = overlap(rows, history)
     if start and may_have_grown:
         return list(rows[start:])
-    if start == len(keys):
+    if start == len(rows):
         raise AlreadyExists(
             f"{filename} is in the record already. Nothing was changed. If these are new "
             "measurements, add --again."
@@ -48,7 +55,7 @@ def unseen(
             "changed. Add --new-rows to import only the rest, or --again if all are new "
             "measurements."
         )
-    if any(_alike(keys, counts, known) for known in [*tables, list(map(_key, history))] if known):
+    if alike:
         raise AlreadyExists(
             f"Many rows of {filename} are in the record already. Nothing was changed. Remove "
             "them from the table, or add --again if all are new measurements."

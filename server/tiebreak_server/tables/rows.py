@@ -1,23 +1,21 @@
-"""The values below a header, by column. Nothing that could be data is passed over."""
+"""From the cells of a table or a plate to values, by column."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tiebreak_server.modeling import limits
-from tiebreak_server.modeling.problems import brief, problem
+from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.variables import Value
-from tiebreak_server.tables.header import Column, Header, find_header
-from tiebreak_server.tables.numbers import TRUTHS, Notation
-from tiebreak_server.tables.sheets import Cell, sheets
+from tiebreak_server.tables import numbers
+from tiebreak_server.tables.account import Account, Mark
+from tiebreak_server.tables.body import Body, is_value
+from tiebreak_server.tables.header import Column, Header, find_header, unit_of, with_options
+from tiebreak_server.tables.sheets import Cell, Sheet, as_text
+from tiebreak_server.tables.workbooks import sheets
 from tiebreak_server.tables.writing import unguard
 
-# As in "K", "(s)", "m/s^2", "cm-1" and "1/min", but not "5 s" or "about 5".
-_UNIT = re.compile(r"[(\[].*[)\]]|1/\D.*|[^\d#]*|[^\d#\s]*[^\W\d][-^]{0,2}\d(?:\D.*)?")
-_NOT_A_UNIT = re.compile(r"[+-]?(nan|inf|infinity|n/?a|null|\?+)", re.IGNORECASE)
-_SUMMARY = re.compile(r"(totals?|sum|mean|average|median|st\.? ?dev)[.:]?", re.IGNORECASE)
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
-_STARTS_AS_NUMBER = re.compile(r"[<>]?\s*[-+\u2212]?[.,]?\d")
+NO_READING = "with no reading"
 
 
 class Row(NamedTuple):
@@ -26,120 +24,176 @@ class Row(NamedTuple):
     line: int
     place: str
     values: dict[str, Value]
+    mark: Mark = 0
+
+
+class Cells(NamedTuple):
+    """A row that is still to be read. `key` is for the use of whoever says where a cell is."""
+
+    line: int
+    place: str
+    cells: dict[Column, Cell]
+    mark: Mark
+    key: int = 0
 
 
 def read_rows(
-    data: bytes, filename: str, wanted: Sequence[Column], columns: Mapping[str, str] = {}
+    data: bytes,
+    filename: str,
+    wanted: Sequence[Column],
+    columns: Mapping[str, str] = {},
+    account: Account | None = None,
 ) -> list[Row]:
-    """Read the `wanted` columns of a text table or a workbook.
+    """Read the `wanted` columns of a text table or a workbook, and fill in the account.
 
-    `columns` gives the heading of any that the table calls otherwise. A required column has a
-    value in every row, unless it holds readings.
+    `columns` gives the heading of any that the table calls otherwise.
     """
-    header = find_header(sheets(data, filename), filename, wanted, columns)
-    for column in wanted:
-        if column.required and column.kind != "reading" and column not in header.positions:
-            raise problem("--column", f"{column.name} is needed. Give its heading after the =.")
-    lines = list(_data_lines(header))
-    numeric = [i for column, i in header.positions.items() if column.numeric]
-    texts = {cell for _, cells in lines for i in numeric if isinstance(cell := cells[i], str)}
-    notation = Notation((text.lstrip("<> ") for text in texts), header.sheet.separator)
-    return [_row(header, line, cells, notation) for line, cells in lines]
+    wanted = with_options(wanted, columns)
+    return table_rows(sheets(data, filename), wanted, account or Account(filename))
 
 
-def _data_lines(header: Header) -> Iterator[tuple[int, list[Cell]]]:
-    count = 0
-    first: list[Cell] = []
-    for line, cells in header.sheet.lines:
-        if cells is None:
-            cause = "has a quote that is not closed, or text after a closing quote. Remove it."
-            raise problem(header.sheet.at(line), cause)
-        if cells.count("") == len(cells) or cells == header.cells or _is_comment(header, cells):
-            continue
-        cells = _aligned(header, line, cells)
-        if all(cells[i] == "" for column, i in header.positions.items() if column.kind != "remark"):
-            continue
-        if not first and line <= header.line + 2 and _is_units(header, cells):
-            continue
-        first = first or cells
-        _check_margin(header, line, cells, first)
-        count += 1
-        limits.ROWS.check(count, header.sheet.place)
-        yield line, cells
+def table_rows(book: Sequence[Sheet], wanted: Sequence[Column], account: Account) -> list[Row]:
+    header = find_header(book, account.place, wanted)
+    body, sheet, positions = Body(header, account), header.sheet, header.positions
+    body.list_ignored()
+    account.place = sheet.place
+    account.read |= {c.name: [as_text(header.cells[i]) for i in at] for c, at in positions.items()}
+    account.ignored += [f"sheet {other.name}" for other in book if other.name != sheet.name]
+    units = {
+        c: unit_of(header.cells[i]) or as_text(body.units[i]).strip("()[]")
+        for c, (i, *_) in positions.items()
+    }
+
+    def where(row: Cells, column: Column) -> str:
+        return header.where(row.line, positions[column][row.key if column.kind == "reading" else 0])
+
+    found = list(_replicates(header, body))
+    rows = parse(found, where, sheet.separator, units, account)
+    for row in rows:
+        if row.line in sheet.hidden:
+            account.remark("are hidden in the sheet, and count", row.line)
+    return rows
 
 
-def _is_comment(header: Header, cells: list[Cell]) -> bool:
-    first = str(cells[0])
-    if not first.startswith(("#", "```")) or _SPREADSHEET_ERROR.fullmatch(first):
-        return False
-    if header.sheet.separator == " ":
-        return True
-    others = [cells[i] for c, i in header.positions.items() if c.numeric and 0 < i < len(cells)]
-    return not any(_STARTS_AS_NUMBER.match(str(cell)) for cell in others)
+def _replicates(header: Header, body: Body) -> Iterator[Cells]:
+    """Yield each row once for each of its replicates."""
+    firsts = {column: places[0] for column, places in header.positions.items()}
+    several = {column: places for column, places in header.positions.items() if places[1:]}
+    readings = [column for column in firsts if column.kind == "reading"]
+    for line, cells in body.rows:
+        place, row = header.sheet.at(line), {column: cells[i] for column, i in firsts.items()}
+        further: dict[int, dict[Column, Cell]] = {}
+        for column, places in several.items():
+            for k, i in enumerate(places[1:], 1):
+                if column.kind == "reading" and cells[i] != "":
+                    further.setdefault(k, row | dict.fromkeys(readings, ""))[column] = cells[i]
+                elif column.kind != "reading" and cells[i] != row[column]:
+                    cause = f"differs from column {places[0] + 1}, of the same name. Rename one."
+                    raise problem(header.where(line, i), cause)
+        if not further or any(row[column] != "" for column in readings):
+            yield Cells(line, place, row, line)
+        for k in sorted(further):
+            yield Cells(line, place, further[k], line, k)
 
 
-def _is_units(header: Header, cells: list[Cell]) -> bool:
-    texts = {c: str(cells[i]) for c, i in header.positions.items() if c.numeric}
-    if any(_NOT_A_UNIT.fullmatch(text) or text.casefold() in TRUTHS for text in texts.values()):
-        return False
-    has_setting = any(column.kind == "number" and column.required for column in texts)
-    return has_setting and all(len(text) < 40 and _UNIT.fullmatch(text) for text in texts.values())
+def parse(
+    found: Sequence[Cells],
+    where: Callable[[Cells, Column], str],
+    separator: str,
+    units: Mapping[Column, str],
+    account: Account,
+) -> list[Row]:
+    """Return the rows that count. A row that is left out by its marks is not read at all."""
+    columns = list(found[0].cells) if found else []
+    texts = {cell for row in found for column, cell in row.cells.items() if column.numeric}
+    notation = numbers.Notation((t.lstrip("<> ") for t in texts if isinstance(t, str)), separator)
+    for column in columns:
+        if column.only is not None or column.excuse:
+            found = _sifted(found, column, account)
+    limits.ROWS.check(len(found), account.place)
+    readings = [column for column in columns if column.kind == "reading"]
+    rows, unmeasured = [], []
+    for row in found:
+        absent = [c for c in readings if str(row.cells[c]).casefold() in numbers.MISSING]
+        empty = len(absent) == len(readings) if readings else not any(map(str, row.cells.values()))
+        values: dict[str, Value] = {}
+        for column, cell in row.cells.items():
+            if column in absent or (empty and str(cell).casefold() in numbers.MISSING):
+                continue
+            try:
+                if cell != "":
+                    values[column.name] = _value(column, cell, notation, units)
+                elif column.required:
+                    raise ValueError("the cell is empty. Fill it in, or delete the row.")
+            except ValueError as error:
+                raise problem(where(row, column), str(error)) from None
+        if not empty:
+            rows.append(Row(row.line, row.place, values, row.mark))
+        if empty or any(row.cells[column] != "" for column in absent):
+            unmeasured.append(row.mark)
+    counted = {row.mark for row in rows} if unmeasured else set()
+    for mark in unmeasured:
+        if mark in counted:
+            account.remark("have a reading marked as not measured", mark)
+        else:
+            account.leave_out(NO_READING if readings else "with no values", mark)
+    return rows
 
 
-def _aligned(header: Header, line: int, cells: list[Cell]) -> list[Cell]:
-    """Refuse a line whose cells may have slid under the wrong headings, and pad a short one."""
-    separator, width = header.sheet.separator, len(header.cells)
-    if separator == ",":
-        width = max(i for i, cell in enumerate(header.cells) if cell != "") + 1
-    least = max(i for column, i in header.positions.items() if column.kind != "remark") + 1
-    if separator and any(cell != "" for cell in cells[width:]):
-        remedy = "Give every column a heading."
-        if separator == ",":
-            remedy += " If numbers have decimal commas, separate the cells with semicolons."
-    elif len(cells) < (width if separator == " " else least):
-        remedy = "Is it cut short? For a value that was not measured, leave an empty cell."
-    else:
-        return cells + [""] * (width - len(cells))
-    cause = f"has {len(cells)} cell(s), but the header on line {header.line} has {width}."
-    raise problem(header.sheet.at(line), f"{cause} {remedy}")
+def _sifted(found: Sequence[Cells], column: Column, account: Account) -> list[Cells]:
+    texts = [as_text(row.cells[column]) for row in found]
+    reasons = {text: _excuse(column, text) for text in set(texts)}
+    if column.only is not None and texts and not any(_same(t, column.only) for t in reasons):
+        raise unknown(account.place, column.name, column.only, texts)
+    for row, text in zip(found, texts, strict=True):
+        if reasons[text]:
+            account.leave_out(reasons[text], row.mark)
+    return [row for row, text in zip(found, texts, strict=True) if not reasons[text]]
 
 
-def _check_margin(header: Header, line: int, cells: list[Cell], first: list[Cell]) -> None:
-    """Refuse totals and struck-out rows, which only a column that is not read gives away."""
-    margin = cells[: min(i for column, i in header.positions.items() if column.kind != "remark")]
-    if margin and str(cells[0]).startswith("#") != str(first[0]).startswith("#"):
-        cause = "some rows start with # and others do not. Delete those that should not count."
-        raise problem(header.sheet.at(line), cause)
-    for cell in margin:
-        if isinstance(cell, str) and _SUMMARY.fullmatch(cell):
-            cause = f"{brief(cell)} marks a summary, not a measurement. Delete the row or the word."
-            raise problem(header.sheet.at(line), cause)
+def _excuse(column: Column, text: str) -> str:
+    if numbers.SPREADSHEET_ERROR.fullmatch(text):
+        return ""  # It is refused when the row is read.
+    if column.only is not None and not _same(text, column.only):
+        return f"where {column.title} is not {column.only}"
+    return column.excuse(text) if column.excuse else ""
 
 
-def _row(header: Header, line: int, cells: list[Cell], notation: Notation) -> Row:
-    place, values = header.sheet.at(line), {}
-    for column, i in header.positions.items():
-        try:
-            if cells[i] != "":
-                values[column.name] = _value(column, cells[i], notation)
-            elif column.required and column.kind != "reading":
-                raise ValueError("the cell is empty. Fill it in, or delete the row.")
-        except ValueError as error:
-            hint = " If it was not measured, leave the cell empty." * (column.kind == "reading")
-            where = f"{place}, column {i + 1} ({str(header.cells[i])[:80]})"
-            raise problem(where, f"{error}{hint}") from None
-    return Row(line, place, values)
+def _same(text: str, value: str) -> bool:
+    try:
+        return float(text.replace(",", ".")) == float(value.replace(",", "."))
+    except ValueError:
+        return unguard(text).casefold() == value.strip().casefold()
 
 
-def _value(column: Column, cell: Cell, notation: Notation) -> Value:
+def _value(
+    column: Column, cell: Cell, notation: numbers.Notation, units: Mapping[Column, str]
+) -> Value:
     if not isinstance(cell, str):
-        return cell if column.numeric else f"{cell:.15g}"
-    if "\ufffd" in cell and column.kind != "remark":
-        raise ValueError(f"{brief(cell)} is not UTF-8 text. Save the table as 'CSV UTF-8'.")
+        return cell if column.numeric else as_text(cell)
+    matters = column.kind != "remark" or column.excuse
+    if cell == numbers.UNCALCULATED and matters:
+        raise ValueError(
+            "the formula was never calculated. Open the workbook in a spreadsheet, let it "
+            "recalculate, and save it."
+        )
     if not column.numeric:
-        if column.kind == "text" and _SPREADSHEET_ERROR.fullmatch(cell):
-            raise ValueError(f"{cell} is a spreadsheet's error, not a label.")
+        if matters and (numbers.SPREADSHEET_ERROR.fullmatch(cell) or "\ufffd" in cell):
+            raise ValueError(f"{brief(cell)} is an error or damaged text, not a label.")
         return unguard(cell)
-    if column.kind == "reading" and cell[0] in "<>":
-        return f"{cell[0]}{notation.read(cell[1:].lstrip())!r}"
-    return notation.read(cell)
+    if ":" in cell and (clock := numbers.CLOCK.fullmatch(cell)):
+        return numbers.elapsed(clock, column.name, column.unit or units.get(column, ""))
+    if column.kind == "number":
+        # A sampling time of inf is the steady state.
+        endless = column.required and cell.casefold() in ("inf", "infinity")
+        return math.inf if endless else notation.read(cell)
+    try:
+        if cell[0] in "<>":
+            return f"{cell[0]}{notation.read(cell[1:].lstrip())!r}"
+        return notation.read(cell)
+    except ValueError as error:
+        hint = (
+            " If it was out of range, write the limit, as in <0.05 or >4. If it was not measured, "
+            "leave the cell empty."
+        )
+        raise ValueError(f"{error}{hint * (not is_value(cell) or cell[0] == '#')}") from None

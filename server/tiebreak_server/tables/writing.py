@@ -29,7 +29,9 @@ def write_csv(rows: Iterable[Mapping[str, object]], names: Sequence[str] = ()) -
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(map(_cell, header))
     writer.writerows([_cell(row.get(name)) for name in header] for row in rows)
-    return output.getvalue()
+    text = output.getvalue()
+    # Without the mark, Excel garbles whatever is not ASCII.
+    return text if text.isascii() else "\ufeff" + text
 
 
 def _cell(value: object) -> object:
