@@ -78,6 +78,18 @@ class Posterior:
         return 2 * 8 * len(points) * (2 * len(points.scores) + 3) + tables
 
     @property
+    def error(self) -> float:
+        """The standard error of the log evidence."""
+        return self.cloud.error
+
+    @property
+    def unreliable(self) -> str | None:
+        """Why the evidence cannot be trusted, and what to do about it; None if it can."""
+        if self.cloud.error > 0.1:
+            return "The sampler could not follow its posterior. Narrow its widest priors."
+        return None
+
+    @property
     def predictive(self) -> PredictiveModel:
         return predictive_model(self.model)
 
@@ -86,7 +98,9 @@ class Posterior:
         cloud = self.settled.cloud
         return self.predictive.log_increment(cloud.points.values, len(cloud), self.data, new)
 
-    def update(self, new: Data, both: Data, increment: Array | None = None) -> "Posterior":
+    def update(
+        self, new: Data, both: Data, increment: Array | None = None, table: bool = False
+    ) -> "Posterior":
         """Absorb `new`. `both` is `self.data + new`, which all models share. Call it `quiet`."""
         if not self.cloud.alive:
             return self._with(both, self.cloud, self.undefined)
