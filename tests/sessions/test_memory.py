@@ -48,8 +48,8 @@ def test_a_snapshot_saves_the_replay_and_changes_nothing(snapshotted, uninterrup
 )
 def test_a_damaged_snapshot_is_rebuilt_from_the_log(snapshotted, uninterrupted, damage):
     with closing(open_store(snapshotted)) as store:
-        session, revision = store.head("run")
-        store.save_snapshot(session, revision, damage(store.snapshot(session, revision)))
+        head = store.head("run")
+        store.save_snapshot(head, damage(store.snapshot(head.session, head.revision)))
 
     with embedded(snapshotted) as lab:
         assert recall(lab.open("run"), 20, 40) == uninterrupted[20:]

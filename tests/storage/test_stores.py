@@ -30,7 +30,7 @@ def test_a_revision_or_a_request_id_is_written_once(store):
 
     for taken in (row(3, "b"), row(4, "a")):
         with pytest.raises(Conflict):
-            store.append(session, taken)
+            store.append(store.head("run"), taken)
 
     assert store.header(session) == HEADER
     assert store.rows(session, 0, 9) == [row(1, "a"), row(2), row(3)]
@@ -45,13 +45,14 @@ def test_a_session_is_created_whole_or_not_at_all(store):
 
 def test_a_deleted_session_leaves_nothing_that_its_successor_could_inherit(store):
     old = store.create(HEADER, [row(1)])
-    store.save_snapshot(old, 1, b"old")
+    head = store.head("run")
+    store.save_snapshot(head, b"old")
     store.delete(old)
     new = store.create(HEADER)
 
     with pytest.raises(Conflict):
-        store.append(old, row(2))
-    assert store.head("run") == (new, 0)
+        store.append(head, row(2))
+    assert store.head("run") == (new, 0, HEADER.created)
     assert (store.rows(old, 0, 9), store.snapshot(old, 9)) == ([], None)
 
 

@@ -1,28 +1,36 @@
 """One session in memory. The store is the truth: all that is here can be dropped at any moment."""
 
+import itertools
+import math
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from tiebreak.errors import InvalidArgument, NotFound, PluginError
+from tiebreak.errors import FailedPrecondition, InvalidArgument, NotFound, PluginError
 from tiebreak.results import Step
 from tiebreak_server.adaptive import log
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.record import Record
+from tiebreak_server.modeling import work
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.problems import brief
-from tiebreak_server.sessions import replies
-from tiebreak_server.storage import Conflict, Header, Row, Store
+from tiebreak_server.sessions import activity, losses, replies
+from tiebreak_server.sessions.footprint import footprint
+from tiebreak_server.storage import Conflict, Head, Header, Row, Store
 
 # Further behind another server than this, that server's snapshot is the quicker way to catch up.
 _CATCH_UP = 50
 # The most computing, in seconds, that a restart should have to repeat.
 _UNSAVED_SECONDS = 0.25
-# Beside the particles: the compiled file, and an observation with its entry.
-_BYTES_PER_SESSION, _BYTES_PER_OBSERVATION = 50_000, 1_000
+_BYTES_PER_OBSERVATION = 1_000
+# The share of a core that may go to measuring one session's memory.
+_MEASURING_DUTY = 0.005
+# A call that waits for its turn looks this often whether it is still wanted.
+_TURN_SECONDS = 0.1
+_loads = itertools.count()
 
 
 class View(NamedTuple):
@@ -36,6 +44,12 @@ class View(NamedTuple):
     updated: float
     # None until someone needs the numerics.
     state: State | None
+    # It changes when the log is read afresh. While it does not, neither does a stored entry.
+    load: int
+
+    @property
+    def head(self) -> Head:
+        return Head(self.id, self.record.entries, self.updated)
 
 
 def not_found(name: str) -> NotFound:
@@ -44,12 +58,27 @@ def not_found(name: str) -> NotFound:
     )
 
 
+class Turn:
+    """A lock whose waiters stop when their calls are cancelled."""
+
+    def __init__(self) -> None:
+        lock = threading.Lock()
+        self.acquire, self.release = lock.acquire, lock.release
+
+    def __enter__(self) -> None:
+        while not self.acquire(timeout=_TURN_SECONDS):
+            work.report("Waiting for another call on this session")
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
 class Live:
     """`sync`, `synced`, `ready` and `commit` need `lock`. The rest take it if they must."""
 
     def __init__(self, name: str, store: Store, plugins: Plugins) -> None:
         self.name, self._store, self._plugins = name, store, plugins
-        self.lock = threading.Lock()
+        self.lock = Turn()
         self.view: View | None = None
         # How many calls are using it, and its size when last measured. The cache keeps both.
         self.users = self.nbytes = 0
@@ -57,6 +86,10 @@ class Live:
         self._base: State | None = None
         self._backlog: list[log.Entry] = []
         self._unsaved = 0.0
+        # What the database has lost, until a change has told its client.
+        self.notice = ""
+        # The state's size when it was last measured, and when that may be done again.
+        self._footprint, self._measurable = 0, 0.0
 
     def _hold(self, view: View | None) -> None:
         self.view, self._base, self._backlog = view, None, []
@@ -67,23 +100,52 @@ class Live:
 
     def sync(self) -> View:
         """Catch up with the store, which other processes may have written to."""
-        session, revision = self._store.head(self.name) or (None, 0)
-        view = self.view
-        if not view or view.id != session or not 0 <= revision - view.record.entries <= _CATCH_UP:
-            self._hold(None)
-            if session is None or not (header := self._store.header(session)):
-                raise not_found(self.name)
-            view = View(session, header, Record(header.spec), header.reply, header.created, None)
-        if revision > view.record.entries and (
-            rows := self._store.rows(view.id, view.record.entries, revision)
-        ):
+        head, known = self._store.head(self.name), self.view
+        if known and head == known.head:
+            return known
+        continues = known and head and self._store.holds(known.head)
+        if known and head and continues and head.revision - known.record.entries <= _CATCH_UP:
+            return self._read_on(known, head)
+        self._hold(None)
+        if not head or not (header := self._store.header(head.session)):
+            self.notice = ""
+            raise not_found(self.name)
+        start = View(
+            head.session,
+            header,
+            Record(header.spec),
+            header.reply,
+            header.created,
+            None,
+            next(_loads),
+        )
+        view = self._read_on(start, head)
+        if known and not continues and (known.id, known.header) == (view.id, header):
+            self.notice = losses.went_back(self.name, known.record, view.record)
+        return view
+
+    def _read_on(self, view: View, head: Head) -> View:
+        if rows := self._store.rows(view.id, view.record.entries, head.revision):
+            if rows[-1].revision != view.record.entries + len(rows):
+                return self._close_gaps(view, head)
             entries = [log.loads(row.entry) for row in rows]
             record = view.record.after(entries)
             self._base = view.state or self._base
             self._backlog += entries
-            view = View(view.id, view.header, record, rows[-1].reply, rows[-1].time, None)
+            view = view._replace(
+                record=record, reply=rows[-1].reply, updated=rows[-1].time, state=None
+            )
         self.view = view
         return view
+
+    def _close_gaps(self, view: View, head: Head) -> View:
+        moves, notice = losses.close_gaps(
+            view.header.spec, self._store.rows(view.id, 0, head.revision)
+        )
+        self._store.renumber(view.id, moves)
+        self._hold(None)
+        self.notice = notice
+        return self.sync()
 
     def synced(self) -> View:
         """Return the view as of the latest `sync` or `commit`, without asking the store."""
@@ -95,11 +157,15 @@ class Live:
         if view.state:
             return view.state
         started = time.perf_counter()
-        if state := self._base:
-            for entry in self._backlog:
-                state = state.apply(entry)
-        else:
-            state = self._resumed(view)
+        # Every later call needs the replay too. If it stopped with its caller, a client with a
+        # short timeout could never resume a long session.
+        with activity.outlasting(math.inf):
+            work.report("Replaying the log")
+            if state := self._base:
+                for entry in self._backlog:
+                    state = state.apply(entry)
+            else:
+                state = self._resumed(view)
         self._unsaved += time.perf_counter() - started
         self._hold(view._replace(state=state))
         return state
@@ -129,25 +195,29 @@ class Live:
         """Compute a change and its reply, and store both. Until then, nothing here changes."""
         before, view, started = self.ready(), self.synced(), time.perf_counter()
         state, entry = change(before)
-        if isinstance(entry, log.Reserved | log.Abandoned):
-            # The standing is as it was, and these calls answer with no step.
-            step = replies.loads(view.reply)
-        elif isinstance(entry, log.Amended):
-            step = replies.after_file(state)
-        else:
-            step = replies.after_data(state)
+        step = self._with_notice(_reply(state, entry, view), entry)
         self._unsaved += time.perf_counter() - started
         record, now, reply = state.record, time.time(), replies.dumps(step)
         recorded = len(record.observations)
         row = Row(record.entries, now, request_id or None, recorded, reply, log.dumps(entry))
-        self._store.append(view.id, row)
-        self.view = View(view.id, view.header, record, reply, now, state)
+        self._store.append(view.head, row)
+        self.view = View(view.id, view.header, record, reply, now, state, view.load)
+        self.notice = ""
         return entry, step
+
+    def _with_notice(self, step: Step, entry: log.Entry) -> Step:
+        """After a loss, readings are kept. Any other change may name what is no longer there."""
+        if not self.notice:
+            return step
+        if isinstance(entry, log.Observed):
+            return losses.for_review(step, f"{self.notice} What you have just sent was stored.")
+        notice, self.notice = self.notice, ""
+        raise FailedPrecondition(f"{notice} This call changed nothing.")
 
     def current(self) -> View:
         """Return the latest committed view, without waiting for a change in progress."""
         view = self.view
-        if view and self._store.head(self.name) == (view.id, view.record.entries):
+        if view and self._store.head(self.name) == view.head:
             return view
         with self.lock:
             return self.sync()
@@ -181,12 +251,33 @@ class Live:
         if view and view.state and self._unsaved >= _UNSAVED_SECONDS:
             self._unsaved = 0.0
             with suppress(Conflict):
-                self._store.save_snapshot(view.id, view.record.entries, view.state.snapshot())
+                self._store.save_snapshot(view.head, view.state.snapshot())
 
     def measure(self) -> int:
         """Return about how much memory this holds."""
         if not (view := self.view):
             return 0
-        state = view.state or self._base
-        held = state.nbytes if state else _BYTES_PER_OBSERVATION * len(view.record.observations)
-        return _BYTES_PER_SESSION + len(view.header.spec) + len(view.record.text) + held
+        if not (state := view.state or self._base):
+            self._footprint = 0
+        elif time.monotonic() >= self._measurable or not self._footprint:
+            started = time.perf_counter()
+            self._footprint = footprint(state)
+            self._measurable = time.monotonic() + (time.perf_counter() - started) / _MEASURING_DUTY
+        texts = len(view.header.spec) + len(view.record.text)
+        return self._footprint + texts + _BYTES_PER_OBSERVATION * len(view.record.observations)
+
+
+def _reply(state: State, entry: log.Entry, before: View) -> Step:
+    if isinstance(entry, log.Reserved | log.Abandoned):
+        # The standing is as it was, and these calls answer with no step.
+        return replies.loads(before.reply)
+    if isinstance(entry, log.Amended):
+        return replies.after_file(state)
+    try:
+        return replies.after_data(state)
+    except work.Stopped:
+        if not isinstance(entry, log.Observed) or entry.table:
+            raise
+        # A table can be sent again, but a live reading may exist nowhere else.
+        message = "This was stored, but the call was stopped before it had a next design."
+        return replies._without_design(state, "needs_review", f"{message} Ask for a suggestion.")

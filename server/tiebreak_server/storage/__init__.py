@@ -3,21 +3,18 @@
 import os
 
 from tiebreak.errors import InvalidArgument
+from tiebreak_server.storage.location import is_url
 from tiebreak_server.storage.sqlite import SqliteStore
-from tiebreak_server.storage.store import Conflict, Header, Row, Store
+from tiebreak_server.storage.store import Conflict, Head, Header, Row, Store
 
-__all__ = ["Conflict", "Header", "Row", "SqliteStore", "Store", "open_store"]
+__all__ = ["Conflict", "Head", "Header", "Row", "SqliteStore", "Store", "open_store"]
 
 
 def open_store(database: str | os.PathLike[str]) -> Store:
     """Open, and create or upgrade as needed, a file, ":memory:" or a postgresql:// URL."""
     location = os.fspath(database)
-    if not location.strip():
-        raise InvalidArgument("Give the path of a database, or ':memory:' to keep nothing.")
-    if "://" not in location:
+    if not is_url(location):
         return SqliteStore(location)
-    if not location.startswith(("postgresql://", "postgres://")):
-        raise InvalidArgument("A database is a file's path, or a URL that starts postgresql://.")
     try:
         from tiebreak_server.storage.postgres import PostgresStore
     except ModuleNotFoundError:

@@ -1,19 +1,27 @@
 """The default store: one SQLite file, with every commit synced to the disk."""
 
+import os
+import shutil
 import sqlite3
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tiebreak.errors import Error, FailedPrecondition, StorageError, Unavailable
-from tiebreak_server.storage.store import APPEND, CREATE, Conflict, Header, Row, Store, refuse_newer
+from tiebreak_server.modeling import work
+from tiebreak_server.storage.store import CREATE, INSERT, Conflict, Header, Row, Store, refuse_newer
 
+T = TypeVar("T")
 MEMORY = ":memory:"
 # "TIEB", in the file's header.
 APPLICATION_ID = 0x54494542
 # The number of migrations in sqlite_migrations.py.
 VERSION = 1
+# How long a statement waits for another program's lock, and how often it tries meanwhile.
+_LOCK_SECONDS, _RETRY_SECONDS = 10, 0.005
 
 
 class SqliteStore(Store):
@@ -23,19 +31,24 @@ class SqliteStore(Store):
         self.location = path if path == MEMORY else str(Path(path).expanduser().resolve())
         self._lock = threading.Lock()
         try:
+            if path != MEMORY:
+                _create_private(self.location)
+            # SQLite's own wait for a lock would hold the connection, and so stall every reader.
             self._connection = sqlite3.connect(
-                self.location, timeout=10, isolation_level=None, check_same_thread=False
+                self.location, timeout=0, isolation_level=None, check_same_thread=False
             )
-        except sqlite3.Error:
-            cause = "Check that its folder exists, and that you may write there."
-            raise StorageError(f"Cannot open the database {self.location}. {cause}") from None
+        except (OSError, sqlite3.Error) as error:
+            cause = f"{getattr(error, 'strerror', error)}. Check that its folder exists, that you "
+            cause += "may write there, and that the disk has space."
+            raise StorageError(f"Cannot open the database {self.location}: {cause}") from None
         try:
-            self._set_up()
+            self._patiently(self._set_up)
         except (Error, sqlite3.Error) as error:
             self._connection.close()
             if isinstance(error, Error):
                 raise
-            raise StorageError(f"Cannot open the database {self.location}: {error}.") from None
+            cause = f"{error}.{self._space(error)}"
+            raise StorageError(f"Cannot open the database {self.location}: {cause}") from None
 
     def _set_up(self) -> None:
         current = self._version() == VERSION
@@ -66,34 +79,82 @@ class SqliteStore(Store):
         refuse_newer(self.location, version, VERSION)
         return version
 
-    def _run(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+    def _patiently(self, action: Callable[[], T]) -> T:
+        """Do an atomic action with the connection, again and again while another program has the
+        lock. Other threads use the connection in between."""
+        deadline = 0.0
+        while True:
+            try:
+                with self._lock:
+                    return action()
+            except sqlite3.OperationalError as error:
+                if not _kind(error).startswith("SQLITE_BUSY"):
+                    raise
+            deadline = deadline or time.monotonic() + _LOCK_SECONDS
+            if time.monotonic() > deadline:
+                raise Unavailable("Another program has locked the database.")
+            work.report("Waiting for another program to unlock the database")
+            time.sleep(_RETRY_SECONDS)
+
+    def _do(self, action: Callable[[], T]) -> T:
         try:
-            with self._lock:
-                return self._connection.execute(sql, parameters).fetchall()
+            return self._patiently(action)
+        except sqlite3.IntegrityError:
+            raise Conflict from None
         except sqlite3.Error as error:
-            raise _translated(error) from error
+            raise StorageError(
+                f"The database failed: {error}. Earlier observations are safe.{self._space(error)}"
+            ) from error
+
+    def _space(self, error: sqlite3.Error) -> str:
+        """SQLite calls some writes to a full disk, and all past a quota, a "disk I/O error"."""
+        if not _kind(error).startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            return ""
+        free = ""
+        with suppress(OSError):
+            free = f" ({shutil.disk_usage(Path(self.location).parent).free / 1e6:,.0f} MB are free)"
+        return f" The disk may be full{free}, or a quota reached. Make space, then try again."
+
+    def _transaction(self, action: Callable[[], T]) -> T:
+        def atomically() -> T:
+            with self._connection:
+                self._connection.execute("begin immediate")
+                return action()
+
+        return self._do(atomically)
+
+    def _read(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        return self._do(lambda: self._connection.execute(sql, parameters).fetchall())
+
+    def _write(self, sql: str, *parameters: Sequence[Any]) -> int:
+        run = self._do if len(parameters) == 1 else self._transaction
+        return run(lambda: self._connection.executemany(sql, parameters).rowcount)
 
     def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
-        try:
-            with self._lock, self._connection:
-                self._connection.execute("begin immediate")
-                session = self._connection.execute(CREATE, header).lastrowid or 0
-                self._connection.executemany(APPEND, [(session, *row) for row in rows])
-        except sqlite3.Error as error:
-            raise _translated(error) from error
-        return session
+        def insert() -> int:
+            session = self._connection.execute(CREATE, header).lastrowid or 0
+            self._connection.executemany(INSERT, [(session, *row) for row in rows])
+            return session
+
+        return self._transaction(insert)
+
+    def seal(self) -> None:
+        """Move every commit into the main file, and check it. `close` would hide a failure."""
+        if self._read("pragma journal_mode = delete", ()) != [("delete",)]:
+            raise StorageError("The database's latest commits are not in its file.")
+        if (found := self._read("pragma integrity_check(1)", ())) != [("ok",)]:
+            raise StorageError(f"The database is damaged: {found[0][0]}.")
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
 
 
-def _translated(error: sqlite3.Error) -> Exception:
-    if isinstance(error, sqlite3.IntegrityError):
-        return Conflict()
-    if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-        return Unavailable("Another program has locked the database.")
-    return StorageError(
-        f"The database failed: {error}. Earlier observations are safe. Check the space on the "
-        "server's disk, then send this again."
-    )
+def _create_private(path: str) -> None:
+    """Make a new database readable by its owner alone. Its -wal and -shm files follow it."""
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+
+
+def _kind(error: sqlite3.Error) -> str:
+    return getattr(error, "sqlite_errorname", "")

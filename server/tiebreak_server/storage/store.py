@@ -9,7 +9,19 @@ from tiebreak.errors import FailedPrecondition
 
 
 class Conflict(Exception):
-    """A write was refused: its name, revision or request id is taken, or its session is gone."""
+    """A write was refused: its name, revision or request id is taken, or its predecessor gone."""
+
+
+class Head(NamedTuple):
+    """The end of a session's log: its latest entry or, at revision 0, its creation.
+
+    A database that returns to an earlier state hands out the same ids and revisions again. The time
+    tells the new ones from the old.
+    """
+
+    session: int
+    revision: int
+    time: float
 
 
 class Header(NamedTuple):
@@ -37,9 +49,21 @@ class Row(NamedTuple):
 
 _ROW = "revision, time, request_id, recorded, reply"
 _LATEST = "(select max(revision) from entries where session = sessions.id)"
-APPEND = f"insert into entries (session, {_ROW}, entry) values (?, ?, ?, ?, ?, ?, ?)"
+_INSERT = f"insert into entries (session, {_ROW}, entry)"
+INSERT = f"{_INSERT} values (?, ?, ?, ?, ?, ?, ?)"
 CREATE = "insert into sessions (name, seed, spec, created, reply) values (?, ?, ?, ?, ?)"
 _FIND = f"select {_ROW}, entry from entries where session = ? and request_id = ?"
+_LAST_ENTRY = f"sessions left join entries on session = id and revision = {_LATEST}"
+_HEAD = f"""select id, coalesce(revision, 0), coalesce(time, created) from {_LAST_ENTRY}
+    where name = ?"""
+_IS_ENTRY = "session = ? and revision = ? and time = ?"
+
+
+def _if_stored(head: Head) -> str:
+    """Return the end of a select that gives one row if `head`, its parameters, is in the store."""
+    if head.revision:
+        return f"from entries where {_IS_ENTRY}"
+    return "from sessions where id = ? and 0 = ? and created = ?"
 
 
 class Store(ABC):
@@ -48,16 +72,22 @@ class Store(ABC):
     Every method is atomic. Once `create`, `append` or `delete` returns, its effect survives a crash
     of the process or a loss of power. If one raises `Conflict`, it had no effect. If it raises
     `Unavailable` or `StorageError`, it took effect wholly or not at all. (session, revision) is
-    unique, and so decides between writers. A session's id is never used again after it is deleted.
-    Snapshots are only a cache.
+    unique, and so decides between writers. An entry is stored only after the very entry that it was
+    computed from. A session's id is never used again after it is deleted. Snapshots are only a
+    cache.
     """
 
     # Where the data lives, for people to read. It holds no password.
     location: str
 
     @abstractmethod
-    def _run(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        """Run one statement, with ? for each parameter, as its own transaction."""
+    def _read(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        """Run one select, with ? for each parameter."""
+
+    @abstractmethod
+    def _write(self, sql: str, *parameters: Sequence[Any]) -> int:
+        """Run a statement for each set of parameters, all in one durable transaction. Return how
+        many rows changed."""
 
     @abstractmethod
     def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
@@ -66,23 +96,37 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def append(self, session: int, row: Row) -> None:
-        self._run(APPEND, (session, *row))
+    def append(self, head: Head, row: Row) -> None:
+        """Store the entry that follows `head`."""
+        sql = f"{_INSERT} select ?, ?, ?, ?, ?, ?, ? {_if_stored(head)}"
+        if not self._write(sql, (head.session, *row, *head)):
+            raise Conflict
+
+    def renumber(self, session: int, moves: Sequence[tuple[int, Row]]) -> None:
+        """Replace entries, each given by its old revision, in order. A repeat has no effect."""
+        sql = f"""update entries set revision = ?, recorded = ?, reply = ?, entry = ?
+            where {_IS_ENTRY}"""
+        self._write(
+            sql,
+            *((r.revision, r.recorded, r.reply, r.entry, session, old, r.time) for old, r in moves),
+        )
 
     def delete(self, session: int) -> None:
-        self._run("delete from sessions where id = ?", (session,))
+        self._write("delete from sessions where id = ?", (session,))
 
-    def head(self, name: str) -> tuple[int, int] | None:
-        """Return the id and the latest revision of the session of this name."""
-        sql = f"select id, coalesce({_LATEST}, 0) from sessions where name = ?"
-        return next(iter(self._run(sql, (name,))), None)
+    def head(self, name: str) -> Head | None:
+        return next(map(Head._make, self._read(_HEAD, (name,))), None)
+
+    def holds(self, head: Head) -> bool:
+        """Return whether a log still runs through what was once its end."""
+        return bool(self._read(f"select 1 {_if_stored(head)}", head))
 
     def header(self, session: int) -> Header | None:
         sql = "select name, seed, spec, created, reply from sessions where id = ?"
-        return next(map(Header._make, self._run(sql, (session,))), None)
+        return next(map(Header._make, self._read(sql, (session,))), None)
 
     def find(self, session: int, request_id: str) -> Row | None:
-        found = self._run(_FIND, (session, request_id))
+        found = self._read(_FIND, (session, request_id))
         return Row(*found[0]) if found else None
 
     def rows(self, session: int, after: int, last: int, *, bare: bool = False) -> list[Row]:
@@ -90,7 +134,7 @@ class Store(ABC):
         `entry`, which may be a whole table, is left empty."""
         sql = f"""select {_ROW}, {"''" if bare else "entry"} from entries
             where session = ? and revision > ? and revision <= ? order by revision"""
-        return [Row(*row) for row in self._run(sql, (session, after, last))]
+        return [Row(*row) for row in self._read(sql, (session, after, last))]
 
     def arrivals(self, session: int, first: int, last: int) -> list[Row]:
         """Return bare entries that include those which brought observations `first` to `last`."""
@@ -101,7 +145,7 @@ class Store(ABC):
             )
 
         # `recorded` only grows, so it can be bisected. An index on it would slow every commit.
-        [(latest,)] = self._run("select max(revision) from entries where session = ?", (session,))
+        [(latest,)] = self._read("select max(revision) from entries where session = ?", (session,))
         revisions = range((latest or 0) + 1)
         start, end = (bisect_left(revisions, number, key=recorded) for number in (first, last))
         return self.rows(session, start - 1, end, bare=True)
@@ -111,21 +155,21 @@ class Store(ABC):
         and no file, then its revision and the time of its latest change."""
         sql = f"""select name, seed, '', created, coalesce(entries.reply, sessions.reply),
                 coalesce(revision, 0), coalesce(time, created)
-            from sessions left join entries on session = id and revision = {_LATEST}
-            where name > ? order by name limit ?"""
-        return [(Header(*row[:5]), row[5], row[6]) for row in self._run(sql, (after, limit))]
+            from {_LAST_ENTRY} where name > ? order by name limit ?"""
+        return [(Header(*row[:5]), row[5], row[6]) for row in self._read(sql, (after, limit))]
 
     def snapshot(self, session: int, revision: int) -> bytes | None:
         """Return the snapshot of this revision or an earlier one."""
         sql = "select data from snapshots where session = ? and revision <= ?"
-        found = self._run(sql, (session, revision))
+        found = self._read(sql, (session, revision))
         return found[0][0] if found and isinstance(found[0][0], bytes) else None
 
-    def save_snapshot(self, session: int, revision: int, data: bytes) -> None:
-        sql = """insert into snapshots (session, revision, data) values (?, ?, ?)
+    def save_snapshot(self, head: Head, data: bytes) -> None:
+        """Store the snapshot of the log up to `head`, unless that is gone."""
+        sql = f"""insert into snapshots (session, revision, data) select ?, ?, ? {_if_stored(head)}
             on conflict (session)
             do update set revision = excluded.revision, data = excluded.data"""
-        self._run(sql, (session, revision, data))
+        self._write(sql, (head.session, head.revision, data, *head))
 
 
 def refuse_newer(location: str, version: int, known: int) -> None:
