@@ -1,6 +1,8 @@
 #!/bin/sh
 # Three readings from a shell: sh curl.sh [http://HOST:PORT]
 set -eu
+# Otherwise curl would send even a request for localhost to http_proxy.
+export no_proxy="*"
 session="${1:-http://localhost:8050}/v1/sessions/lamp-curl"
 
 call() {

@@ -21,12 +21,14 @@ end
 function reply = tiebreak(url, request)
 % Octave's webwrite cannot send JSON, so this calls curl, which Windows and macOS include.
 % The request goes through a file, so that no text of it reaches the shell.
+% Without --noproxy, curl would send even a request for localhost to http_proxy.
   file = tempname();
   handle = fopen(file, 'w', 'n', 'UTF-8');
   fprintf(handle, '%s', jsonencode(request));
   fclose(handle);
   [failed, text] = system(sprintf( ...
-    'curl -sS -H "Content-Type: application/json" --data-binary "@%s" "%s"', file, url));
+    'curl -sS --noproxy "*" -H "Content-Type: application/json" --data-binary "@%s" "%s"', ...
+    file, url));
   delete(file);
   if failed
     error('Cannot reach %s. Is `tiebreak serve` running?', url);
