@@ -1,9 +1,14 @@
 """What a lab needs from whatever carries its calls: gRPC, or a service in the same process."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, Protocol
 
 from tiebreak.errors import InvalidArgument
+from tiebreak.results import Activity
+
+# It is told how far a long call has got, this often. If it raises, the call is cancelled.
+Watcher = Callable[[Activity], object]
+PROGRESS_SECONDS = 0.5
 
 
 class Backend(Protocol):

@@ -13,6 +13,7 @@ from typing import Any
 import grpc
 
 from tiebreak import errors, wire
+from tiebreak.backend import PROGRESS_SECONDS, Watcher
 from tiebreak.lab import Lab
 from tiebreak.spec import read_text
 
@@ -44,24 +45,32 @@ def connect(
     certificate: str | os.PathLike[str] | None = None,
     patience: float = 120.0,
     timeout: float | None = None,
+    progress: Watcher | None = None,
 ) -> Lab:
     """Return the lab at a server. Given several addresses of replicas, it fails over.
 
     `token` and `certificate` (the path of the server's certificate.pem) default to the variables
     TIEBREAK_TOKEN and TIEBREAK_CERTIFICATE. TLS is used with a certificate, and always beyond
     loopback. A call that finds no server keeps trying for `patience` seconds. `timeout` limits
-    each call as a whole; by default, a server may take as long as it needs.
+    each call as a whole; by default, a server may take as long as it needs. `progress` is called
+    about twice a second during a long call, which is cancelled if it raises.
     """
     listed = address.split(",") if isinstance(address, str) else address
     addresses = [part.strip() for part in listed if part.strip()]
     if not addresses:
         raise errors.InvalidArgument("Give the server's address, such as 'localhost:50051'.")
-    token = (token or os.environ.get("TIEBREAK_TOKEN", "")).strip()
-    if not (token.isascii() and token.isprintable()):
-        raise errors.InvalidArgument("The token has stray characters. Copy it from its file again.")
+    token = token or os.environ.get("TIEBREAK_TOKEN", "")
     certificate = certificate or os.environ.get("TIEBREAK_CERTIFICATE")
     roots = read_text(certificate).encode() if certificate else None
-    return Lab(Remote([Peer(address, roots) for address in addresses], token, patience, timeout))
+    peers = [Peer(address, roots) for address in addresses]
+    return Lab(Remote(peers, token, patience, timeout, progress))
+
+
+def bearer(token: str) -> tuple[tuple[str, str]] | None:
+    """Return the metadata that carries a token, if there is one."""
+    if not ((token := token.strip()).isascii() and token.isprintable()):
+        raise errors.InvalidArgument("The token has stray characters. Copy it from its file again.")
+    return (("authorization", f"Bearer {token}"),) if token else None
 
 
 def is_loopback(host: str) -> bool:
@@ -88,16 +97,21 @@ class Peer:
         self.methods: dict[str, Any] = {}
         for name, call in wire.CALLS.items():
             make = self.channel.unary_stream if call.streams else self.channel.unary_unary
-            self.methods[name] = make(f"/{wire.SERVICE_NAME}/{call.rpc}")
+            self.methods[name] = make(call.path)
 
 
 class Remote:
     def __init__(
-        self, peers: Sequence[Peer], token: str, patience: float, timeout: float | None
+        self,
+        peers: Sequence[Peer],
+        token: str,
+        patience: float,
+        timeout: float | None,
+        progress: Watcher | None = None,
     ) -> None:
         self._peers, self._current = peers, 0
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else None
-        self._patience, self._timeout = patience, timeout
+        self._metadata = bearer(token)
+        self._patience, self._timeout, self._progress = patience, timeout, progress
         self._reached = self._closed = False
 
     def call(self, method: str, **request: Any) -> Any:
@@ -109,7 +123,14 @@ class Remote:
         while True:
             peer, data = self._peer(), _written(call, request)
             try:
-                reply = peer.methods[method](data, attempts.time_left(), self._metadata)
+                arguments = data, attempts.time_left(), self._metadata
+                if self._progress:
+                    pending = peer.methods[method].future(*arguments)
+                    reply = self._watch(
+                        pending, self._progress, peer, method, request.get("name", "")
+                    )
+                else:
+                    reply = peer.methods[method](*arguments)
             except grpc.RpcError as failure:
                 self._recover(peer, failure, attempts)
                 if "allow_missing" in request:
@@ -117,6 +138,22 @@ class Remote:
             else:
                 self._reached = True
                 return call.read_reply(reply)
+
+    def _watch(self, pending: Any, progress: Watcher, peer: Peer, method: str, name: str) -> bytes:
+        """Wait for a reply, and meanwhile ask the server what it is doing for the session."""
+        listing = wire.CALLS["list_activities"]
+        question = listing.write_request({"name": name})
+        try:
+            while True:
+                with suppress(grpc.FutureTimeoutError):
+                    return pending.result(PROGRESS_SECONDS)
+                # The call itself meets, and reports, whatever makes this fail.
+                with suppress(grpc.RpcError):
+                    data = peer.methods[listing.name](question, PROGRESS_SECONDS, self._metadata)
+                    if own := [a for a in listing.read_reply(data) if a.call == method]:
+                        progress(own[0])
+        finally:
+            pending.cancel()
 
     def stream(
         self, method: str, timeout: float | None, **request: Any

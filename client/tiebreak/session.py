@@ -9,14 +9,16 @@ from tiebreak.results import (
     Band,
     Design,
     Entry,
+    Fit,
     Recorded,
     Reservation,
+    Sensitivity,
     SessionInfo,
     Step,
     Summary,
     Value,
-    describe,
 )
+from tiebreak.shapes import is_list
 from tiebreak.spec import Spec, spec_text
 
 # Values by name. NumPy scalars will do for numbers.
@@ -64,8 +66,9 @@ class Session:
 
         A reading is a number, or text such as "<0.05" beyond a detection limit. Leave out a
         response that was not measured. For replicates, give a list of dicts, or a dict of lists.
+        For a run of many points, each response is a list, with None for a point that is missing.
         """
-        readings = _readings(responses)
+        readings = _readings(responses, design)
         request = {"design": design, "responses": readings[0], **_optional(given, id)}
         if len(readings) > 1:
             request["replicates"] = readings[1:]
@@ -128,12 +131,9 @@ class Session:
     ) -> None:
         """Give up designs in progress: those of these reservation numbers, or these designs."""
         wanted = _listed(which)
-        if any(isinstance(item, Mapping) for item in wanted):
-            waiting = {r.number: r.design for r in self.in_progress()}
-            wanted = [
-                _take(waiting, item) if isinstance(item, Mapping) else item for item in wanted
-            ]
-        self._call("abandon", numbers=wanted, **_optional(id=id))
+        designs = [item for item in wanted if isinstance(item, Mapping)]
+        numbers = [item for item in wanted if not isinstance(item, Mapping)]
+        self._call("abandon", numbers=numbers, designs=designs, **_optional(id=id))
 
     def information(self, designs: Iterable[Values], *, given: Values | None = None) -> list[float]:
         """Return what a measurement at each design is expected to teach, in nats."""
@@ -147,13 +147,29 @@ class Session:
             "predict", designs=designs, level=nonzero("level", level), **_optional(given)
         )
 
-    def posterior(self) -> dict[str, dict[str, Summary]]:
-        """Summarise the parameters: by model, then by parameter."""
-        return self._call("get_posterior")
+    def posterior(self, *, given: Values | None = None) -> dict[str, dict[str, Summary]]:
+        """Summarise the parameters and targets: by model, then by name.
 
-    def draws(self, model: str, count: int = 1000) -> dict[str, list[float]]:
-        """Return joint posterior draws by parameter, as `pandas.DataFrame` and ArviZ take them."""
-        return self._call("draw_posterior", model=model, count=nonzero("count", count))
+        With a group's label in `given`, that group's own values are included. If the file states
+        `targets`, the key "averaged" has their average over the models.
+        """
+        return self._call("get_posterior", **_optional(given))
+
+    def draws(
+        self, model: str, count: int = 1000, *, given: Values | None = None
+    ) -> dict[str, list[float]]:
+        """Return joint posterior draws by name, as `pandas.DataFrame` and ArviZ take them."""
+        return self._call(
+            "draw_posterior", model=model, count=nonzero("count", count), **_optional(given)
+        )
+
+    def fit(self) -> dict[str, Fit]:
+        """Check each model against the observations, and return its residuals."""
+        return self._call("check_fit")
+
+    def sensitivity(self) -> Sensitivity:
+        """Return the probabilities under other widths of the priors."""
+        return self._call("check_sensitivity")
 
     def history(self) -> list[Recorded]:
         """List every observation in order of arrival, held and retracted ones included."""
@@ -201,30 +217,20 @@ def _choice(
     return request
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) == 1
-
-
 def _listed(value: Any) -> list[Any]:
     single = isinstance(value, Mapping) or not isinstance(value, Iterable)
     return [value] if single else list(value)
 
 
-def _readings(responses: Any) -> Sequence[Any]:
+def _readings(responses: Any, design: Any) -> Sequence[Any]:
     """Return one set of responses for each replicate."""
     if isinstance(responses, (list, tuple)):
         return responses or [{}]
-    if not isinstance(responses, dict) or not any(map(_is_list, responses.values())):
+    if not isinstance(responses, dict) or not any(map(is_list, responses.values())):
+        return [responses]
+    if hasattr(design, "items") and any(is_list(value) for _, value in design.items()):
         return [responses]
     columns = list(responses.values())
-    if not all(_is_list(column) and len(column) == len(columns[0]) > 0 for column in columns):
+    if not all(is_list(column) and len(column) == len(columns[0]) > 0 for column in columns):
         raise InvalidArgument("responses: for replicates, give lists of one length, none empty.")
     return [dict(zip(responses, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def _take(waiting: dict[int, Design], design: Values) -> int:
-    for number, reserved in waiting.items():
-        if reserved == design:
-            del waiting[number]
-            return number
-    raise InvalidArgument(f"No design in progress has {describe(dict(design))}.")

@@ -6,9 +6,11 @@ that field. Any other message is the class of its name in `results`, or else a d
 """
 
 import difflib
+import math
 import reprlib
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from itertools import zip_longest
 from numbers import Real
 from typing import Any
 
@@ -49,6 +51,10 @@ def _native(value: Any) -> Any:
     if getattr(value, "ndim", None) == 0:
         return value.item()
     return float(value) if isinstance(value, Real | Decimal) else value
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
 
 
 class Shape:
@@ -119,7 +125,7 @@ _TEXT = Text()
 
 
 class Level(Shape):
-    """A number or a label, held in a Value message."""
+    """A number, a label or the list of a whole run, held in a Value message."""
 
     def check(self, value: Any) -> results.Value:
         if type(value := _native(value)) is float:
@@ -130,23 +136,54 @@ class Level(Shape):
             return int(value)
         if isinstance(value, str) and value:
             return _TEXT.check(value)
+        if is_list(value) and len(value):
+            _check_length(len(value))
+            return [self._check_point(item) for item in value]
         remedy = " Leave out a response that was not measured." if value is None else ""
         raise Mistake(_wrong("a number or a label", value).cause + remedy)
+
+    def _check_point(self, item: Any) -> Any:
+        """A point that was not measured is None, or NaN as in an array."""
+        if is_list(item):
+            raise _wrong("a list of numbers, with no list inside it", item)
+        checked = None if item is None else self.check(item)
+        return None if checked != checked else checked
 
     def encode(self, value: results.Value, name: str = "") -> dict[str, Any]:
         if isinstance(value, str):
             return {"name": name, "text": value}
+        if isinstance(value, list):
+            texts = [item if isinstance(item, str) else "" for item in value]
+            return {
+                "name": name,
+                "numbers": [item if isinstance(item, int | float) else math.nan for item in value],
+                "texts": texts if any(texts) else (),
+                "whole": all(isinstance(item, int) for item in value),
+            }
         return {"name": name, "number": (value,), "whole": isinstance(value, int)}
 
     def decode(self, value: Any) -> results.Value:
         numbers, text = value.number, value.text
-        if len(numbers) + bool(text) != 1:
+        if len(numbers) + bool(text) + bool(value.numbers) != 1:
             name = reprlib.repr(value.name)
-            raise InvalidArgument(f"The value of {name}: give exactly one number, or text.")
+            raise InvalidArgument(f"The value of {name}: give exactly one number, text or a list.")
         if text:
             return text
-        number = numbers[0]
-        return int(number) if value.whole and number.is_integer() else number
+        return _number(numbers[0], value.whole) if numbers else self._decode_points(value)
+
+    def _decode_points(self, value: Any) -> list[Any]:
+        _check_length(len(value.numbers))
+        if len(value.texts) not in (0, len(value.numbers)):
+            name = reprlib.repr(value.name)
+            raise InvalidArgument(f"The value of {name}: give one text for each number, or none.")
+        return [
+            text or (None if math.isnan(number) else _number(number, value.whole))
+            for number, text in zip_longest(value.numbers, value.texts)
+        ]
+
+
+def _number(number: float, whole: bool) -> float | int:
+    return int(number) if whole and number.is_integer() else number
 
 
 class Many(Shape):
@@ -159,7 +196,10 @@ class Many(Shape):
         if type(value) is not list and (
             isinstance(value, str | bytes | Mapping) or not isinstance(_native(value), Iterable)
         ):
-            raise _wrong("a list", value)
+            if value is None or isinstance(value, str | bytes):
+                raise _wrong("a list", value)
+            # MATLAB's jsonencode writes a list of one item without its brackets.
+            value = [value]
         checked: list[Any] = []
         try:
             for item in value:

@@ -21,6 +21,7 @@ MAX_REQUEST_BYTES = 64 * 2**20
 class Call:
     def __init__(self, method: Any) -> None:
         self.rpc: str = method.name
+        self.path = f"/{SERVICE_NAME}/{self.rpc}"
         self.name = re.sub(r"(?<=.)(?=[A-Z])", "_", method.name).lower()
         self.streams: bool = method.server_streaming
         self.read_only = method.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
@@ -31,10 +32,14 @@ class Call:
     def check(self, request: object) -> dict[str, Any]:
         """Return a user's request in full. An unknown field or a null is an error."""
         try:
-            return self._request.check(request)
+            checked = self._request.check(request)
         except Mistake as mistake:
             place = mistake.place.removeprefix(".") or "The request"
             raise InvalidArgument(f"{place}: {mistake.cause}") from None
+        if "exact_seed" in checked:
+            # Plain values can leave a seed out, so one that is given is meant.
+            checked["exact_seed"] = True
+        return checked
 
     def write_request(self, request: dict[str, Any]) -> bytes:
         return self._request_type(**self._request.encode(request)).SerializeToString()

@@ -67,7 +67,7 @@ def test_a_path_a_dict_and_a_file_saved_on_windows_are_one_experiment(lab, tmp_p
         (lambda s: s.observe(*READING, note="\ud800"), "note: must be valid Unicode"),
         (lambda s: s.observe_many([{"desing": {}}]), r"observations\[0\].*Did you mean 'design'"),
         (lambda s: s.observe_many(None), "observations"),
-        (lambda s: s.information({"x": 1}), "designs: must be a list"),
+        (lambda s: s.information("x"), "designs: must be a list"),
         (lambda s: s.suggest(candidates=[]), "empty"),
         (lambda s: s.retract(range(200_001)), "limit on items in a list"),
         (lambda s: s.reserve(1.5), "whole number"),

@@ -7,16 +7,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Value(_message.Message):
-    __slots__ = ("name", "number", "text", "whole")
+    __slots__ = ("name", "number", "text", "whole", "numbers", "texts")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     WHOLE_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     number: _containers.RepeatedScalarFieldContainer[float]
     text: str
     whole: bool
-    def __init__(self, name: _Optional[str] = ..., number: _Optional[_Iterable[float]] = ..., text: _Optional[str] = ..., whole: bool = ...) -> None: ...
+    numbers: _containers.RepeatedScalarFieldContainer[float]
+    texts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[_Iterable[float]] = ..., text: _Optional[str] = ..., whole: bool = ..., numbers: _Optional[_Iterable[float]] = ..., texts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Values(_message.Message):
     __slots__ = ("values",)
@@ -38,8 +42,16 @@ class NamedNumber(_message.Message):
     value: float
     def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
 
+class NamedText(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: str
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+
 class Step(_message.Message):
-    __slots__ = ("design", "information", "cost", "probabilities", "log_evidence", "log_evidence_error", "undefined", "observations", "done", "reason", "message", "repeat", "held", "flagged", "recorded", "duplicate")
+    __slots__ = ("design", "information", "cost", "probabilities", "log_evidence", "log_evidence_error", "undefined", "observations", "done", "reason", "message", "repeat", "held", "flagged", "recorded", "duplicate", "given", "unreliable", "confirming")
     DESIGN_FIELD_NUMBER: _ClassVar[int]
     INFORMATION_FIELD_NUMBER: _ClassVar[int]
     COST_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +68,9 @@ class Step(_message.Message):
     FLAGGED_FIELD_NUMBER: _ClassVar[int]
     RECORDED_FIELD_NUMBER: _ClassVar[int]
     DUPLICATE_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
+    UNRELIABLE_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMING_FIELD_NUMBER: _ClassVar[int]
     design: _containers.RepeatedCompositeFieldContainer[Value]
     information: float
     cost: float
@@ -72,7 +87,10 @@ class Step(_message.Message):
     flagged: _containers.RepeatedScalarFieldContainer[int]
     recorded: int
     duplicate: bool
-    def __init__(self, design: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., information: _Optional[float] = ..., cost: _Optional[float] = ..., probabilities: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., log_evidence: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., log_evidence_error: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., undefined: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., observations: _Optional[int] = ..., done: bool = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., repeat: bool = ..., held: _Optional[_Iterable[int]] = ..., flagged: _Optional[_Iterable[int]] = ..., recorded: _Optional[int] = ..., duplicate: bool = ...) -> None: ...
+    given: _containers.RepeatedCompositeFieldContainer[Value]
+    unreliable: _containers.RepeatedCompositeFieldContainer[NamedText]
+    confirming: bool
+    def __init__(self, design: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., information: _Optional[float] = ..., cost: _Optional[float] = ..., probabilities: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., log_evidence: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., log_evidence_error: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., undefined: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., observations: _Optional[int] = ..., done: bool = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., repeat: bool = ..., held: _Optional[_Iterable[int]] = ..., flagged: _Optional[_Iterable[int]] = ..., recorded: _Optional[int] = ..., duplicate: bool = ..., given: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., unreliable: _Optional[_Iterable[_Union[NamedText, _Mapping]]] = ..., confirming: bool = ...) -> None: ...
 
 class SessionInfo(_message.Message):
     __slots__ = ("name", "spec", "seed", "create_time", "update_time", "revision", "observations", "probabilities", "reason", "message")
@@ -99,14 +117,16 @@ class SessionInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., spec: _Optional[str] = ..., seed: _Optional[int] = ..., create_time: _Optional[str] = ..., update_time: _Optional[str] = ..., revision: _Optional[int] = ..., observations: _Optional[int] = ..., probabilities: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class OpenSessionRequest(_message.Message):
-    __slots__ = ("name", "spec", "seed")
+    __slots__ = ("name", "spec", "seed", "exact_seed")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    EXACT_SEED_FIELD_NUMBER: _ClassVar[int]
     name: str
     spec: str
     seed: Seed
-    def __init__(self, name: _Optional[str] = ..., spec: _Optional[str] = ..., seed: _Optional[_Union[Seed, _Mapping]] = ...) -> None: ...
+    exact_seed: bool
+    def __init__(self, name: _Optional[str] = ..., spec: _Optional[str] = ..., seed: _Optional[_Union[Seed, _Mapping]] = ..., exact_seed: bool = ...) -> None: ...
 
 class OpenSessionResponse(_message.Message):
     __slots__ = ("session",)
@@ -185,6 +205,34 @@ class ImportSessionResponse(_message.Message):
     SESSION_FIELD_NUMBER: _ClassVar[int]
     session: SessionInfo
     def __init__(self, session: _Optional[_Union[SessionInfo, _Mapping]] = ...) -> None: ...
+
+class Activity(_message.Message):
+    __slots__ = ("session", "call", "stage", "done", "total", "seconds")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    call: str
+    stage: str
+    done: int
+    total: int
+    seconds: float
+    def __init__(self, session: _Optional[str] = ..., call: _Optional[str] = ..., stage: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class ListActivitiesRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class ListActivitiesResponse(_message.Message):
+    __slots__ = ("activities",)
+    ACTIVITIES_FIELD_NUMBER: _ClassVar[int]
+    activities: _containers.RepeatedCompositeFieldContainer[Activity]
+    def __init__(self, activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ...) -> None: ...
 
 class SuggestRequest(_message.Message):
     __slots__ = ("name", "given", "fixed", "candidates")
@@ -329,14 +377,16 @@ class ReserveResponse(_message.Message):
     def __init__(self, designs: _Optional[_Iterable[_Union[Values, _Mapping]]] = ...) -> None: ...
 
 class AbandonRequest(_message.Message):
-    __slots__ = ("name", "numbers", "request_id")
+    __slots__ = ("name", "numbers", "request_id", "designs")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    DESIGNS_FIELD_NUMBER: _ClassVar[int]
     name: str
     numbers: _containers.RepeatedScalarFieldContainer[int]
     request_id: str
-    def __init__(self, name: _Optional[str] = ..., numbers: _Optional[_Iterable[int]] = ..., request_id: _Optional[str] = ...) -> None: ...
+    designs: _containers.RepeatedCompositeFieldContainer[Values]
+    def __init__(self, name: _Optional[str] = ..., numbers: _Optional[_Iterable[int]] = ..., request_id: _Optional[str] = ..., designs: _Optional[_Iterable[_Union[Values, _Mapping]]] = ...) -> None: ...
 
 class AbandonResponse(_message.Message):
     __slots__ = ()
@@ -545,10 +595,12 @@ class NamedSummaries(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[_Iterable[_Union[NamedSummary, _Mapping]]] = ...) -> None: ...
 
 class GetPosteriorRequest(_message.Message):
-    __slots__ = ("name",)
+    __slots__ = ("name", "given")
     NAME_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
     name: str
-    def __init__(self, name: _Optional[str] = ...) -> None: ...
+    given: _containers.RepeatedCompositeFieldContainer[Value]
+    def __init__(self, name: _Optional[str] = ..., given: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
 
 class GetPosteriorResponse(_message.Message):
     __slots__ = ("models",)
@@ -565,20 +617,104 @@ class NamedDraws(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class DrawPosteriorRequest(_message.Message):
-    __slots__ = ("name", "model", "count")
+    __slots__ = ("name", "model", "count", "given")
     NAME_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
     name: str
     model: str
     count: int
-    def __init__(self, name: _Optional[str] = ..., model: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+    given: _containers.RepeatedCompositeFieldContainer[Value]
+    def __init__(self, name: _Optional[str] = ..., model: _Optional[str] = ..., count: _Optional[int] = ..., given: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
 
 class DrawPosteriorResponse(_message.Message):
     __slots__ = ("parameters",)
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
     parameters: _containers.RepeatedCompositeFieldContainer[NamedDraws]
     def __init__(self, parameters: _Optional[_Iterable[_Union[NamedDraws, _Mapping]]] = ...) -> None: ...
+
+class NamedResiduals(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Fit(_message.Message):
+    __slots__ = ("check", "odds", "cause", "distance", "noise", "message", "numbers", "residuals")
+    CHECK_FIELD_NUMBER: _ClassVar[int]
+    ODDS_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    DISTANCE_FIELD_NUMBER: _ClassVar[int]
+    NOISE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    RESIDUALS_FIELD_NUMBER: _ClassVar[int]
+    check: str
+    odds: float
+    cause: str
+    distance: float
+    noise: float
+    message: str
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    residuals: _containers.RepeatedCompositeFieldContainer[NamedResiduals]
+    def __init__(self, check: _Optional[str] = ..., odds: _Optional[float] = ..., cause: _Optional[str] = ..., distance: _Optional[float] = ..., noise: _Optional[float] = ..., message: _Optional[str] = ..., numbers: _Optional[_Iterable[int]] = ..., residuals: _Optional[_Iterable[_Union[NamedResiduals, _Mapping]]] = ...) -> None: ...
+
+class NamedFit(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: Fit
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[_Union[Fit, _Mapping]] = ...) -> None: ...
+
+class CheckFitRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class CheckFitResponse(_message.Message):
+    __slots__ = ("models",)
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedCompositeFieldContainer[NamedFit]
+    def __init__(self, models: _Optional[_Iterable[_Union[NamedFit, _Mapping]]] = ...) -> None: ...
+
+class Variation(_message.Message):
+    __slots__ = ("parameter", "factor", "probabilities")
+    PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    FACTOR_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    parameter: str
+    factor: float
+    probabilities: _containers.RepeatedCompositeFieldContainer[NamedNumber]
+    def __init__(self, parameter: _Optional[str] = ..., factor: _Optional[float] = ..., probabilities: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ...) -> None: ...
+
+class Sensitivity(_message.Message):
+    __slots__ = ("probabilities", "fractional", "variations", "message")
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    FRACTIONAL_FIELD_NUMBER: _ClassVar[int]
+    VARIATIONS_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    probabilities: _containers.RepeatedCompositeFieldContainer[NamedNumber]
+    fractional: _containers.RepeatedCompositeFieldContainer[NamedNumber]
+    variations: _containers.RepeatedCompositeFieldContainer[Variation]
+    message: str
+    def __init__(self, probabilities: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., fractional: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., variations: _Optional[_Iterable[_Union[Variation, _Mapping]]] = ..., message: _Optional[str] = ...) -> None: ...
+
+class CheckSensitivityRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class CheckSensitivityResponse(_message.Message):
+    __slots__ = ("sensitivity",)
+    SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
+    sensitivity: Sensitivity
+    def __init__(self, sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ...) -> None: ...
 
 class Point(_message.Message):
     __slots__ = ("design", "weight")
@@ -624,22 +760,42 @@ class Allocation(_message.Message):
     runs: int
     def __init__(self, design: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., runs: _Optional[int] = ...) -> None: ...
 
+class StandardError(_message.Message):
+    __slots__ = ("model", "target", "value", "error", "low", "high")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    target: str
+    value: float
+    error: float
+    low: float
+    high: float
+    def __init__(self, model: _Optional[str] = ..., target: _Optional[str] = ..., value: _Optional[float] = ..., error: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
+
 class Plan(_message.Message):
-    __slots__ = ("allocations", "criterion", "efficiency", "efficiency_bound", "order")
+    __slots__ = ("allocations", "criterion", "efficiency", "efficiency_bound", "order", "standard_errors", "group_size")
     ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
     CRITERION_FIELD_NUMBER: _ClassVar[int]
     EFFICIENCY_FIELD_NUMBER: _ClassVar[int]
     EFFICIENCY_BOUND_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
+    STANDARD_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
     allocations: _containers.RepeatedCompositeFieldContainer[Allocation]
     criterion: float
     efficiency: float
     efficiency_bound: float
     order: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, allocations: _Optional[_Iterable[_Union[Allocation, _Mapping]]] = ..., criterion: _Optional[float] = ..., efficiency: _Optional[float] = ..., efficiency_bound: _Optional[float] = ..., order: _Optional[_Iterable[int]] = ...) -> None: ...
+    standard_errors: _containers.RepeatedCompositeFieldContainer[StandardError]
+    group_size: int
+    def __init__(self, allocations: _Optional[_Iterable[_Union[Allocation, _Mapping]]] = ..., criterion: _Optional[float] = ..., efficiency: _Optional[float] = ..., efficiency_bound: _Optional[float] = ..., order: _Optional[_Iterable[int]] = ..., standard_errors: _Optional[_Iterable[_Union[StandardError, _Mapping]]] = ..., group_size: _Optional[int] = ...) -> None: ...
 
 class StaticDesign(_message.Message):
-    __slots__ = ("points", "criterion", "sampling_error", "efficiency_bound", "reason", "message", "comparisons", "curves", "plan", "seed", "rounds", "seconds")
+    __slots__ = ("points", "criterion", "sampling_error", "efficiency_bound", "reason", "message", "comparisons", "curves", "plan", "seed", "rounds", "seconds", "goal", "standard_errors", "optimum")
     POINTS_FIELD_NUMBER: _ClassVar[int]
     CRITERION_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -652,6 +808,9 @@ class StaticDesign(_message.Message):
     SEED_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    GOAL_FIELD_NUMBER: _ClassVar[int]
+    STANDARD_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    OPTIMUM_FIELD_NUMBER: _ClassVar[int]
     points: _containers.RepeatedCompositeFieldContainer[Point]
     criterion: float
     sampling_error: float
@@ -664,7 +823,10 @@ class StaticDesign(_message.Message):
     seed: int
     rounds: int
     seconds: float
-    def __init__(self, points: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., criterion: _Optional[float] = ..., sampling_error: _Optional[float] = ..., efficiency_bound: _Optional[float] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., curves: _Optional[_Iterable[_Union[Curve, _Mapping]]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., seed: _Optional[int] = ..., rounds: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
+    goal: str
+    standard_errors: _containers.RepeatedCompositeFieldContainer[StandardError]
+    optimum: _containers.RepeatedCompositeFieldContainer[Point]
+    def __init__(self, points: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., criterion: _Optional[float] = ..., sampling_error: _Optional[float] = ..., efficiency_bound: _Optional[float] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., curves: _Optional[_Iterable[_Union[Curve, _Mapping]]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., seed: _Optional[int] = ..., rounds: _Optional[int] = ..., seconds: _Optional[float] = ..., goal: _Optional[str] = ..., standard_errors: _Optional[_Iterable[_Union[StandardError, _Mapping]]] = ..., optimum: _Optional[_Iterable[_Union[Point, _Mapping]]] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("round", "criterion", "efficiency_bound", "seconds")
@@ -679,20 +841,22 @@ class Progress(_message.Message):
     def __init__(self, round: _Optional[int] = ..., criterion: _Optional[float] = ..., efficiency_bound: _Optional[float] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class SolveStaticRequest(_message.Message):
-    __slots__ = ("spec", "seed", "target", "runs", "evaluate", "draws")
+    __slots__ = ("spec", "seed", "target", "runs", "evaluate", "draws", "exact_seed")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
     DRAWS_FIELD_NUMBER: _ClassVar[int]
+    EXACT_SEED_FIELD_NUMBER: _ClassVar[int]
     spec: str
     seed: Seed
     target: float
     runs: int
     evaluate: _containers.RepeatedCompositeFieldContainer[Point]
     draws: int
-    def __init__(self, spec: _Optional[str] = ..., seed: _Optional[_Union[Seed, _Mapping]] = ..., target: _Optional[float] = ..., runs: _Optional[int] = ..., evaluate: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., draws: _Optional[int] = ...) -> None: ...
+    exact_seed: bool
+    def __init__(self, spec: _Optional[str] = ..., seed: _Optional[_Union[Seed, _Mapping]] = ..., target: _Optional[float] = ..., runs: _Optional[int] = ..., evaluate: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., draws: _Optional[int] = ..., exact_seed: bool = ...) -> None: ...
 
 class SolveStaticResponse(_message.Message):
     __slots__ = ("progress", "result")

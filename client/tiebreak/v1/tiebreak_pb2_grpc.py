@@ -65,6 +65,11 @@ class TiebreakServiceStub(object):
                 request_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.ImportSessionRequest.SerializeToString,
                 response_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.ImportSessionResponse.FromString,
                 _registered_method=True)
+        self.ListActivities = channel.unary_unary(
+                '/tiebreak.v1.TiebreakService/ListActivities',
+                request_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.ListActivitiesRequest.SerializeToString,
+                response_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.ListActivitiesResponse.FromString,
+                _registered_method=True)
         self.Suggest = channel.unary_unary(
                 '/tiebreak.v1.TiebreakService/Suggest',
                 request_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.SuggestRequest.SerializeToString,
@@ -140,6 +145,16 @@ class TiebreakServiceStub(object):
                 request_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.DrawPosteriorRequest.SerializeToString,
                 response_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.DrawPosteriorResponse.FromString,
                 _registered_method=True)
+        self.CheckFit = channel.unary_unary(
+                '/tiebreak.v1.TiebreakService/CheckFit',
+                request_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.CheckFitRequest.SerializeToString,
+                response_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.CheckFitResponse.FromString,
+                _registered_method=True)
+        self.CheckSensitivity = channel.unary_unary(
+                '/tiebreak.v1.TiebreakService/CheckSensitivity',
+                request_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.CheckSensitivityRequest.SerializeToString,
+                response_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.CheckSensitivityResponse.FromString,
+                _registered_method=True)
         self.SolveStatic = channel.unary_stream(
                 '/tiebreak.v1.TiebreakService/SolveStatic',
                 request_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.SolveStaticRequest.SerializeToString,
@@ -188,6 +203,13 @@ class TiebreakServiceServicer(object):
 
     def ImportSession(self, request, context):
         """Creates a session from an exported file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListActivities(self, request, context):
+        """Lists the calls that are at work, and how far each has got. It never waits for a session.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -298,6 +320,20 @@ class TiebreakServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckFit(self, request, context):
+        """Checks each model against the observations, and returns its residuals.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckSensitivity(self, request, context):
+        """Returns the models' probabilities under other widths of the priors.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SolveStatic(self, request, context):
         """Finds the BKL_r-optimal static design, or scores a given one. It streams progress, then the
         result, and stops when the call is cancelled or its deadline passes. Nothing is stored.
@@ -338,6 +374,11 @@ def add_TiebreakServiceServicer_to_server(servicer, server):
                     servicer.ImportSession,
                     request_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.ImportSessionRequest.FromString,
                     response_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.ImportSessionResponse.SerializeToString,
+            ),
+            'ListActivities': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListActivities,
+                    request_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.ListActivitiesRequest.FromString,
+                    response_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.ListActivitiesResponse.SerializeToString,
             ),
             'Suggest': grpc.unary_unary_rpc_method_handler(
                     servicer.Suggest,
@@ -413,6 +454,16 @@ def add_TiebreakServiceServicer_to_server(servicer, server):
                     servicer.DrawPosterior,
                     request_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.DrawPosteriorRequest.FromString,
                     response_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.DrawPosteriorResponse.SerializeToString,
+            ),
+            'CheckFit': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckFit,
+                    request_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.CheckFitRequest.FromString,
+                    response_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.CheckFitResponse.SerializeToString,
+            ),
+            'CheckSensitivity': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckSensitivity,
+                    request_deserializer=tiebreak_dot_v1_dot_tiebreak__pb2.CheckSensitivityRequest.FromString,
+                    response_serializer=tiebreak_dot_v1_dot_tiebreak__pb2.CheckSensitivityResponse.SerializeToString,
             ),
             'SolveStatic': grpc.unary_stream_rpc_method_handler(
                     servicer.SolveStatic,
@@ -583,6 +634,33 @@ class TiebreakService(object):
             '/tiebreak.v1.TiebreakService/ImportSession',
             tiebreak_dot_v1_dot_tiebreak__pb2.ImportSessionRequest.SerializeToString,
             tiebreak_dot_v1_dot_tiebreak__pb2.ImportSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListActivities(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tiebreak.v1.TiebreakService/ListActivities',
+            tiebreak_dot_v1_dot_tiebreak__pb2.ListActivitiesRequest.SerializeToString,
+            tiebreak_dot_v1_dot_tiebreak__pb2.ListActivitiesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -988,6 +1066,60 @@ class TiebreakService(object):
             '/tiebreak.v1.TiebreakService/DrawPosterior',
             tiebreak_dot_v1_dot_tiebreak__pb2.DrawPosteriorRequest.SerializeToString,
             tiebreak_dot_v1_dot_tiebreak__pb2.DrawPosteriorResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckFit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tiebreak.v1.TiebreakService/CheckFit',
+            tiebreak_dot_v1_dot_tiebreak__pb2.CheckFitRequest.SerializeToString,
+            tiebreak_dot_v1_dot_tiebreak__pb2.CheckFitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckSensitivity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tiebreak.v1.TiebreakService/CheckSensitivity',
+            tiebreak_dot_v1_dot_tiebreak__pb2.CheckSensitivityRequest.SerializeToString,
+            tiebreak_dot_v1_dot_tiebreak__pb2.CheckSensitivityResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -16,6 +16,9 @@ from tiebreak.spec import read_text
 
 TOKEN, READ_TOKEN, CERTIFICATE, KEY = "token", "read-token", "certificate.pem", "key.pem"
 _SHORTEST_TOKEN = 16
+# An instrument PC's clock may be behind.
+_BACKDATED_DAYS = 2
+_WARNING_DAYS = 60
 
 
 @dataclass(frozen=True)
@@ -49,20 +52,41 @@ class Access:
             raise InvalidArgument(f"{certificate} and {key} {cause}") from None
         return cls(host, token, read_token, certificate, key)
 
+    def expiry_warning(self) -> str:
+        """Return what to tell the operator if the certificate ends soon, or has ended."""
+        if not self.certificate:
+            return ""
+        from cryptography import x509
+
+        end = x509.load_pem_x509_certificates(self.certificate.read_bytes())[0].not_valid_after_utc
+        if end - datetime.now(UTC) > timedelta(days=_WARNING_DAYS):
+            return ""
+        return (
+            f"Clients refuse {self.certificate} after {end:%Y-%m-%d}. Make a new one with "
+            "`tiebreak credentials`, and give it to them."
+        )
+
+    def may_write(self, authorization: str) -> bool:
+        return not self.token or _offers(authorization, self.token)
+
     def check(self, authorization: str, *, write: bool) -> None:
         """Admit a caller by the value of its authorization header, "Bearer TOKEN"."""
         if not self.token:
             return
-        scheme, _, token = authorization.partition(" ")
-        offered = token.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
-        may_write = hmac.compare_digest(offered, self.token.encode())
-        may_read = hmac.compare_digest(offered, (self.read_token or self.token).encode())
+        may_write = self.may_write(authorization)
+        may_read = _offers(authorization, self.read_token or self.token)
         if not (may_write or may_read):
             raise Unauthenticated(
                 "The token is missing or wrong. Ask the server's operator for it."
             )
         if write and not may_write:
             raise PermissionDenied("This token may only read. Nothing was changed.")
+
+
+def _offers(authorization: str, token: str) -> bool:
+    scheme, _, text = authorization.partition(" ")
+    offered = text.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
+    return hmac.compare_digest(offered, token.encode())
 
 
 def _read_token(path: Path) -> str:
@@ -114,8 +138,7 @@ def _self_signed(hosts: Sequence[str], days: int) -> tuple[bytes, bytes]:
         .issuer_name(name)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        # An instrument PC's clock may be behind.
-        .not_valid_before(now - timedelta(days=2))
+        .not_valid_before(now - timedelta(days=_BACKDATED_DAYS))
         .not_valid_after(now + timedelta(days=days))
         .add_extension(x509.SubjectAlternativeName(list(map(alternative, hosts))), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)

@@ -3,7 +3,7 @@ internal errors. gRPC and HTTP only translate."""
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,10 +17,11 @@ from prometheus_client import (
     generate_latest,
 )
 
-from tiebreak.errors import Error, InternalError, StorageError, Unavailable
+from tiebreak.errors import Cancelled, Error, InternalError, StorageError, Unavailable
 from tiebreak.wire import Call
 from tiebreak_server.api.access import Access
 from tiebreak_server.sessions import limits
+from tiebreak_server.sessions.activity import Activity
 from tiebreak_server.sessions.service import Service
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 60)
@@ -28,9 +29,20 @@ _NOTABLE = {"open_session", "delete_session", "import_session", "amend", "retrac
 _log = structlog.get_logger()
 
 
+class _NetworkCall(Activity):
+    def __init__(self, service: Service, call: str, is_waiting: Callable[[], bool]) -> None:
+        super().__init__(service.activities, call)
+        self._is_waiting = is_waiting
+
+    def abandoned(self) -> Exception | None:
+        return None if self._is_waiting() else Cancelled("The caller left. Nothing was changed.")
+
+
 class Gateway:
     def __init__(self, service: Service, access: Access) -> None:
         self.service, self.access = service, access
+        # Set once there is an HTTP port: it tells whether that still answers.
+        self.http_answers: Callable[[], bool] | None = None
         self._capacity = limits.Capacity(limits.CALLS)
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -65,13 +77,14 @@ class Gateway:
             raise
 
     @contextmanager
-    def guard(self, method: str) -> Iterator[None]:
-        """Enclose all the work of one call. Only a `tiebreak.Error` comes out."""
+    def guard(self, method: str, is_waiting: Callable[[], bool]) -> Iterator[None]:
+        """Enclose all the work of one call, which stops soon after its caller `is_waiting` no more.
+        Only a `tiebreak.Error` comes out."""
         started = time.perf_counter()
         try:
             if self.service.draining.is_set():
                 raise Unavailable("The server is shutting down.")
-            with self._capacity.slot():
+            with self._capacity.slot(), _NetworkCall(self.service, method, is_waiting):
                 yield
         except Error as error:
             self._errors.labels(method, type(error).__name__).inc()

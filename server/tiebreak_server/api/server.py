@@ -2,12 +2,13 @@
 
 import gc
 import logging
+import math
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import structlog
@@ -23,7 +24,9 @@ from tiebreak_server.sessions.service import Service
 from tiebreak_server.sessions.solving import ProcessSolver
 from tiebreak_server.storage import open_store
 
-GRACE_SECONDS = 30
+# After a signal, calls may work for so long. Then they are stopped, and the process ends by the
+# second figure even if one cannot be, such as a plugin that hangs. Supervisors often allow 30 s.
+GRACE_SECONDS, _EXIT_SECONDS = 25.0, 29.0
 _log = structlog.get_logger()
 
 
@@ -43,8 +46,8 @@ def running(
         gateway = Gateway(service, access)
         server = GrpcServer(gateway, port)
         server.start()
-        stack.callback(server.stop, GRACE_SECONDS)
-        stack.callback(service.drain)
+        stack.callback(server.stop, _EXIT_SECONDS)
+        stack.callback(service.drain, GRACE_SECONDS)
         yield gateway, host_and_port(access.host, server.port)
 
 
@@ -60,25 +63,41 @@ def serve(
     stopping = _on_signal()
     _tune_process()
     warming = threading.Thread(target=_warm_up, name="tiebreak-warm-up", daemon=True)
-    with running(database, access, port, plugins, cache_megabytes) as (gateway, address):
+    with ExitStack() as stack:
+        gateway, address = stack.enter_context(
+            running(database, access, port, plugins, cache_megabytes)
+        )
         _log.info("serving", grpc=address, data=gateway.service.store.location)
-        with ExitStack() as stack:
-            if http_port != 0:
-                from tiebreak_server.api import http
+        if http_port != 0:
+            from tiebreak_server.api import http
 
-                page = http.start(gateway, http_port)
-                stack.callback(page.stop)
-                _log.info("serving the page", url=page.url)
-            warming.start()
-            while not stopping.is_set():
-                # Windows delivers Ctrl-C to a sleep, but not to a wait for an event.
-                time.sleep(0.1)
-            _log.info("draining")
-            gateway.service.drain()
-    _log.info("stopped")
-    if warming.is_alive():
-        # All is closed. A first run's compiler can be neither interrupted nor safely torn down.
+            page = http.start(gateway, http_port)
+            stack.callback(page.stop)
+            _log.info("serving the page", url=page.url)
+        if warning := access.expiry_warning():
+            _log.warning(warning)
+        warming.start()
+        _wait_for(stopping.is_set, math.inf)
+        _log.info("draining")
+        gateway.service.drain(GRACE_SECONDS)
+        # This thread stays free to take a second signal.
+        closing = threading.Thread(target=stack.pop_all().close, daemon=True)
+    closing.start()
+    _wait_for(lambda: not closing.is_alive(), _EXIT_SECONDS)
+    if closing.is_alive():
+        _log.warning("stopped, without waiting for a call that would not end")
+    else:
+        _log.info("stopped")
+    if warming.is_alive() or closing.is_alive():
+        # Neither a first run's compiler nor a plugin can be interrupted, or safely torn down.
         os._exit(0)
+
+
+def _wait_for(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        # Windows delivers Ctrl-C to a sleep, but not to a wait for an event.
+        time.sleep(0.05)
 
 
 def _warm_up() -> None:
@@ -91,9 +110,10 @@ def _on_signal() -> threading.Event:
     stopping = threading.Event()
 
     def stop(number: int, _frame: object) -> None:
+        if stopping.is_set():
+            # A second signal of either kind ends it at once. Nothing acknowledged is lost.
+            os._exit(128 + number)
         stopping.set()
-        # A second signal ends the process at once, which loses nothing that was acknowledged.
-        signal.signal(number, signal.SIG_DFL)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)

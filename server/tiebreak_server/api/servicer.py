@@ -29,6 +29,20 @@ _OPTIONS = [
 ]
 
 
+class _Health(health.HealthServicer):
+    """The service named "http" stands for the HTTP port, which is tried at each check."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        super().__init__()
+        self._gateway = gateway
+
+    def Check(self, request: Any, context: grpc.ServicerContext) -> Any:
+        if request.service == "http" and (answers := self._gateway.http_answers):
+            statuses = health_pb2.HealthCheckResponse
+            self.set("http", statuses.SERVING if answers() else statuses.NOT_SERVING)
+        return super().Check(request, context)
+
+
 class GrpcServer:
     """Binds at once, so that a port in use is found before anything starts."""
 
@@ -37,7 +51,7 @@ class GrpcServer:
         self._server = grpc.server(
             self._threads, [Router(gateway)], options=_OPTIONS, maximum_concurrent_rpcs=_THREADS
         )
-        self._health = health.HealthServicer()
+        self._health = _Health(gateway)
         self._health.set(wire.SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = (wire.SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
@@ -74,7 +88,7 @@ class Router(grpc.GenericRpcHandler):
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._routes: dict[str, tuple[wire.Call, Any]] = {
-            f"/{wire.SERVICE_NAME}/{call.rpc}": (
+            call.path: (
                 call,
                 grpc.unary_stream_rpc_method_handler(partial(self._stream, call))
                 if call.streams
@@ -96,7 +110,7 @@ class Router(grpc.GenericRpcHandler):
 
     def _answer(self, call: wire.Call, data: bytes, context: grpc.ServicerContext) -> bytes:
         try:
-            with self._gateway.guard(call.name):
+            with self._gateway.guard(call.name, context.is_active):
                 return call.write_reply(self._gateway.run(call, _request(call, data)))
         except errors.Error as error:
             _refuse(error, data, context)
@@ -106,7 +120,7 @@ class Router(grpc.GenericRpcHandler):
     ) -> Iterator[bytes]:
         try:
             with (
-                self._gateway.guard(call.name),
+                self._gateway.guard(call.name, context.is_active),
                 closing(self._gateway.run(call, _request(call, data))) as replies,
             ):
                 for reply in replies:

@@ -12,6 +12,7 @@ import tiebreak
 from tiebreak_server.cli import (
     demo,
     experiment,
+    progress,
     report,
     server,
     sessions,
@@ -79,9 +80,12 @@ def main() -> None:
     # Otherwise Python searches all of SciPy's and Numba's objects for cycles as it exits.
     atexit.register(gc.freeze)
     try:
-        app(prog_name="tiebreak")
+        with progress.shown():
+            app(prog_name="tiebreak")
     except tiebreak.Error as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: There is not enough memory. Try fewer particles, or a smaller grid.")
     except OSError as error:
         sys.exit(
             f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}"

@@ -12,7 +12,6 @@ from tiebreak_server.cli.common import (
     NameArgument,
     PluginOption,
     ServerOption,
-    database,
     load_plugins,
     open_lab,
     write_report,
@@ -32,8 +31,9 @@ def report(
     from tiebreak_server.reports.stored import session_report
     from tiebreak_server.sessions.service import Service
     from tiebreak_server.storage import open_store
+    from tiebreak_server.storage.location import locate
 
-    store = open_store(":memory:" if server else database(db))
+    store = open_store(":memory:" if server else locate(db))
     with closing(Service(store, load_plugins(plugin))) as service:
         if server:
             with open_lab(None, server) as lab:

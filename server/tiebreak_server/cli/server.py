@@ -2,14 +2,20 @@
 
 import gc
 import socket
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tiebreak.errors import Unavailable
-from tiebreak_server.cli.common import DbOption, PluginOption, database, load_plugins
+from tiebreak_server.cli import progress
+from tiebreak_server.cli.common import DbOption, PluginOption, load_plugins, say
 from tiebreak_server.sessions.limits import CACHE_MEGABYTES
+from tiebreak_server.storage.location import locate
+
+# Apple's systems refuse a certificate that is valid for over 825 days, its backdating included.
+_LONGEST_DAYS = 822
 
 
 def serve(
@@ -38,6 +44,7 @@ def serve(
     ] = CACHE_MEGABYTES,
 ) -> None:
     """Run the server, until Ctrl-C or SIGTERM."""
+    progress.hide()
     from tiebreak_server.api.access import Access
 
     # Given a name, gRPC would be content with any one of its addresses, and could share the port.
@@ -49,7 +56,7 @@ def serve(
     gc.freeze()
     gc.enable()
     server.configure_logs()
-    server.serve(database(db, create=True), access, port, http_port, load_plugins(plugin), cache_mb)
+    server.serve(locate(db, create=True), access, port, http_port, load_plugins(plugin), cache_mb)
 
 
 def backup(
@@ -59,7 +66,7 @@ def backup(
     """Copy the database to an SQLite file, even while it is serving."""
     from tiebreak_server.storage.backup import backup
 
-    count = backup(database(db), target)
+    count = backup(locate(db), target)
     print(f"Copied {count} session(s) to {target}. To use the copy: tiebreak serve --db {target}")
 
 
@@ -69,7 +76,9 @@ def credentials(
         list[str] | None,
         typer.Option(help="A name or address that clients will use, besides this machine's name."),
     ] = None,
-    days: Annotated[int, typer.Option(min=1, max=36_500, help="The certificate's life.")] = 3650,
+    days: Annotated[
+        int, typer.Option(min=1, max=36_500, help="The certificate's life.")
+    ] = _LONGEST_DAYS,
 ) -> None:
     """Make the tokens and TLS files that serving a lab network needs."""
     from tiebreak_server.api import access
@@ -82,8 +91,11 @@ def credentials(
         f"Wrote {folder}, for clients that call this machine {', '.join(hosts)}.\n"
         f"Serve with:  tiebreak serve --host 0.0.0.0 --credentials {folder}\n"
         f"Instruments need {access.TOKEN} and {access.CERTIFICATE}. Viewers need "
-        f"{access.READ_TOKEN} and {access.CERTIFICATE}. Keep {access.KEY} here."
+        f"{access.READ_TOKEN} and {access.CERTIFICATE}. Keep {access.KEY} here.\n"
+        f"The certificate lasts until {date.today() + timedelta(days=days)}."
     )
+    if days > _LONGEST_DAYS:
+        say(f"macOS and iOS will refuse it. For them, give --days {_LONGEST_DAYS} or fewer.")
 
 
 def health(
@@ -93,7 +105,7 @@ def health(
         typer.Option(envvar="TIEBREAK_CERTIFICATE", help="The server's, if it uses TLS."),
     ] = None,
 ) -> None:
-    """Exit with 0 if a server is answering. It needs no token."""
+    """Exit with 0 if a server is answering, on gRPC and on its HTTP port. It needs no token."""
     import grpc
     from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
     from grpc_health.v1.health_pb2_grpc import HealthStub
@@ -101,11 +113,20 @@ def health(
     from tiebreak.remote import Peer, translated
 
     peer = Peer(address, certificate.read_bytes() if certificate else None)
-    with peer.channel:
+
+    def is_serving(service: str) -> bool:
         try:
-            reply = HealthStub(peer.channel).Check(HealthCheckRequest(), timeout=5)
+            reply = HealthStub(peer.channel).Check(HealthCheckRequest(service=service), timeout=5)
         except grpc.RpcError as failure:
+            # A server with HTTP turned off has no such service.
+            if service and failure.code() == grpc.StatusCode.NOT_FOUND:
+                return True
             raise translated(failure, peer.address) from None
-    if reply.status != HealthCheckResponse.SERVING:
-        raise Unavailable(f"{peer.address} is shutting down.")
+        return reply.status == HealthCheckResponse.SERVING
+
+    with peer.channel:
+        if not is_serving(""):
+            raise Unavailable(f"{peer.address} is shutting down.")
+        if not is_serving("http"):
+            raise Unavailable(f"{peer.address} answers gRPC, but not on its HTTP port. Restart it.")
     print(f"{peer.address} is serving.")

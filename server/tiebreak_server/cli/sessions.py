@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tiebreak.errors import InvalidArgument
+from tiebreak_server.cli import progress
 from tiebreak_server.cli.common import (
     DbOption,
     JsonOption,
@@ -88,6 +89,7 @@ def delete(
             warning = f"This loses {lab.open(name).info().observations} observation(s) for good."
             if not sys.stdin.isatty():
                 raise InvalidArgument(f"{warning} To confirm, add --confirm and the name again.")
+            progress.hide()
             confirm = str(typer.prompt(f"{warning} Type the session's name to confirm", err=True))
         lab.delete(name, confirm=confirm)
     print(f"Deleted {name}.")

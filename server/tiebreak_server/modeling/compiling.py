@@ -5,11 +5,23 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 
-from tiebreak_server.modeling import work
+from tiebreak_server.modeling.work import Work
 
-COMPILING = "Compiling the numerical kernels, which only a first run has to do"
+
+class _CompileCounter(event.Listener):
+    """Numba holds its compiler's lock while it calls these."""
+
+    def on_start(self, _event: object) -> None:
+        Work.compiling += 1
+
+    def on_end(self, _event: object) -> None:
+        Work.compiling -= 1
+
+
+event.register("numba:compile", _CompileCounter())
 
 
 class _ExpendableCache(FunctionCache):
@@ -17,22 +29,16 @@ class _ExpendableCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            found = super().load_overload(signature, context)
+            return super().load_overload(signature, context)
         except Exception:
-            # Unpickling damaged bytes can raise anything.
-            found = None
+            # Unpickling damaged bytes can raise anything. An empty index replaces the old one.
             with suppress(OSError):
                 self.flush()
-        if found is None and (call := work.current()):
-            self._interrupted = call.stage
-            call.stage = (COMPILING, 0, 0)
-        return found
+            return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):
             super().save_overload(signature, compiled)
-        if call := work.current():
-            call.stage = vars(self).pop("_interrupted", call.stage)
 
 
 def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:

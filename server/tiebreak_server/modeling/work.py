@@ -9,11 +9,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from typing import Self, TypeVar
 
-from tiebreak.errors import Error
+from tiebreak.errors import Cancelled
 
 T = TypeVar("T")
 # Asking whether a caller is still there may take a lock, so it is done at most this often.
 _ASK_SECONDS = 0.05
+_COMPILING = "Compiling the numerical kernels, which only a first run has to do"
 
 
 class Stopped(BaseException):
@@ -24,16 +25,24 @@ class Stopped(BaseException):
 class Work:
     """Makes itself the current call of this thread, within a `with` block.
 
-    `unwanted` returns the error to stop with, or None to go on. The block raises that error.
-    Any thread may read `stage` and `seconds`.
+    Any thread may ask for its `progress` and `seconds`.
     """
 
-    def __init__(self, unwanted: Callable[[], Error | None] = lambda: None) -> None:
-        self.unwanted = unwanted
-        # What is being done, and how many of its parts are finished, of how many (0 if unknown).
-        self.stage: tuple[str, int, int] = ("Working", 0, 0)
+    # How many kernels are being compiled. Every call that needs one waits for that.
+    compiling = 0
+
+    def __init__(self) -> None:
+        self.stage = ("Working", 0, 0)
         self._started = time.monotonic()
         self._next_ask = self._started + _ASK_SECONDS
+
+    def unwanted(self) -> Exception | None:
+        """Return the error that the `with` block is to stop with, or None to go on."""
+        return None
+
+    def progress(self) -> tuple[str, int, int]:
+        """Return what is being done, and how many parts are finished, of how many (0: unknown)."""
+        return (_COMPILING, 0, 0) if Work.compiling else self.stage
 
     @property
     def seconds(self) -> float:
@@ -46,13 +55,25 @@ class Work:
             self._next_ask = now + _ASK_SECONDS
 
     def __enter__(self) -> Self:
-        self._token = _current.set(self)
+        self._outer = current()
+        _current.set(self)
         return self
 
-    def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
-        _current.reset(self._token)
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        _current.set(self._outer)
         if isinstance(raised, Stopped):
             raise raised.args[0] from None
+
+
+class Until(Work):
+    """Work that is cancelled once a condition holds."""
+
+    def __init__(self, cancelled: Callable[[], bool]) -> None:
+        super().__init__()
+        self._cancelled = cancelled
+
+    def unwanted(self) -> Exception | None:
+        return Cancelled("The work was stopped.") if self._cancelled() else None
 
 
 _current: ContextVar[Work | None] = ContextVar("work", default=None)

@@ -7,8 +7,9 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from tiebreak.errors import Error
+from tiebreak_server.modeling import work
 from tiebreak_server.modeling.functions import Plugins
-from tiebreak_server.sessions import limits
+from tiebreak_server.sessions import activity, limits
 from tiebreak_server.sessions.live import Live
 from tiebreak_server.storage import Store
 
@@ -41,6 +42,7 @@ class Cache:
         return len(self._sessions)
 
     def acquire(self, name: str) -> Live:
+        activity.concerns(name)
         with self._lock:
             if live := self._sessions.get(name):
                 self._sessions.move_to_end(name)
@@ -93,7 +95,7 @@ class Cache:
                 time.sleep(_BUSY_NAP)
             self._wanted.clear()
             while self._idle() and not self._closed and (live := self._take(self._unprepared)):
-                _attempt(live.prepare)
+                _attempt(live.prepare, work.Until(lambda: self._closed))
             self._tidy()
             if self._unprepared or self._closed:
                 self._wanted.set()
@@ -112,7 +114,7 @@ class Cache:
     def _tidy(self) -> None:
         for _ in range(len(self._unsaved)):
             if live := self._take(self._unsaved):
-                _attempt(live.save)
+                _attempt(live.save, work.Work())
         with self._lock:
             self._trim()
 
@@ -125,10 +127,11 @@ class Cache:
             self._tidy()
 
 
-def _attempt(upkeep: Callable[[], None]) -> None:
+def _attempt(upkeep: Callable[[], None], call: work.Work) -> None:
     """No result depends on upkeep. What fails here is met again by a call, which reports it."""
     try:
-        upkeep()
+        with call:
+            upkeep()
     except Error as error:
         _log.info("Upkeep was skipped: %s", error)
     except Exception:

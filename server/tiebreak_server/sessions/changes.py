@@ -43,10 +43,10 @@ def _same(stored: Observation, sent: Observation, stated: Iterable[str]) -> bool
 
 
 class Numbered(NamedTuple):
-    """A retraction, an acceptance or an abandonment."""
+    """A retraction or an acceptance."""
 
     method: Callable[[State, Sequence[int]], tuple[State, log.Entry]]
-    kind: type[log.Retracted | log.Accepted | log.Abandoned]
+    kind: type[log.Retracted | log.Accepted]
     numbers: Sequence[int]
 
     def apply(self, state: State) -> tuple[State, log.Entry]:
@@ -54,6 +54,22 @@ class Numbered(NamedTuple):
 
     def made(self, entry: log.Entry, experiment: Experiment) -> bool:
         return isinstance(entry, self.kind) and set(entry.numbers) == set(self.numbers)
+
+
+class Abandon(NamedTuple):
+    numbers: Sequence[int]
+    designs: Sequence[Values]
+
+    def apply(self, state: State) -> tuple[State, log.Entry]:
+        return state.abandon(self.numbers, *[self.designs] * bool(self.designs))
+
+    def made(self, entry: log.Entry, experiment: Experiment) -> bool:
+        """The designs are no longer in progress, so only their count can be compared."""
+        return (
+            isinstance(entry, log.Abandoned)
+            and set(self.numbers) <= set(entry.numbers)
+            and len(entry.numbers) == len(set(self.numbers)) + len(self.designs)
+        )
 
 
 class Amend(NamedTuple):
@@ -93,7 +109,7 @@ def _agrees(values: Values, options: Iterable[Values]) -> bool:
     return any(option.items() <= values.items() for option in options)
 
 
-Change = Observe | Numbered | Amend | Reserve
+Change = Observe | Numbered | Abandon | Amend | Reserve
 
 
 def made(change: Change, entry: log.Entry, experiment: Experiment) -> bool:

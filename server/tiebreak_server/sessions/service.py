@@ -4,8 +4,10 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tiebreak import results
@@ -14,12 +16,13 @@ from tiebreak.results import Design, SessionInfo, Step
 from tiebreak_server.adaptive import log
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
+from tiebreak_server.modeling import work
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import brief
+from tiebreak_server.sessions import activity, changes, history, limits, replies, seeds, solving
 from tiebreak_server.sessions import archive as archives
-from tiebreak_server.sessions import changes, history, limits, replies, solving
 from tiebreak_server.sessions.cache import Cache
 from tiebreak_server.sessions.changes import Change, Values
 from tiebreak_server.sessions.live import Live, View, not_found
@@ -28,6 +31,21 @@ from tiebreak_server.storage import Conflict, Header, Row, Store
 T = TypeVar("T")
 _ATTEMPTS = 10
 _POLL_SECONDS = 0.05
+# A live reading is worth this much work after its caller has left, since it may exist nowhere else.
+_READING_SECONDS = 1.0
+_expected_creation: ContextVar[float | None] = ContextVar("expected_creation", default=None)
+
+
+class Replaced(FailedPrecondition):
+    """The session that a caller means was deleted, and another has its name."""
+
+
+def _check_expected(header: Header) -> None:
+    if _expected_creation.get() not in (None, header.created):
+        raise Replaced(
+            f"Session {brief(header.name)} was deleted, and another now has its name. Nothing was "
+            "changed. Open it again."
+        )
 
 
 class Service:
@@ -46,11 +64,14 @@ class Service:
         self._solver = solver or solving.ThreadSolver()
         self._waiters = limits.Capacity(limits.WAITERS)
         self.draining = threading.Event()
+        self.activities = activity.Activities()
 
-    def drain(self) -> None:
-        """End the calls that only wait, and the static solves, ahead of a shutdown."""
+    def drain(self, grace: float = 0.0) -> None:
+        """Ahead of a shutdown, end the calls that only wait and the static solves now, and the
+        other calls in `grace` seconds."""
         self.draining.set()
         self._solver.close()
+        self.activities.stop_at = min(self.activities.stop_at, time.monotonic() + grace)
 
     def close(self) -> None:
         self.drain()
@@ -72,15 +93,30 @@ class Service:
         """Return a session's latest state."""
         return self._with(name, Live.state)
 
+    @contextmanager
+    def only_session(self, created: float) -> Iterator[None]:
+        """Within the block, refuse to change or delete a session that was created at another time,
+        and so has only taken the name of the one that the caller means."""
+        token = _expected_creation.set(created)
+        try:
+            yield
+        finally:
+            _expected_creation.reset(token)
+
+    def list_activities(self, name: str = "") -> list[results.Activity]:
+        return self.activities.list(name)
+
     # Sessions
 
-    def open_session(self, name: str, spec: str = "", seed: int | None = None) -> SessionInfo:
+    def open_session(
+        self, name: str, spec: str = "", seed: int | None = None, exact_seed: bool = True
+    ) -> SessionInfo:
         limits.check_name(name)
-        if seed is not None and seed < 0:
-            raise InvalidArgument(f"seed: must be 0 or more, not {seed}.")
+        activity.concerns(name)
+        wanted = seeds.Wanted.checked(seed, exact_seed)
         if spec and not self.store.head(name):
             started, experiment = time.perf_counter(), Experiment(spec, self.plugins)
-            stated = experiment.file.seed if seed is None else seed
+            stated = wanted.over(experiment.file.seed)
             state = State.start(experiment, secrets.randbits(32) if stated is None else stated)
             reply = replies.dumps(replies.after_file(state))
             self._create(Header(name, state.seed, spec, time.time(), reply), [], state, started)
@@ -90,7 +126,7 @@ class Service:
                 f"Session {brief(name)} exists, and its experiment differs from this file. Open it "
                 "without a file, and amend it if you mean to change it; or choose a new name."
             )
-        if seed is not None and seed != info.seed:
+        if wanted.over(info.seed) != info.seed:
             raise FailedPrecondition(
                 f"Session {brief(name)} exists with seed {info.seed}. Leave the seed out, or "
                 "choose a new name."
@@ -112,7 +148,8 @@ class Service:
             # Polling also sees other servers' writes, and costs a writer nothing.
             with self._waiters.slot():
                 while time.monotonic() < deadline and not self.draining.wait(_POLL_SECONDS):
-                    if self.store.head(name) != (view.id, known_revision):
+                    work.report("Waiting for a change")
+                    if self.store.head(name) != view.head:
                         break
             view = self.view(name)
         latest = view.header._replace(spec=view.record.text, reply=view.reply)
@@ -134,7 +171,9 @@ class Service:
                 "session's name again as confirm."
             )
         if head := self.store.head(name):
-            self.store.delete(head[0])
+            if header := self.store.header(head.session):
+                _check_expected(header)
+            self.store.delete(head.session)
             self._with(name, Live.forget)
         elif not allow_missing:
             raise not_found(name)
@@ -145,6 +184,7 @@ class Service:
 
     def import_session(self, archive: str, name: str = "") -> SessionInfo:
         started = time.perf_counter()
+        activity.concerns(name)
         header, rows, state = archives.loads(archive, self.plugins)
         header = header._replace(name=name or header.name)
         limits.check_name(header.name)
@@ -166,14 +206,14 @@ class Service:
                 for _ in range(_ATTEMPTS):
                     view = live.synced()
                     try:
+                        _check_expected(view.header)
                         if request_id and (earlier := self._repeated(live, change, request_id)):
                             return earlier
                         return live.commit(change.apply, request_id)
                     except Conflict:
                         live.sync()
-                    except (InvalidArgument, PluginError):
-                        latest = live.sync()
-                        if (latest.id, latest.record.entries) == (view.id, view.record.entries):
+                    except (InvalidArgument, PluginError, Replaced):
+                        if live.sync().head == view.head:
                             raise
         finally:
             self.cache.release(live)
@@ -205,7 +245,8 @@ class Service:
         request_id: str,
     ) -> Step:
         observations = [Observation(design, read, given, note) for read in (responses, *replicates)]
-        return self._commit(name, changes.Observe(observations, False), request_id)[1]
+        with activity.outlasting(_READING_SECONDS):
+            return self._commit(name, changes.Observe(observations, False), request_id)[1]
 
     def observe_many(
         self, name: str, observations: Sequence[Mapping[str, Any]], request_id: str
@@ -231,8 +272,10 @@ class Service:
         assert isinstance(entry, log.Reserved)
         return [dict(design) for design in entry.designs]
 
-    def abandon(self, name: str, numbers: Sequence[int], request_id: str) -> None:
-        self._commit(name, changes.Numbered(State.abandon, log.Abandoned, numbers), request_id)
+    def abandon(
+        self, name: str, numbers: Sequence[int], request_id: str, designs: Sequence[Values] = ()
+    ) -> None:
+        self._commit(name, changes.Abandon(numbers, designs), request_id)
 
     # The record
 
@@ -259,7 +302,10 @@ class Service:
 
     def suggest(self, name: str, **choice: Any) -> Step:
         request = Request(**choice) if any(choice.values()) else None
-        return self._ask(name, lambda state: replies.reply(state, state.step(request)))
+        step, notice = self._with(
+            name, lambda live: (replies.reply(s := live.state(), s.step(request)), live.notice)
+        )
+        return replace(step, message=f"{notice} {step.message}") if notice else step
 
     def score_designs(self, name: str, designs: Sequence[Values], given: Values) -> list[float]:
         return self._ask(name, lambda state: state.information(designs, given or None)).tolist()
@@ -269,11 +315,23 @@ class Service:
     ) -> dict[str, dict[str, results.Band]]:
         return self._ask(name, lambda state: state.predict(designs, given or None, level or 0.95))
 
-    def get_posterior(self, name: str) -> dict[str, dict[str, results.Summary]]:
-        return self._ask(name, State.posterior)
+    def check_fit(self, name: str) -> dict[str, results.Fit]:
+        return self._ask(name, lambda state: state.fit())
 
-    def draw_posterior(self, name: str, model: str, count: int) -> dict[str, list[float]]:
-        draws = self._ask(name, lambda state: state.draws(model, count or 1000))
+    def check_sensitivity(self, name: str) -> results.Sensitivity:
+        return self._ask(name, lambda state: state.sensitivity())
+
+    def get_posterior(
+        self, name: str, given: Values | None = None
+    ) -> dict[str, dict[str, results.Summary]]:
+        return self._ask(name, lambda state: state.posterior(*[given] * bool(given)))
+
+    def draw_posterior(
+        self, name: str, model: str, count: int, given: Values | None = None
+    ) -> dict[str, list[float]]:
+        draws = self._ask(
+            name, lambda state: state.draws(model, count or 1000, *[given] * bool(given))
+        )
         return {parameter: values.tolist() for parameter, values in draws.items()}
 
     def solve_static(self, **request: Any) -> Generator[solving.Update, None, None]:

@@ -15,11 +15,12 @@ from typing import Any
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from tiebreak.errors import Error, InvalidArgument, Unavailable
+from tiebreak.errors import Error, Unavailable
 from tiebreak.results import Point, Progress, StaticDesign
+from tiebreak_server.modeling import work
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
-from tiebreak_server.sessions import limits
+from tiebreak_server.sessions import limits, seeds
 
 # With neither, it says "still at work".
 Update = tuple[Progress | None, StaticDesign | None]
@@ -37,6 +38,7 @@ class Job:
     draws: int
     evaluate: Sequence[Any]
     plugins: Plugins
+    exact_seed: bool = True
 
     def run(self, send: Callable[[Update | Exception], None], stop: Callable[[], bool]) -> None:
         """Send the progress, and then the result or the error."""
@@ -44,7 +46,6 @@ class Job:
         from tiebreak_server import static
 
         options: dict[str, Any] = {
-            "seed": self.seed,
             "target": self.target or 0.999,
             "runs": self.runs or None,
             "draws": self.draws or None,
@@ -52,13 +53,15 @@ class Job:
             "should_stop": stop,
         }
         try:
-            if self.seed is not None and self.seed < 0:
-                raise InvalidArgument(f"seed: must be 0 or more, not {self.seed}.")
+            wanted = seeds.Wanted.checked(self.seed, self.exact_seed)
             experiment = Experiment(self.spec, self.plugins)
-            if points := [Point(point["design"], point["weight"]) for point in self.evaluate]:
-                send((None, static.evaluate(experiment, points, **options)))
-            else:
-                send((None, static.solve(experiment, **options)))
+            options["seed"] = wanted.over(experiment.file.seed)
+            points = [Point(point["design"], point["weight"]) for point in self.evaluate]
+            with work.Until(stop):
+                if points:
+                    send((None, static.evaluate(experiment, points, **options)))
+                else:
+                    send((None, static.solve(experiment, **options)))
         except Error as error:
             send(error)
         except Exception:

@@ -1,10 +1,11 @@
 """From the bytes of a request to plain values, and from a reply or an error back to bytes."""
 
 import json
+import math
 from collections import Counter
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
@@ -78,8 +79,20 @@ def parse(kind: str, body: bytes) -> dict[str, Any]:
 
 
 def reply(content: Any) -> Response:
-    """JSON has no infinity, so the log evidence of an impossible model is null."""
-    return Response(to_json(content, inf_nan_mode="null"), media_type=JSON)
+    """JSON has no infinity or NaN. An infinite design value, as of a steady state, is written as
+    the text "inf". Any other, such as the log evidence of an impossible model, is null."""
+    text = to_json(content)
+    if b"Infinity" in text or b"NaN" in text:
+        text = to_json(_spelt(to_jsonable_python(content)), inf_nan_mode="null")
+    return Response(text, media_type=JSON)
+
+
+def _spelt(value: Any, in_design: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {k: _spelt(v, in_design or k in ("design", "designs")) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_spelt(item, in_design) for item in value]
+    return "inf" if in_design and value == math.inf else value
 
 
 def refusal(error: Error) -> Response:

@@ -3,14 +3,16 @@
 import asyncio
 import mimetypes
 import socket
+import ssl
 import threading
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 
 import uvicorn
 from starlette.middleware.exceptions import ExceptionMiddleware
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, PlainTextResponse
 from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -24,6 +26,7 @@ from tiebreak_server.sessions import limits
 
 DEFAULT_PORT = 8050
 _GRACE_SECONDS = 30
+_PROBE_SECONDS = 3
 # An instrument may measure for a long time between calls on one connection.
 _IDLE_SECONDS = 3600
 _PAGE = Path(__file__).parent / "page"
@@ -41,6 +44,7 @@ def _application(gateway: Gateway, threads: Executor) -> ASGIApp:
         Route("/v1/sessions/{name:path}/{call}", calls.service, methods=["GET", "POST"]),
         Route("/v1/{call:path}", calls.service, methods=["GET", "POST"]),
         Route("/page/{call}", calls.page, methods=["POST"]),
+        Route("/health", lambda request: PlainTextResponse("serving\n")),
         Route("/metrics", calls.metrics),
         Route("/", lambda request: FileResponse(_PAGE / "index.html")),
         Route("/session", lambda request: FileResponse(_PAGE / "session.html")),
@@ -51,6 +55,12 @@ def _application(gateway: Gateway, threads: Executor) -> ASGIApp:
 
 
 class _Uvicorn(uvicorn.Server):
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        """On Windows, Uvicorn would choose the Proactor loop, which closes its listener for good
+        when one accept fails, as when a client resets its connection at that moment."""
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self.serve(sockets))
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Once every call is answered, do not wait for idle TLS clients to say goodbye."""
         closing = asyncio.create_task(super().shutdown(sockets))
@@ -65,7 +75,8 @@ class HttpServer:
         access = gateway.access
         host = socket.gethostname() if access.host in ("0.0.0.0", "::") else access.host
         scheme = "https" if access.certificate else "http"
-        self.url = f"{scheme}://{host_and_port(host, listener.getsockname()[1])}"
+        self._port, self._access = listener.getsockname()[1], access
+        self.url = f"{scheme}://{host_and_port(host, self._port)}"
         # With threads to spare, the gateway refuses a call too many instead of letting it queue.
         self._threads = ThreadPoolExecutor(limits.CALLS.most + 8, "tiebreak-http")
         config = uvicorn.Config(
@@ -88,6 +99,21 @@ class HttpServer:
         self._server = _Uvicorn(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
+        gateway.http_answers = self._answers
+
+    def _answers(self) -> bool:
+        """Ask this very server, through its socket."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._access.host, self._access.host)
+        connection = HTTPConnection(host, self._port, timeout=_PROBE_SECONDS)
+        if self._access.certificate:
+            # Nothing is sent but the question, so it does not matter who the certificate names.
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+            connection = HTTPSConnection(host, self._port, timeout=_PROBE_SECONDS, context=tls)
+        with closing(connection), suppress(OSError, HTTPException):
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        return False
 
     def stop(self) -> None:
         """Take no new calls, and wait for the others."""
