@@ -7,7 +7,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.ode import machine
-from tiebreak_server.modeling.ode.terms import Symbol, Term, ancestors
+from tiebreak_server.modeling.ode.terms import Symbol, Term, ancestors, apply
 
 # About how many additions the slow operations are worth.
 _COSTS = {"grow": 5, "log": 5, "^": 20, "sin": 100, "cos": 100, "call": 100}
@@ -40,9 +40,15 @@ def assemble(
     The inputs take registers in the order given. When a solve starts, the machine sets the two
     `times`, zeroes the `cleared` inputs and fills the `loaded` ones.
     """
+    # Updates are made one by one, so one input's new value must be a copy of another's old one.
+    updates = {
+        old: apply("max", new, new) if new in updates and new is not old else new
+        for old, new in updates.items()
+    }
     results = [outcome, *updates.values()]
     terms = [term for term in ancestors(results) if term.operation != "input"]
-    numbers = [x for term in terms for x in term.operands if not isinstance(x, Term)]
+    used = [*(operand for term in terms for operand in term.operands), *results]
+    numbers = [x for x in used if not isinstance(x, Term)]
     lasting = dict.fromkeys([outcome, *times, *cleared, *loaded, *numbers])
     registers = _allocate(terms, list(lasting), results)
     rows = [(t.operation, t, t.operands, t.weights) for t in terms]

@@ -1,7 +1,7 @@
-"""What the solver reads from the form of the rates: derivatives, factors and switches."""
+"""What the solver reads from the form of the rates: derivatives, factors and magnitudes."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tiebreak_server.modeling.ode.terms import (
     Symbol,
     Term,
+    Vector,
     ancestors,
     apply,
     equal,
@@ -30,6 +31,12 @@ def _power(base: Symbol, exponent: Symbol) -> Symbol:
     return apply("sqrt", base) if exponent == 0.5 else math.prod([base] * int(exponent))
 
 
+def _round(a: Symbol) -> Symbol:
+    """Round as NumPy does, with ties going to the even number."""
+    up, down = apply("floor", a + 0.5), -apply("floor", 0.5 - a)
+    return where(equal(up, down), up, 2.0 * apply("floor", 0.5 * up))
+
+
 # Formula functions in the machine's operations. It calls NumPy for all others.
 _TRANSLATIONS: dict[str, Callable[..., Symbol]] = {
     "+": lambda a, b: a + b,
@@ -41,6 +48,7 @@ _TRANSLATIONS: dict[str, Callable[..., Symbol]] = {
     "pow": _power,
     "%": lambda a, b: a - b * apply("floor", apply("/", a, b)),
     "ceil": lambda a: -apply("floor", -a),
+    "round": _round,
     ">": lambda a, b: b < a,
     ">=": lambda a, b: b <= a,
     "!=": lambda a, b: 1.0 - equal(a, b),
@@ -112,8 +120,9 @@ def _chain(term: Term, slopes: Sequence[Symbol]) -> Symbol:
     return sum(partials[index] * slopes[index] for index in moving)
 
 
-def derivatives(symbols: Sequence[Symbol], variable: Term) -> list[Symbol]:
-    known: dict[Symbol, Symbol] = {variable: 1.0}
+def derivatives(symbols: Vector, by: Term | Mapping[Term, Symbol]) -> list[Symbol]:
+    """Differentiate by one input, or along a path on which several change at the rates given."""
+    known: dict[Symbol, Symbol] = {by: 1.0} if isinstance(by, Term) else dict(by)
     for term in ancestors(symbols):
         if any(operand in known for operand in term.operands):
             known[term] = _chain(term, [known.get(operand, 0.0) for operand in term.operands])
@@ -132,6 +141,8 @@ def _cofactor(term: Term, cofactors: Sequence[Symbol]) -> Symbol | None:
             return cofactors[0] + cofactors[1] * (1.0 if term.operation == "+" else -1.0)
         case "/" if has[0] and not has[1]:
             return cofactors[0] / operands[1]
+        case "where" if any(has[1:]) and all(has[i] or is_zero(operands[i]) for i in (1, 2)):
+            return where(operands[0], *(cofactors[i] if has[i] else 0.0 for i in (1, 2)))
         case "affine" if has[0] and term.weights[1] == 0:
             return cofactors[0] * term.weights[0]
     return None
@@ -146,19 +157,21 @@ def per_capita(rate: Symbol, state: Term) -> Symbol | None:
     return known.get(rate)
 
 
-def switches(rates: Sequence[Symbol], time: Term, states: Collection[Term]) -> list[Symbol]:
-    """Return functions of time alone that pass through 0 where the rates may jump or bend."""
-    timed, stateful = {time}, set(states)
-    found: list[Symbol] = []
-    for term in ancestors(rates):
-        if stateful.intersection(term.operands):
-            stateful.add(term)
-        elif timed.intersection(term.operands):
-            timed.add(term)
-            if term.operation in ("<", "<=", "min", "max"):
-                found.append(term.operands[0] - term.operands[1])
-            elif term.operation in ("abs", "sign"):
-                found.append(term.operands[0])
-            elif term.operation == "floor":
-                found += [term.operands[0] - term, term.operands[0] - term - 1.0]
-    return found
+def magnitudes(symbols: Vector, sizes: Mapping[Term, Symbol]) -> list[Symbol]:
+    """Return each symbol's size before cancellation, given the sizes of the inputs that vary.
+
+    This is running error analysis: times the unit roundoff, it bounds the rounding error.
+    """
+    known: dict[Symbol, Symbol] = dict(sizes)
+    for term in ancestors(symbols):
+        moving = [index for index, operand in enumerate(term.operands) if operand in known]
+        if moving:
+            own = [known.get(operand, 0.0) for operand in term.operands]
+            parts = (_chain(term, [x * (i == j) for j, x in enumerate(own)]) for i in moving)
+            known[term] = abs(term) + sum(finite(abs(part)) for part in parts)
+    return [known.get(symbol, 0.0) for symbol in symbols]
+
+
+def finite(derivative: Symbol) -> Symbol:
+    """Drop an infinite derivative, such as that of sqrt(y) at 0."""
+    return where(abs(derivative) < 1e300, derivative, 0.0)

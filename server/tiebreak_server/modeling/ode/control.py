@@ -1,194 +1,217 @@
-"""One round of a solve: choose a step, try it, judge its error, and give the doses that are due.
+"""One round of a solve: choose a step, try it, judge it, and apply the events at its end.
 
 It is written without branches, so that solves at different stages can take their rounds together.
 """
 
+import enum
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
 
-from tiebreak_server.modeling.ode import limits, machine
+from tiebreak_server.modeling.ode import limits, machine, steady
+from tiebreak_server.modeling.ode.accuracy import LOST, TRACE, Accuracy, norm
 from tiebreak_server.modeling.ode.assembly import Routine, assemble
-from tiebreak_server.modeling.ode.calculus import derivatives, switches
-from tiebreak_server.modeling.ode.methods import EDGE, Field, Trial, Vector, dormand_prince, rodas
+from tiebreak_server.modeling.ode.crossings import Crossings, Verdict
+from tiebreak_server.modeling.ode.events import Events
+from tiebreak_server.modeling.ode.methods import (
+    EDGE,
+    Field,
+    Trial,
+    dormand_prince,
+    just_after,
+    rodas,
+    stage_time,
+)
+from tiebreak_server.modeling.ode.switches import Switches
+from tiebreak_server.modeling.ode.system import System
 from tiebreak_server.modeling.ode.terms import (
+    Memory,
     Symbol,
     Term,
+    Vector,
     ancestors,
-    apply,
     blend,
+    depends,
     greatest,
     least,
+    sources,
     substitute,
     where,
 )
 
-# Where a state that has decayed away comes to rest, so that its logarithm stays finite.
-_TRACE = 1e-280
 # The integral controller of step sizes: its safety factor, and the bounds on one change.
 _SAFETY, _SHRINK, _GROW = 0.85, 0.1, 8.0
+# As shares of the sampling time: the first step, since a long one can pass its test by luck; and
+# the longest step under a function of time whose shape `intervals` cannot vouch for.
+_FIRST_STEP, _BLIND_STEP = 0.05, 1 / 32
+# Error control makes a step this short, as a share of the time, only where a state runs out or a
+# rate is singular. Such a step is called cornered.
+_CORNERED = 1e-10
+# A switch may be late by this times the tolerance, as a share of the time.
+_LATE = 1e-5
+# The shortest step that is searched for pulses, as a share of the time.
+_FINEST = 1e-9
+# Near time 0, the two shares above are of this share of the sampling time.
+_OUTSET = 1e-9
+# A method gives up after this many steps that stability limited, if each left more than _FAR to go.
+_STRAINED, _FAR = 24.0, 100.0
+# The rounding error of a rate that slides, as a share of its jump, with a wide margin.
+_CHATTER = 1e-12
 
 
-class Event(NamedTuple):
-    first: Symbol
-    every: Symbol
-    repeats: Symbol
-    # The value of every state just after the event.
-    outcome: Vector
-
-
-@dataclass(frozen=True)
-class System:
-    """Equations in terms of the running time, the states, and values fixed for one solve."""
-
-    time: Term
-    states: Sequence[Term]
-    fixed: Sequence[Term]
-    rates: Vector
-    events: Sequence[Event]
+class Method(enum.Enum):
+    EXPLICIT = enum.auto()
+    STIFF = enum.auto()
+    # The stiff method, for solves whose last sample is at an infinite time.
+    STEADY = enum.auto()
 
 
 class Round:
-    def __init__(self, system: System, tolerance: float, stiff: bool) -> None:
-        self.system, self.stiff = system, stiff
+    """Records a round that keeps the local error within `tolerance`."""
+
+    def __init__(self, system: System, tolerance: float, method: Method) -> None:
+        self.system, self.method, self.time = system, method, system.time
         # The stiff method's estimate is of a lower order, and overstates its error.
-        self.tolerance = 4 * tolerance if stiff else tolerance
-        self.field = Field(system.time, system.states, system.rates)
-        new = system.time.tape.input
-        # The next and the last sampling time.
-        self.stop, self.horizon = new(), new()
-        # What a solve remembers besides its time and states; each starts at 0.
-        self.proposal, self.steps, self.strained = new(), new(), new()
-        self.doses = [new() for _ in system.events]
-        self.peaks = {
-            state: new()
-            for state, logarithmic in zip(system.states, self.field.logarithmic, strict=True)
-            if not logarithmic
-        }
-        self.updates: dict[Term, Symbol] = {}
+        self.tolerance = tolerance if method is Method.EXPLICIT else 4 * tolerance
+        tape = self.time.tape
+        tape.start_counting()
+        # The next and the last sampling time, and a finite stand-in for the first of them.
+        self.stop, self.horizon = tape.input(), tape.input()
+        self.endless = self.stop >= math.inf if method is Method.STEADY else 0.0
+        self.span = where(self.endless, greatest(self.time, 1.0), self.stop)
+        self.elapsed = self.time + _OUTSET * self.span
+        self.memory = Memory(tape)
+        self.switches = Switches(system)
+        self.events = Events(system, self.switches, self.memory)
+        # Like the modes, this stands for a value at the step's start until `routine` fills it in.
+        self.cornered = tape.input()
+        self.field = Field(replace(system, rates=self.switches.rates_unless(self.cornered)))
+        all_peaks = method is Method.STEADY
+        self.accuracy = Accuracy(self.field, self.tolerance, self.memory, all_peaks)
+        slack = _LATE * tolerance * self.elapsed
+        self.crossings = Crossings(system, self.switches, self._sizes(), slack, self.tolerance)
+        # The length that error control proposes, and those that a switch or a pulse demands of the
+        # next step and of the next few. 0 stands for none.
+        self.proposal, self.aim, self.leash = (self.memory.new() for _ in range(3))
 
     def routine(self) -> Routine:
-        system, time = self.system, self.system.time
+        system, memory = self.system, self.memory
         wanted = self._wanted_length()
-        trial, allowed, length, accepted = self._step(wanted)
-        stuck = where(accepted, 0.0, wanted < 0.1 * EDGE * time + 1e-40 * self.stop)
-        outcome = where(stuck, machine.FAILED, self._exhausted(trial, allowed, length))
-        arrived = self.stop <= self.updates[time]
-        self.updates[self.steps] = self.steps + 1.0 - arrived
+        now, states, outcome, settled = self._step(wanted)
+        states = self.events.apply(now, states)
+        now = where(settled * self.events.calm, math.inf, now)
+        arrived = (self.stop <= now) * self.events.calm
+        steps = memory.new()
+        memory[steps] = steps + 1.0 - arrived
+        outcome = where(steps > float(limits.STEPS.most), self._giving_up(), outcome)
+        outcome = where(self.events.zeno, machine.FAILED, where(arrived, machine.ARRIVED, outcome))
+        updates = system.point(now, states) | memory
+        start = self.switches.modes(just_after(self.time), system.states)
+        start |= {mode: substitute([on], start)[0] for mode, on in self.crossings.slides().items()}
+        start[self.cornered] = self._is_cornered(wanted)
+        self.time.tape.start_counting()
+        outcome, *values = substitute([outcome, *updates.values()], start)
         return assemble(
-            where(arrived, machine.ARRIVED, outcome),
+            outcome,
             [self.stop, self.horizon],
-            [time, self.proposal, self.steps, self.strained, *self.doses, *self.peaks.values()],
+            [self.time, *memory],
             [*system.states, *system.fixed],
-            self.updates,
+            dict(zip(updates, values, strict=True)),
         )
 
-    def _step(self, wanted: Symbol) -> tuple[Trial, Vector, Symbol, Symbol]:
-        """Try a step. Return it, the errors allowed, its length and whether it was accepted."""
-        time = self.system.time
-        target = least(self.stop, *self._event_times(), *self._switch_times())
-        length, arrives = least(wanted, target - time), target - time <= wanted
-        trial = (rodas if self.stiff else dormand_prince)(self.field, length)
-        # Steps get this short only at a jump in the rates, or where a state runs out.
-        cornered = wanted <= 1e-10 * time
-        allowed = self._allowed_errors(trial, length, cornered)
-        # An estimate passes through 0 at some lengths, however large the true error. A second one,
-        # held to the looser limit that suits its order, catches those steps.
-        coarse = _norm(trial.coarse_errors, allowed) * (self.tolerance**0.4 / 40)
-        error = where(trial.sound, greatest(_norm(trial.errors, allowed), coarse), 1e3)
-        accepted = error <= 1.0
-        now = self.updates[time] = where(accepted, where(arrives, target, time + length), time)
-        states = self._dosed(now, self._next_states(trial, allowed, accepted, cornered))
-        self.updates.update(zip(self.system.states, states, strict=True))
-        proposal = length * least(greatest(_SAFETY * blend(1.0, error, -3), _SHRINK), _GROW)
-        # A step that was cut short to arrive on time says little about the next.
-        self.updates[self.proposal] = greatest(proposal, accepted * arrives * self.proposal)
-        return trial, allowed, length, accepted
+    def _sizes(self) -> dict[Term, Symbol]:
+        """Return sizes whose rounding errors are what the time and the states are known to."""
+        peaks, margin = self.accuracy.peaks, 1e15
+        floors = [margin * (LOST * peaks.get(state, 0.0) + TRACE) for state in self.system.states]
+        sizes = [abs(y) + floor for y, floor in zip(self.system.states, floors, strict=True)]
+        return self.system.point(self.time, sizes)
 
     def _wanted_length(self) -> Symbol:
-        # A long first step can pass its error test by luck.
-        wanted = where(self.proposal, self.proposal, 0.05 * self.stop)
-        if self.system.time in ancestors(self.system.rates):
-            # Long steps through a quiet spell could pass over a pulse.
-            wanted = least(wanted, self.stop * (1 / 32))
+        wanted = where(self.proposal, self.proposal, _FIRST_STEP * self.span)
+        timed, stateful = sources([self.time]), sources(self.system.states)
+        for term in ancestors([*self.switches.rates, *self.switches.gaps]):
+            unknown = callable(term.operation) and depends(term, timed)
+            steep = term.operation == "^" and depends(term, timed) and not depends(term, stateful)
+            if unknown or steep:
+                return least(wanted, _BLIND_STEP * self.span)
         return wanted
 
-    def _event_times(self) -> list[Symbol]:
-        return [
-            where(given < event.repeats, event.first + given * event.every, math.inf)
-            for event, given in zip(self.system.events, self.doses, strict=True)
-        ]
+    def _is_cornered(self, wanted: Symbol) -> Symbol:
+        return wanted <= _CORNERED * self.time
 
-    def _switch_times(self) -> list[Symbol]:
-        """Return when each switch in the rates will next flip: exactly, if it is linear in time."""
-        time = self.system.time
-        gaps = switches(self.system.rates, time, self.system.states)
-        flips = [time - gap / rate for gap, rate in zip(gaps, derivatives(gaps, time), strict=True)]
-        flips = substitute(flips, {time: time * (1 + EDGE)})
-        return [where(flip > time * (1 + 2 * EDGE), flip, math.inf) for flip in flips]
+    def _step(self, wanted: Symbol) -> tuple[Symbol, Vector, Symbol, Symbol]:
+        """Try a step. Return the new time and states, the outcome, and whether all is steady."""
+        time, cornered = self.time, self._is_cornered(wanted)
+        flips = [where(flip > just_after(time), flip, math.inf) for flip in self.switches.flips]
+        target = least(self.stop, *self.events.times, *flips)
+        longest = least(wanted, *(where(x, x, math.inf) for x in (self.aim, self.leash)))
+        length, arrives = least(longest, target - time), target - time <= longest
+        resting = self._resting(length)
+        # While the system rests only its time moves, so that rounding cannot make it drift.
+        stepper = dormand_prince if self.method is Method.EXPLICIT else rodas
+        trial = stepper(self.field, where(resting, 0.0, length))
+        noise = [_CHATTER * jump * length for jump in self.switches.chatter]
+        allowed = self.accuracy.allowed(trial, length, self.span, cornered, noise)
+        error = self.accuracy.error(trial, allowed)
+        verdict = self._verdict(trial, length)
+        accepted = where(greatest(verdict.hidden, verdict.share < math.inf), 0.0, error <= 1.0)
+        self._plan_next(length, wanted, error, verdict, accepted)
+        now = where(accepted, where(arrives, target, time + length), time)
+        switched = verdict.crossed * (length <= _FINEST * self.elapsed)
+        states = self.accuracy.next_states(trial, allowed, accepted, cornered, switched)
+        stuck = where(accepted, 0.0, wanted < 0.1 * EDGE * time + LOST * self.span)
+        stuck = greatest(stuck, self.endless * (time > steady.NEVER))
+        outcome = where(stuck, machine.FAILED, self._strained(trial, allowed, length))
+        return now, states, outcome, resting * self._nothing_ahead(target)
 
-    def _allowed_errors(self, trial: Trial, length: Symbol, cornered: Symbol) -> list[Symbol]:
-        """Errors are relative to each state's own size, so that units do not matter."""
-        allowed = []
-        for state, new, slope in zip(
-            self.system.states, trial.states, trial.first_slopes, strict=True
-        ):
-            if state not in self.peaks:
-                # Spoils the step if the state has overflowed.
-                allowed.append(apply("affine", new, weights=(0.0, self.tolerance)))
-                continue
-            peak = self.updates[self.peaks[state]] = greatest(self.peaks[state], abs(state))
-            size = greatest(abs(state), abs(new))
-            # A state loses one digit for each factor of 1e16 below its peak, and all at 1e40.
-            usual = self.tolerance * blend(size, greatest(peak, size), 1) + 1e-20 * _TRACE
-            usual += peak * where(cornered, 1e-7, 1e-40)
-            # A state that leaves 0 like a high or a fractional power of time has no first step
-            # of small relative error, so it is let off for one very short step.
-            brief = where(slope, length <= 1e-32 * self.stop, length <= 1e-9 * self.stop)
-            allowed.append(where(peak, usual, where(brief, math.inf, usual)))
-        return allowed
+    def _verdict(self, trial: Trial, length: Symbol) -> Verdict:
+        def point(share: float) -> dict[Term, Symbol]:
+            # The start is where the modes were read, so that the gaps' signs agree with them.
+            time = stage_time(self.time, length, share) if share else just_after(self.time)
+            return self.system.point(time, trial.between(share))
 
-    def _next_states(
-        self, trial: Trial, allowed: Vector, accepted: Symbol, cornered: Symbol
-    ) -> list[Symbol]:
-        states = []
-        for state, new, margin in zip(self.system.states, trial.states, allowed, strict=True):
-            sign = apply("sign", state)
-            if state not in self.peaks:
-                states.append(where(accepted, new + sign * _TRACE, state))
-                continue
-            # Error alone must not carry a state across 0, and one that runs out stops at 0.
-            crossed = (sign * new < 0.0) * (abs(new) < margin)
-            moved = where(accepted, where(crossed, sign * _TRACE, new), state)
-            spent = cornered * (abs(moved) < 1e-8 * self.peaks[state])
-            spent = where(abs(state) <= sign * new, 0.0, spent)
-            states.append(where(spent, 0.0, moved))
-        return states
+        verdict = self.crossings.judge(length, point)
+        searched = length > _FINEST * self.elapsed
+        return verdict._replace(hidden=verdict.hidden * searched)
 
-    def _dosed(self, now: Symbol, states: Vector) -> Vector:
-        system = self.system
-        for event, given, time in zip(system.events, self.doses, self._event_times(), strict=True):
-            # The margin lets the dose at 3 * 0.1 precede the sample at 0.3.
-            due = time <= now * (1 + EDGE)
-            outcome = self.field.at(event.outcome, now, states)
-            states = [where(due, new, old) for new, old in zip(outcome, states, strict=True)]
-            self.updates[given] = given + due
-        return states
+    def _plan_next(
+        self, length: Symbol, wanted: Symbol, error: Symbol, verdict: Verdict, accepted: Symbol
+    ) -> None:
+        proposal = length * least(greatest(_SAFETY * blend(1.0, error, -3), _SHRINK), _GROW)
+        # A good step that was cut short says little about the next.
+        kept = (error <= 1.0) * (length < wanted) * self.proposal
+        self.memory[self.proposal] = greatest(proposal, kept)
+        overshot = verdict.share < math.inf
+        self.memory[self.aim] = where(overshot, verdict.share * length, 0.0)
+        # The search narrows even if its aim is poor, and widens again with each good step.
+        leash = where(accepted, where(verdict.crossed, 0.0, 2.0 * self.leash), self.leash)
+        leash = where(overshot, greatest(verdict.share, 0.25) * length, leash)
+        self.memory[self.leash] = where(verdict.hidden, 0.5 * length, leash)
 
-    def _exhausted(self, trial: Trial, allowed: Vector, length: Symbol) -> Symbol:
-        """Return STIFF or FAILED if this method should give up, and otherwise 0."""
+    def _resting(self, length: Symbol) -> Symbol:
+        if self.method is not Method.STEADY:
+            return 0.0
+        times = [stage_time(self.time, length, share) for share in (0, 0.5, 1)]
+        peaks = self.accuracy.peaks
+        return self.endless * steady.at_rest(
+            self.system, self.switches, peaks, times, self.tolerance
+        )
+
+    def _nothing_ahead(self, target: Symbol) -> Symbol:
+        timed = sources([self.time])
+        if any(depends(symbol, timed) for symbol in [*self.switches.rates, *self.switches.gaps]):
+            return (target >= math.inf) * (self.time >= steady.FOREVER)
+        return target >= math.inf
+
+    def _strained(self, trial: Trial, allowed: Vector, length: Symbol) -> Symbol:
+        """Return the outcome that gives this method up if its stability is the limit, or else 0."""
         if trial.probe is None:
             hampered = 1.0 - trial.sound
         else:
             # Hairer's test of stiffness: the step is longer than the fastest time scale.
-            hampered = _norm(trial.probe[0], allowed) < _norm(trial.probe[1], allowed)
-        far_to_go = 100.0 * length < self.horizon - self.system.time
-        self.updates[self.strained] = self.strained + hampered * far_to_go
-        spent = greatest(self.strained > 24.0, self.steps > float(limits.STEPS.most))
-        return spent * (machine.FAILED if self.stiff else machine.STIFF)
+            hampered = norm(trial.probe[0], allowed) < norm(trial.probe[1], allowed)
+        count = self.memory.new()
+        self.memory[count] = count + hampered * (_FAR * length < self.horizon - self.time)
+        return (count > _STRAINED) * self._giving_up()
 
-
-def _norm(vector: Vector, scales: Vector) -> Symbol:
-    ratios = (apply("*", x, 1.0 / scale) for x, scale in zip(vector, scales, strict=True))
-    return greatest(*map(abs, ratios))
+    def _giving_up(self) -> float:
+        return machine.STIFF if self.method is Method.EXPLICIT else machine.FAILED

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.formula import Call, Formula, Name, Node
 from tiebreak_server.modeling.ode import limits
+from tiebreak_server.modeling.ode.before import settling
 from tiebreak_server.modeling.ode.equations import Equations, stateless
 from tiebreak_server.modeling.ode.schema import OdeSection
 from tiebreak_server.modeling.ode.solver import Solver
@@ -30,7 +31,9 @@ class Dynamics:
         self._inner_scope = replace(
             scope, inputs=[*scope.inputs, *self._states], forms={"at": _refuse}
         )
-        self._solver = Solver(Equations(section, self._inner_scope, place))
+        equations = Equations(section, self._inner_scope, place)
+        before = settling(section, self._inner_scope, place)
+        self._solver = Solver(equations, before and Solver(before))
         self._times: dict[Node, Program] = {}
         # What each sample reads, and when, by the name under which it is supplied.
         self._samples: dict[str, tuple[Program, Node]] = {}

@@ -3,7 +3,7 @@ changes as it runs."""
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +12,10 @@ from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.formula import Call, Formula, Name, parse
 from tiebreak_server.modeling.ode import limits
 from tiebreak_server.modeling.ode.calculus import translate
-from tiebreak_server.modeling.ode.control import Event, System
 from tiebreak_server.modeling.ode.schema import EventSection, OdeSection
-from tiebreak_server.modeling.ode.terms import Symbol, Tape
+from tiebreak_server.modeling.ode.switches import Switches
+from tiebreak_server.modeling.ode.system import Dose, System, Trigger
+from tiebreak_server.modeling.ode.terms import Symbol, Tape, depends
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
 
@@ -31,19 +32,32 @@ def stateless(formulas: list[Formula], scope: Scope, states: list[str]) -> Progr
 
 
 class Equations:
-    def __init__(self, section: OdeSection, scope: Scope, place: str) -> None:
-        self.place, self.states = place, list(section.rates)
+    def __init__(
+        self,
+        section: OdeSection,
+        scope: Scope,
+        place: str,
+        held: tuple[Sequence[str], Program] | None = None,
+    ) -> None:
+        """held: inputs of `scope` that take their values from a program, not from the caller."""
+        self.place, self.states, self._held = place, list(section.rates), held
         self._check_states(section)
         starting = self._parse(section.initial, "initial")
         running = list(self._parse(section.rates, "rates").values())
         known = [starting[state] for state in self.states]
         for index, event in enumerate(section.events):
-            known += self._timing(event, f"{place}.events[{index}]")
+            own = f"{place}.events[{index}]"
+            if event.when is None:
+                known += self._timing(event, own)
+            else:
+                running.append(self._condition(event, event.when, own))
             running += self._outcome(event, f"events[{index}]")
         self._start = stateless(known, scope, self.states)
-        self._record(Program(running, scope), section.time, len(section.events))
-        # The parameters and variables that a solve needs.
-        self.inputs = list(dict.fromkeys([*self._start.inputs, *self._fixed.inputs]))
+        self._record(Program(running, scope), section)
+        self._check_conditions(section.events)
+        self.inputs = {*self._start.inputs, *self._fixed.inputs}
+        if held:
+            self.inputs = self.inputs.difference(held[0]).union(held[1].inputs)
 
     def _check_states(self, section: OdeSection) -> None:
         limits.STATES.check(len(self.states), f"{self.place}.rates")
@@ -63,6 +77,12 @@ class Equations:
 
     @staticmethod
     def _timing(event: EventSection, place: str) -> list[Formula]:
+        if event.time is None:
+            raise problem(place, 'give a time, or a condition such as when = "level > 5".')
+        if event.at_start is not None:
+            raise problem(
+                place, "at_start goes with when. For an event at the start, use time = 0."
+            )
         if event.every is None and event.repeats is not None:
             raise problem(place, "repeats needs every, the time from one dose to the next.")
         once = event.every is None
@@ -77,6 +97,23 @@ class Equations:
                 raise problem(f"{place}.{key}", f"must be {least}, not {source:g}.")
         return [parse(source, f"{place}.{key}") for key, source in sources.items()]  # type: ignore[arg-type]
 
+    @staticmethod
+    def _condition(event: EventSection, when: str, place: str) -> Formula:
+        for key in ("time", "every", "repeats"):
+            if getattr(event, key) is not None:
+                raise problem(place, f"{key} cannot go with when. Put all of it in the condition.")
+        return parse(when, f"{place}.when")
+
+    @quiet
+    def _check_conditions(self, events: Sequence[EventSection]) -> None:
+        indices = [index for index, event in enumerate(events) if event.when is not None]
+        if indices:
+            switches = Switches(self.system)
+            for index, condition in zip(indices, switches.conditions, strict=True):
+                if depends(condition, switches.moving):
+                    cause = "compare what changes with <, <=, > or >=, as in level > 5."
+                    raise problem(f"{self.place}.events[{index}].when", cause)
+
     def _outcome(self, event: EventSection, key: str) -> list[Formula]:
         """Return the formula of every state just after `event`."""
         place = f"{self.place}.{key}"
@@ -90,10 +127,10 @@ class Equations:
         return [changed.get(state, Formula(Name(state), place)) for state in self.states]
 
     @quiet
-    def _record(self, program: Program, time_name: str, events: int) -> None:
+    def _record(self, program: Program, section: OdeSection) -> None:
         """Set `system` to the part of `program` that changes, and `_fixed` to the rest."""
         tape = Tape(self.place)
-        running = {name: tape.input() for name in [time_name, *self.states]}
+        running = {name: tape.input() for name in [section.time, *self.states]}
         changing = {slot: running[name] for name, slot in program.inputs.items() if name in running}
         fixed: dict[int, Symbol] = {}
 
@@ -102,30 +139,38 @@ class Equations:
                 return changing[slot]
             if program.slots[slot] is not None:
                 return program.slots[slot]
-            return fixed.setdefault(slot, tape.input())
+            if slot not in fixed:
+                fixed[slot] = tape.input()
+            return fixed[slot]
 
         for step in program.instructions:
             if changing.keys() & step.operands:
                 changing[step.target] = translate(step, [symbol(slot) for slot in step.operands])
-        outputs, size = [symbol(slot) for slot in program.outputs], len(self.states)
-        rates, *outcomes = (outputs[i : i + size] for i in range(0, len(outputs), size))
-        timing = [(tape.input(), tape.input(), tape.input()) for _ in range(events)]
+        outputs = iter([symbol(slot) for slot in program.outputs])
+
+        def vector() -> list[Symbol]:
+            return [next(outputs) for _ in self.states]
+
+        rates, doses, triggers = vector(), [], []
+        for event in section.events:
+            if event.when is None:
+                doses.append(Dose(tape.input(), tape.input(), tape.input(), vector()))
+            else:
+                triggers.append(Trigger(next(outputs), bool(event.at_start), vector()))
         time, *states = running.values()
-        self.system = System(
-            time,
-            states,
-            [*(term for terms in timing for term in terms), *fixed.values()],
-            rates,
-            [Event(*terms, outcome) for terms, outcome in zip(timing, outcomes, strict=True)],
-        )
+        timing = [term for dose in doses for term in (dose.first, dose.every, dose.repeats)]
+        self.system = System(time, states, [*timing, *fixed.values()], rates, doses, triggers)
         self._fixed = copy.copy(program)
         self._fixed.inputs = {k: slot for k, slot in program.inputs.items() if k not in running}
         self._fixed.instructions = [i for i in program.instructions if i.target not in changing]
         self._fixed.outputs = list(fixed)
 
-    def loaded(self, values: Values) -> list[Array]:
-        """Return the initial states, and then the values of `system.fixed`."""
+    def loaded(self, values: Values, settled: Sequence[Array]) -> list[Array]:
+        """Return the initial states, or the `settled` ones if given, and then `system.fixed`."""
+        if self._held:
+            values = {**values, **dict(zip(self._held[0], self._held[1](values), strict=True))}
         start, size = self._start(values), len(self.states)
+        start[: len(settled)] = settled
         timing = start[size:]
         for first, every, repeats in zip(timing[::3], timing[1::3], timing[2::3], strict=True):
             valid = (first >= 0) & (every > 0) & (every < np.inf) & (repeats >= 0)

@@ -1,26 +1,36 @@
 """One trial step, on symbols, of Dormand-Prince 5(4) and of the Rosenbrock method RODAS. Both are
 from Hairer and Wanner, Solving Ordinary Differential Equations (I, II.5 and II, IV.7)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tiebreak_server.modeling.ode.calculus import derivatives, per_capita
+import numpy as np
+
+from tiebreak_server.modeling.ode.calculus import derivatives, finite, per_capita
+from tiebreak_server.modeling.ode.system import System
 from tiebreak_server.modeling.ode.terms import (
     Symbol,
-    Term,
+    Vector,
     apply,
     is_zero,
-    substitute,
     weighted_sum,
     where,
 )
 
-Vector = Sequence[Symbol]
-
 # The rates are read this far (relative to the time) inside the ends of a step, so that a step
 # which starts or ends on a jump sees only its own side.
 EDGE = 1e-14
+
+
+def just_after(time: Symbol) -> Symbol:
+    return time * (1 + EDGE) + 1e-300
+
+
+def stage_time(time: Symbol, length: Symbol, share: float) -> Symbol:
+    if share == 0:
+        return time + EDGE * (time + length)
+    return (time + length) * (1 - EDGE) if share == 1 else time + length * share
 
 
 class Field:
@@ -30,8 +40,9 @@ class Field:
     its relative accuracy however far it decays, and first-order decay takes a single step.
     """
 
-    def __init__(self, time: Term, states: Sequence[Term], rates: Vector) -> None:
-        self.time, self.states = time, states
+    def __init__(self, system: System) -> None:
+        states, rates = system.states, system.rates
+        self.time, self.states, self.at = system.time, states, system.at
         relative = [per_capita(rate, state) for rate, state in zip(rates, states, strict=True)]
         self.logarithmic = [slope is not None for slope in relative]
         self.slopes = [a if b is None else b for a, b in zip(rates, relative, strict=True)]
@@ -43,11 +54,6 @@ class Field:
                 self.states, direction, self.logarithmic, strict=True
             )
         ]
-
-    def at(self, symbols: Vector, time: Symbol, states: Vector) -> list[Symbol]:
-        return substitute(
-            symbols, dict(zip([self.time, *self.states], [time, *states], strict=True))
-        )
 
     @cached_property
     def jacobian(self) -> list[list[Symbol]]:
@@ -61,6 +67,8 @@ class Field:
 
 class Trial(NamedTuple):
     states: Vector
+    # The dense output: the states at a share of the step.
+    between: Callable[[float], Vector]
     # These are in the field's coordinates.
     errors: Vector
     # A second estimate, of order 2.
@@ -77,10 +85,16 @@ def _combine(weights: Sequence[float], vectors: Sequence[Vector]) -> list[Symbol
     return [weighted_sum(weights, components) for components in zip(*vectors, strict=True)]
 
 
-def _stage_time(field: Field, length: Symbol, share: float) -> Symbol:
-    if share == 0:
-        return field.time + EDGE * (field.time + length)
-    return (field.time + length) * (1 - EDGE) if share == 1 else field.time + length * share
+def _dense_output(
+    field: Field, length: Symbol, stages: Sequence[Vector], rows: Sequence[Sequence[float]]
+) -> Callable[[float], Vector]:
+    """At a share s, the stages' weights are s (rows[0] + (1 - s) (rows[1] + s (rows[2] + ...)))."""
+
+    def between(share: float) -> Vector:
+        factors = np.cumprod([share, 1 - share] * 2)[: len(rows)]
+        return field.moved(length, _combine(factors @ rows, stages)) if share else field.states
+
+    return between
 
 
 _DOPRI_TIMES = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1)
@@ -93,19 +107,28 @@ _DOPRI_STAGES = (
     (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
 )
 _DOPRI_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+_DOPRI_LAST, (_FIRST_SLOPE, *_, _LAST_SLOPE) = np.array([*_DOPRI_STAGES[-1], 0]), np.eye(7)
+_DOPRI_DENSE = (
+    _DOPRI_LAST,
+    _FIRST_SLOPE - _DOPRI_LAST,
+    2 * _DOPRI_LAST - _FIRST_SLOPE - _LAST_SLOPE,
+    (-12715105075 / 11282082432, 0, 87487479700 / 32700410799, -10690763975 / 1880347072,
+     701980252875 / 199316789632, -1453857185 / 822651844, 69997945 / 29380423),
+)  # fmt: skip
 
 
 def dormand_prince(field: Field, length: Symbol) -> Trial:
     """Take an explicit Runge-Kutta step of order 5, with an error estimate of order 4."""
-    slopes = [field.at(field.slopes, _stage_time(field, length, 0), field.states)]
+    slopes = [field.at(field.slopes, stage_time(field.time, length, 0), field.states)]
     directions = []
     for share, weights in zip(_DOPRI_TIMES, _DOPRI_STAGES, strict=True):
         directions.append(_combine(weights, slopes))
         states = field.moved(length, directions[-1])
-        slopes.append(field.at(field.slopes, _stage_time(field, length, share), states))
+        slopes.append(field.at(field.slopes, stage_time(field.time, length, share), states))
     errors = [length * error for error in _combine(_DOPRI_ERROR, slopes)]
     probe = _combine((-1, 1), directions[-2:]), _combine((-1, 1), slopes[-2:])
-    return Trial(states, errors, [length * gap for gap in probe[0]], slopes[0], probe)
+    between = _dense_output(field, length, slopes, _DOPRI_DENSE)
+    return Trial(states, between, errors, [length * gap for gap in probe[0]], slopes[0], probe)
 
 
 _RODAS_DIAGONAL = 0.25
@@ -129,13 +152,20 @@ _RODAS_FEEDBACK = (
     (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136,
      -6.058818238834054),
 )  # fmt: skip
+_RODAS_DENSE = (
+    _RODAS_LAST,
+    (10.12623508344586, -7.487995877610167, -34.80091861555747, -7.992771707568823,
+     1.025137723295662, 0),
+    (-0.6762803392801253, 6.087714651680015, 16.43084320892478, 24.76722511418386,
+     -6.594389125716872, 0),
+)  # fmt: skip
 
 
 def rodas(field: Field, length: Symbol) -> Trial:
     """Take an L-stable Rosenbrock step of order 4, with an error estimate of order 3."""
-    start = _stage_time(field, length, 0)
+    start = stage_time(field.time, length, 0)
     *columns, drift = (
-        [_finite(entry) * length for entry in field.at(column, start, field.states)]
+        [finite(entry) * length for entry in field.at(column, start, field.states)]
         for column in field.jacobian
     )
     factors = _Factors(columns, 1 / _RODAS_DIAGONAL)
@@ -147,11 +177,12 @@ def rodas(field: Field, length: Symbol) -> Trial:
     ):
         if stages:
             states = field.moved(length, _combine(weights, stages))
-            slopes = field.at(field.slopes, _stage_time(field, length, share), states)
+            slopes = field.at(field.slopes, stage_time(field.time, length, share), states)
         stages.append(factors.solve(_combine((1, pull, *feedback), [slopes, drift, *stages])))
     states = field.moved(length, _combine(_RODAS_LAST, stages))
     coarse_errors, errors = ([length * error for error in stage] for stage in stages[-2:])
-    return Trial(states, errors, coarse_errors, first_slopes, None, factors.sound)
+    between = _dense_output(field, length, stages, _RODAS_DENSE)
+    return Trial(states, between, errors, coarse_errors, first_slopes, None, factors.sound)
 
 
 def _tamed(field: Field, length: Symbol, slopes: Vector, drift: Vector) -> list[Symbol]:
@@ -160,18 +191,13 @@ def _tamed(field: Field, length: Symbol, slopes: Vector, drift: Vector) -> list[
     The error estimate is blind to a wrong drift.
     """
     middle, end = (
-        field.at(field.slopes, _stage_time(field, length, share), field.states)
+        field.at(field.slopes, stage_time(field.time, length, share), field.states)
         for share in (0.386, 1)
     )
     return [
         0.0 if is_zero(own) else where(abs(own) <= 10 * (abs(b - a) + abs(c - a)), own, c - a)
         for own, a, b, c in zip(drift, slopes, middle, end, strict=True)
     ]
-
-
-def _finite(entry: Symbol) -> Symbol:
-    """Drop an infinite derivative, such as that of sqrt(y) at 0."""
-    return where(abs(entry) < 1e300, entry, 0.0)
 
 
 class _Factors:

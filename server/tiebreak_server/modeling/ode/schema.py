@@ -4,13 +4,15 @@ from tiebreak_server.modeling.sections import Section, Source
 
 
 class EventSection(Section):
-    """At `time`, add to or set states. With `every`, it recurs, `repeats` times in all."""
+    """Add to or set states, at `time` or whenever the condition `when` becomes true."""
 
-    time: Source
-    add: dict[str, Source] = {}
-    set: dict[str, Source] = {}
+    time: Source | None = None
     every: Source | None = None
     repeats: Source | None = None
+    when: str | None = None
+    at_start: bool | None = None
+    add: dict[str, Source] = {}
+    set: dict[str, Source] = {}
 
 
 class OdeSection(Section):
@@ -18,3 +20,4 @@ class OdeSection(Section):
     initial: dict[str, Source]
     rates: dict[str, Source]
     events: list[EventSection] = []
+    before: dict[str, Source] | None = None

@@ -65,13 +65,18 @@ class Plan:
         for row, time in zip(table, times, strict=True):
             row[:] = self._table(time)[:, 0]
         flat = table.ravel()
-        self._undefined = ~((flat >= 0) & (flat < np.inf))
+        self._undefined = ~(flat >= 0)
         flat[self._undefined] = 0
         runs = np.concatenate([runs] * len(times))
         order = np.lexsort((flat, runs))
         firsts = runs[order].searchsorted(np.arange(self.runs + 1))
         # Where each run's samples start; then the samples' times, and their rows in the result.
         self.schedule = firsts.astype(np.uint32), flat[order], order.astype(np.uint32)
+
+    def endless(self) -> Array:
+        """Return whether each solve, run by run, has a sample at an infinite time."""
+        firsts, times, _ = self.schedule
+        return np.repeat(times[firsts[1:] - 1] == np.inf, self.columns) if len(times) else times > 0
 
     def unfold(self, result: Array) -> Array:
         """Turn (states, times * rows, columns) into (states, times, *the broadcast's shape)."""

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiebreak.errors import LimitExceeded
-from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling import work
+from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.ode import limits, machine
 from tiebreak_server.modeling.ode.assembly import Routine
-from tiebreak_server.modeling.ode.control import Round
+from tiebreak_server.modeling.ode.control import Method, Round
 from tiebreak_server.modeling.ode.equations import Equations
 from tiebreak_server.modeling.ode.sharing import Plan
 
@@ -19,41 +20,61 @@ TOLERANCE, ROUGH_TOLERANCE = 1e-6, 1e-4
 _LANES, _LANES_WITH_CALLS = 256, 2048
 # The limits on mean work count at least this many solves, so that a few hard ones are no fault.
 _FEWEST_SOLVES = 1024
+# The operations, over all lanes, between checks for a cancelled call: about 50 ms.
+_CHUNK = 200_000_000
 
 
 class Solver:
-    def __init__(self, equations: Equations) -> None:
-        self._equations, self._system, self.inputs = equations, equations.system, equations.inputs
-        self._routines: dict[tuple[float, bool], Routine] = {}
+    def __init__(self, equations: Equations, before: "Solver | None" = None) -> None:
+        """`before` has the steady state that takes the place of the initial states."""
+        self._equations, self._system, self._before = equations, equations.system, before
+        # The parameters and variables that a solve needs.
+        self.inputs: list[str] = sorted({*equations.inputs, *(before.inputs if before else ())})
+        self._routines: dict[tuple[float, Method], Routine] = {}
         self._recording = threading.Lock()
 
-    def _routine(self, tolerance: float, stiff: bool) -> Routine:
+    @quiet
+    def _routine(self, tolerance: float, method: Method) -> Routine:
         with self._recording:
-            if (tolerance, stiff) not in self._routines:
-                self._routines[tolerance, stiff] = Round(self._system, tolerance, stiff).routine()
-            return self._routines[tolerance, stiff]
+            if (tolerance, method) not in self._routines:
+                self._routines[tolerance, method] = Round(self._system, tolerance, method).routine()
+            return self._routines[tolerance, method]
 
     def solve(
         self, values: Values, times: Sequence[Array], states: Sequence[str], rough: bool
     ) -> Array:
         """Return (states, times, *the broadcast's shape), with NaN from where a solve failed.
 
-        Every solve tries the explicit method, and starts again with the stiff one if it gives up.
+        A solve tries the explicit method, and starts again with the stiff one if it gives up.
+        An infinite time asks for the steady state.
         """
         plan = Plan({name: values[name] for name in self.inputs}, times)
-        loaded = self._equations.loaded(plan.inputs)
+        loaded = self._equations.loaded(plan.inputs, self._settled(plan, rough))
         read = [self._equations.states.index(state) for state in states]
         table = np.empty((len(loaded), plan.runs, plan.columns))
         for row, value in zip(table, loaded, strict=True):
             row[:] = value
         table = table.reshape(len(loaded), plan.runs * plan.columns)
         result = np.full((len(read), len(plan.schedule[1]), plan.columns), np.nan)
-        solves = np.arange(table.shape[1], dtype=np.uint32)
-        for stiff in (False, True):
-            if len(solves):
-                routine = self._routine(ROUGH_TOLERANCE if rough else TOLERANCE, stiff)
-                solves = self._run(routine, solves, table, plan, read, result)
+
+        def run(method: Method, chosen: Array) -> Array:
+            if not chosen.any():
+                return chosen
+            routine = self._routine(ROUGH_TOLERANCE if rough else TOLERANCE, method)
+            solves = chosen.nonzero()[0].astype(np.uint32)
+            return self._run(routine, solves, table, plan, read, result)
+
+        endless = plan.endless()
+        run(Method.STIFF, run(Method.EXPLICIT, ~endless))
+        run(Method.STEADY, endless)
         return plan.unfold(result)
+
+    def _settled(self, plan: Plan, rough: bool) -> Sequence[Array]:
+        if not self._before:
+            return []
+        # Given for each run, the time lets runs with the same history share a solve.
+        times = [np.full((plan.runs, 1), np.inf)]
+        return list(self._before.solve(plan.inputs, times, self._equations.states, rough)[:, 0])
 
     def _run(
         self,
@@ -64,21 +85,25 @@ class Solver:
         read: Sequence[int],
         result: Array,
     ) -> Array:
-        """Fill in `result`, and return the solves that were given up as stiff."""
+        """Fill in `result`, and mark the solves that were given up as stiff."""
         registers = _registers(routine, len(solves))
         progress, stiff = np.zeros(5, np.int64), np.zeros(table.shape[1], bool)
         seats = np.zeros((5, registers.shape[1]), np.uint32)
         sources = np.array([routine.first_loaded + state for state in read], np.uint32)
         state = (routine.code, routine.weights, routine.first_loaded, registers, seats, progress)
-        work = (solves, table, plan.schedule, sources, result, stiff)
+        task = (solves, table, plan.schedule, sources, result, stiff)
         while True:
-            waiting = machine.advance(*state, *work, self._most_steps(routine, progress))
+            work.checkpoint()
+            pause = progress[machine.STEPS] + _CHUNK // routine.operations
+            waiting = machine.advance(
+                *state, *task, min(pause, self._most_steps(routine, progress))
+            )
             lanes = progress[machine.LANES]
             if waiting >= 0:
                 function, operands, target = routine.calls[waiting]
                 registers[target, :lanes] = function(*(registers[i, :lanes] for i in operands))
             elif not lanes:
-                return stiff.nonzero()[0].astype(np.uint32)
+                return stiff
 
     def _most_steps(self, routine: Routine, progress: Array) -> int:
         """Return the steps that the solves begun so far may take, or raise if they are spent."""

@@ -16,6 +16,7 @@ from tiebreak_server.modeling.ode import limits
 Symbol: TypeAlias = Any
 # The name of one of the machine's operations, or a NumPy function that it must call.
 Operation: TypeAlias = str | Callable[..., Any]
+Vector: TypeAlias = Sequence[Symbol]
 
 
 class Tape:
@@ -24,14 +25,22 @@ class Tape:
     def __init__(self, place: str) -> None:
         self._place = place
         self._terms: dict[object, Term] = {}
+        self._inputs = self._uncounted = 0
+
+    def start_counting(self) -> None:
+        """Apply the limit on operations afresh, to the terms that are recorded from now on."""
+        self._uncounted = len(self._terms)
 
     def input(self) -> "Term":
-        return self.record("input", (), (len(self._terms),))
+        term = self.record("input", (), (self._inputs,))
+        term.sources = 1 << self._inputs
+        self._inputs += 1
+        return term
 
     def record(self, operation: Operation, operands: tuple, weights: tuple = ()) -> "Term":
         key = (operation, operands, weights)
         if key not in self._terms:
-            limits.STEP_SIZE.check(len(self._terms), self._place)
+            limits.STEP_SIZE.check(len(self._terms) - self._uncounted, self._place)
             self._terms[key] = Term(self, len(self._terms), operation, operands, weights)
         return self._terms[key]
 
@@ -39,7 +48,7 @@ class Tape:
 class Term:
     """An operation on earlier terms. `weights` are numbers that the operation itself carries."""
 
-    __slots__ = ("number", "operands", "operation", "tape", "weights")
+    __slots__ = ("number", "operands", "operation", "sources", "tape", "weights")
     # Makes a NumPy scalar on the left defer to the reflected methods.
     __array_ufunc__ = None
 
@@ -48,6 +57,8 @@ class Term:
     ) -> None:
         self.tape, self.number = tape, number
         self.operation, self.operands, self.weights = operation, operands, weights
+        # A bit for each input that the term depends on.
+        self.sources: int = sources(operands)
 
     def __add__(self, other: Symbol) -> Symbol:
         for product, rest in ((self, other), (other, self)):
@@ -101,6 +112,32 @@ class Term:
     __rmul__ = __mul__
 
 
+class Memory(dict[Term, Symbol]):
+    """What a solve remembers besides its time and states, each with its value after a round."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+
+    def new(self) -> Term:
+        """Return a value that starts at 0."""
+        term = self._tape.input()
+        self[term] = term
+        return term
+
+
+def sources(symbols: Iterable[Symbol]) -> int:
+    """Return the inputs that `symbols` depend on, as a set of bits."""
+    found = 0
+    for symbol in symbols:
+        if isinstance(symbol, Term):
+            found |= symbol.sources
+    return found
+
+
+def depends(symbol: Symbol, inputs: int) -> bool:
+    return isinstance(symbol, Term) and bool(symbol.sources & inputs)
+
+
 def apply(operation: Operation, *operands: Symbol, weights: tuple = ()) -> Term:
     """Record an operation. At least one operand is a Term."""
     tape = next(operand.tape for operand in operands if isinstance(operand, Term))
@@ -109,6 +146,10 @@ def apply(operation: Operation, *operands: Symbol, weights: tuple = ()) -> Term:
 
 def is_zero(symbol: Symbol) -> bool:
     return not isinstance(symbol, Term) and symbol == 0
+
+
+def sign(a: Symbol) -> Symbol:
+    return apply("sign", a) if isinstance(a, Term) else np.sign(a)
 
 
 def equal(a: Symbol, b: Symbol) -> Symbol:
@@ -122,7 +163,7 @@ def where(condition: Symbol, a: Symbol, b: Symbol) -> Symbol:
 
 
 def _extreme(name: str, pick: Callable[..., float], symbols: Sequence[Symbol]) -> Symbol:
-    terms = [symbol for symbol in symbols if isinstance(symbol, Term)]
+    terms = [symbol for symbol in dict.fromkeys(symbols) if isinstance(symbol, Term)]
     numbers = [symbol for symbol in symbols if not isinstance(symbol, Term)]
     return reduce(lambda a, b: apply(name, a, b), [*terms, pick(numbers)] if numbers else terms)
 
@@ -167,10 +208,10 @@ def ancestors(symbols: Iterable[Symbol]) -> list[Term]:
     return sorted(found, key=lambda term: term.number)
 
 
-def substitute(symbols: Sequence[Symbol], changes: Mapping[Term, Term]) -> list[Symbol]:
+def substitute(symbols: Sequence[Symbol], changes: Mapping[Term, Symbol]) -> list[Symbol]:
     """Return `symbols` with some of their inputs replaced."""
-    new = dict(changes)
-    for term in ancestors(symbols):
+    new = {old: symbol for old, symbol in changes.items() if symbol is not old}
+    for term in ancestors(symbols) if new else ():
         if term not in new and any(operand in new for operand in term.operands):
             operands = tuple(new.get(operand, operand) for operand in term.operands)
             new[term] = term.tape.record(term.operation, operands, term.weights)

@@ -1,0 +1,166 @@
+"""Interval arithmetic over one step, which shows what the formulas may do between its stages."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from tiebreak_server.modeling.ode.calculus import derivatives
+from tiebreak_server.modeling.ode.terms import (
+    Symbol,
+    Term,
+    Vector,
+    ancestors,
+    apply,
+    depends,
+    greatest,
+    least,
+    sources,
+    substitute,
+    where,
+)
+
+Interval = tuple[Symbol, Symbol]
+
+# A step must end in the upper half of any peak that it meets. Its error estimate then sees it.
+_PEAK_RATIO = 2.0
+# A sigmoid does most of its rising while its argument is within this of 0.
+_SIGMOID_WIDTH = 1.0
+# The most that the angle of a sine in a switch may change, so that four points show its shape.
+_MOST_ANGLE = 2.0
+
+
+def _hull(values: Sequence[Symbol]) -> Interval:
+    return least(*values), greatest(*values)
+
+
+def _size(values: Sequence[Symbol]) -> Symbol:
+    return greatest(*map(abs, values))
+
+
+def _nearest_zero(interval: Interval) -> Symbol:
+    return least(greatest(interval[0], 0.0), interval[1])
+
+
+def _passes(interval: Interval, angle: float) -> Symbol:
+    low, high = (apply("floor", (end - angle) * (0.5 / math.pi)) for end in interval)
+    return low < high
+
+
+def _image(term: Term, operands: Sequence[Interval]) -> Interval:
+    """Return the range of one operation, given those of its operands."""
+    name, first = term.operation, operands[0]
+
+    def at(*point: Symbol) -> Symbol:
+        return term.tape.record(name, point, term.weights)
+
+    if name in ("*", "multiply_add"):
+        if term.operands[0] is term.operands[1]:
+            low, high = (x * x for x in (_nearest_zero(first), _size(first)))
+        else:
+            low, high = _hull([a * b for a in first for b in operands[1]])
+        return (low, high) if name == "*" else (low + operands[2][0], high + operands[2][1])
+    if name in ("sin", "cos"):
+        top = math.pi / 2 if name == "sin" else 0.0
+        low, high = _hull([at(end) for end in first])
+        return where(_passes(first, top + math.pi), -1.0, low), where(
+            _passes(first, top), 1.0, high
+        )
+    if name == "==":
+        return 0.0, 1.0
+    # Every other function is taken to be monotonic, except that it may turn at 0.
+    if callable(name):
+        points = [*zip(*operands, strict=True), tuple(map(_nearest_zero, operands))]
+    else:
+        firsts = [*first, _nearest_zero(first)] if name in ("abs", "^") else first
+        points = list(itertools.product(firsts, *operands[1:]))
+    return _hull([at(*point) for point in dict.fromkeys(points)])
+
+
+class Bounds:
+    """The values that terms take during a step, from the time and states at its two ends."""
+
+    def __init__(
+        self, start: Mapping[Term, Symbol], end: Mapping[Term, Symbol], rates: Mapping[Term, Symbol]
+    ) -> None:
+        """rates: of the time and of each state that moves."""
+        self._start, self._end, self._moving = start, end, sources(rates)
+        # The time, and the states that change at a constant rate.
+        self._clocks = {x: rate for x, rate in rates.items() if not depends(rate, self._moving)}
+        self._others = sources(rates.keys() - self._clocks.keys())
+        self._known: dict[Term, Interval] = {x: _hull(self.ends(x)) for x in rates}
+
+    def ends(self, symbol: Symbol) -> Interval:
+        return substitute([symbol], self._start)[0], substitute([symbol], self._end)[0]
+
+    def is_timed(self, symbol: Symbol) -> bool:
+        """Return whether only clocks move `symbol`, so that its range is a rigorous one."""
+        return depends(symbol, self._moving) and not depends(symbol, self._others)
+
+    def range(self, symbol: Symbol) -> Interval:
+        if not self.is_timed(symbol):
+            return self._natural(symbol)
+        slope = derivatives([symbol], self._clocks)[0]
+        if not depends(slope, self._moving):
+            return _hull(self.ends(symbol))
+        # The monotonicity test. Without it, a term that names the time twice is far too wide.
+        falls, rises = self._natural(slope)
+        monotonic = greatest(falls, -rises) >= 0.0
+        (low, high), (lowest, highest) = _hull(self.ends(symbol)), self._natural(symbol)
+        return where(monotonic, low, lowest), where(monotonic, high, highest)
+
+    def _natural(self, symbol: Symbol) -> Interval:
+        known = self._known
+        for term in ancestors([symbol]):
+            if term not in known and depends(term, self._moving):
+                known[term] = _image(term, [known.get(x, (x, x)) for x in term.operands])
+        return known.get(symbol, (symbol, symbol))
+
+    def pulses(self, rates: Vector, gaps: Vector) -> Iterator[Symbol]:
+        """Yield tests, any of which is true if the step may have passed over a smooth pulse."""
+        in_gaps, turning = set(ancestors(gaps)), self._turning([*rates, *gaps])
+        for term in ancestors([*rates, *gaps]):
+            name, moving = term.operation, [x for x in term.operands if depends(x, self._moving)]
+            if name in ("grow", "^") or callable(name):
+                if moving and (turning.intersection(moving) or term in turning):
+                    yield _size(self._peak(term)) > _PEAK_RATIO * _size(self.ends(term))
+                if name != "^" and self.is_timed(term):
+                    low, high = self.range(moving[0])
+                    yield least(-low, high) > _SIGMOID_WIDTH
+            elif name in ("sin", "cos") and moving and term in in_gaps and not self.is_timed(term):
+                before, after = self.ends(moving[0])
+                yield abs(after - before) > _MOST_ANGLE
+            elif name in ("*", "multiply_add", "/"):
+                yield from self._product_peaks(term, turning)
+
+    def _peak(self, term: Term) -> Interval:
+        return _image(term, [self.range(operand) for operand in term.operands])
+
+    def _product_peaks(self, term: Term, turning: set[Term]) -> Iterator[Symbol]:
+        a, b = term.operands[:2]
+        if term.operation == "/" and b in turning:
+            yield _PEAK_RATIO * abs(_nearest_zero(self.range(b))) < least(*map(abs, self.ends(b)))
+        if a is not b and self.is_timed(a) and self.is_timed(b):
+            # One factor may rise while the other falls, as in t * exp(-k * t).
+            first, second = self.ends(a), self.ends(1.0 / b if term.operation == "/" else b)
+            seen = _size([x * y for x, y in zip(first, second, strict=True)])
+            yield _size(first) * _size(second) > _PEAK_RATIO * seen
+
+    def _turning(self, symbols: Vector) -> set[Term]:
+        """Return the terms that may have a sharp extreme inside a step.
+
+        Error control resolves the states themselves, so a term of the states counts only if it
+        measures a distance, as (y - a)^2 does, or is periodic.
+        """
+        turning: set[Term] = set()
+        differences: set[Term] = set()
+        for term in ancestors(symbols):
+            name, moving = term.operation, [x for x in term.operands if depends(x, self._moving)]
+            negative = name == "-" or (name == "affine" and math.prod(term.weights) < 0)
+            if moving and (negative or differences.intersection(moving)):
+                differences.add(term)
+            even = callable(name) or name in ("abs", "^") or len(set(moving)) < len(moving)
+            timed = self.is_timed(term)
+            turns = (timed and len(moving) > 1) or (even and (timed or term in differences))
+            if turns or (moving and name in ("sin", "cos")) or turning.intersection(moving):
+                turning.add(term)
+        return turning
