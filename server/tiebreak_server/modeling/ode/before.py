@@ -22,7 +22,10 @@ def settling(section: OdeSection, scope: Scope, place: str) -> Equations | None:
     if held[section.time].tree == Name(section.time):
         clock = section.time
         del held[clock]
-    values = stateless(list(held.values()), scope, states)
+    # A variable of labels may take another's value, which formulas otherwise only compare.
+    copied = {formula.tree for name, formula in held.items() if name in scope.labels}
+    labels = {name: allowed for name, allowed in scope.labels.items() if Name(name) not in copied}
+    values = stateless(list(held.values()), replace(scope, labels=labels), states)
     if section.time in values.inputs:
         cause = f"its values hold before the run, so they cannot use {section.time}."
         raise problem(f"{place}.before", cause)
@@ -42,6 +45,8 @@ def _value(name: str, source: str | float, states: list[str], scope: Scope, plac
         raise unknown(place, "variable, parameter or definition", name, set(known) - set(states))
     if name not in scope.labels:
         return parse(source, f"{place}.{name}")
+    if source in scope.labels and source not in scope.labels[name]:
+        return Formula(Name(str(source)), f"{place}.{name}")
     label = str(source).strip("'\"")
     if scope.labels[name] and label not in scope.labels[name]:
         raise unknown(f"{place}.{name}", "label", label, scope.labels[name])

@@ -42,7 +42,8 @@ class Events:
         started = memory.new()
         for trigger, at_first, holds in zip(
             system.triggers,
-            self._conditions(system.time, system.states),
+            # At time 0 exactly, so that `t > 0` is false at first and then becomes true.
+            [trigger.condition for trigger in system.triggers],
             self._conditions(now, states),
             strict=True,
         ):
