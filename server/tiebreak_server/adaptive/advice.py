@@ -19,17 +19,22 @@ from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import problem
-from tiebreak_server.modeling.variables import Value, encode
+from tiebreak_server.modeling.variables import Value
 from tiebreak_server.predictive import admission
 
 
 def resolve_given(
     experiment: Experiment, record: Record, given: Mapping[str, Value]
 ) -> dict[str, Value]:
-    """Return the request's given values; for the rest the defaults, or else the latest ones."""
+    """Return the request's given values; for the rest the latest reading's, else the defaults."""
     latest = record.observations[-1].given if record.observations else {}
-    known = {name: value for name, value in latest.items() if name in experiment.given}
-    return known | experiment.check_given(given)
+    known = {
+        name: value
+        for name, value in latest.items()
+        # An amendment may have dropped the variable, or the label.
+        if name in experiment.given and value in (experiment.given[name].labels or [value])
+    }
+    return experiment.check_given({**known, **given})
 
 
 def check_region(experiment: Experiment) -> None:
@@ -74,8 +79,7 @@ class Adviser:
         request, experiment = self.request, self.experiment
         fixed = experiment.check_design(request.fixed, partial=True) if request.fixed else {}
         if not request.candidates:
-            encoded = {name: encode(value) for name, value in fixed.items()}
-            return spread(experiment, self.given, encoded, self.previous)
+            return spread(experiment, self.given, fixed, self.previous)
         limits.DESIGNS.check(len(request.candidates), "The candidates")
         designs = [experiment.check_design({**fixed, **design}) for design in request.candidates]
         designs = [design for design in designs if fixed.items() <= design.items()]

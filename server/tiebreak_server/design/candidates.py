@@ -1,7 +1,7 @@
 """The designs that an adaptive search starts from: all of a region's, or a spread of them."""
 
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +9,8 @@ from tiebreak_server.design.optimiser import Scan
 from tiebreak_server.design.region import Region
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.variables import Value
 from tiebreak_server.predictive import admission
-
-# Names and encoded values, in a form that can key a cache.
-_Settings = tuple[tuple[str, float], ...]
 
 # A region with no more designs than this is searched in full. They may be sifted, by the
 # constraints, from a grid of up to the second size.
@@ -22,15 +20,17 @@ _STARTS = {1: 257, 2: 441}
 _MANY_STARTS = 729
 # Random designs that stand for a region too thin for the lattice.
 _SAMPLE = 96
+# Enough for a few given values in turn, or for the densities of one search.
+_MOST_KEPT = 8
 
 
 class Candidates:
     """The designs of a scan at which every model is defined."""
 
-    def __init__(self, experiment: Experiment, region: Region) -> None:
+    def __init__(self, experiment: Experiment, region: Region, density: int) -> None:
         rng = np.random.default_rng(0)
         sample = region.sample(_SAMPLE, rng)
-        budget = _STARTS.get(int(region.free.sum()), _MANY_STARTS)
+        budget = density * _STARTS.get(int(region.free.sum()), _MANY_STARTS)
         if region.size <= (_MOST_SIFTED if region.constrained else _MOST_LISTED):
             every = Scan(region, int(region.size), rng, sample)
             budget = int(region.size) if len(every.unit) <= _MOST_LISTED else budget
@@ -48,20 +48,22 @@ class Candidates:
 def spread(
     experiment: Experiment,
     given: Values,
-    fixed: Mapping[str, float] | None = None,
+    fixed: Mapping[str, Value] | None = None,
     previous: Array | None = None,
+    density: int = 1,
 ) -> Candidates:
-    """Return the candidates for a measurement after the `previous` one."""
-    moved = previous is not None and experiment.space.constrains_moves
+    """Return the candidates for a measurement after the `previous` one.
+
+    The latest few are kept with the experiment, and freed with it.
+    """
+    previous = previous if experiment.space.constrains_moves else None
     settings = tuple([(name, float(value)) for name, value in given.items()])
-    return _spread(
-        experiment, settings, tuple((fixed or {}).items()), tuple(previous) if moved else ()
-    )  # type: ignore[arg-type]
-
-
-@lru_cache(maxsize=128)
-def _spread(
-    experiment: Experiment, given: _Settings, fixed: _Settings, previous: tuple[float, ...]
-) -> Candidates:
-    region = Region(experiment.space, {name: np.array(x) for name, x in given}, dict(fixed))
-    return Candidates(experiment, region.after(np.array(previous) if previous else None))
+    key = (settings, repr(fixed) if fixed else "", previous is None or previous.tobytes(), density)
+    kept = vars(experiment).get("_candidates", {})
+    if (found := kept.get(key)) is None:
+        found = Candidates(
+            experiment, Region(experiment.space, given, fixed).after(previous), density
+        )
+        # Replaced whole, since threads share an experiment.
+        vars(experiment)["_candidates"] = dict([*kept.items(), (key, found)][-_MOST_KEPT:])
+    return found

@@ -7,7 +7,7 @@ import numpy as np
 from tiebreak_server.design import information
 from tiebreak_server.design.batch import Fantasies
 from tiebreak_server.design.information import Information, Resolution, moments
-from tiebreak_server.design.information.dispatch import few_outcomes, screens_exactly
+from tiebreak_server.design.information.dispatch import screens_exactly
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.design.utility import Batch, Utility
 from tiebreak_server.modeling.arrays import Array
@@ -67,7 +67,7 @@ class Discriminate(Goal):
 
     def fallback(self, best: float, designs: Array) -> Utility | None:
         predictive = self.predictive
-        outcomes, negligible = few_outcomes(predictive.experiment), _UNSEPARATED * predictive.doubt
+        outcomes, negligible = predictive.outcomes, _UNSEPARATED * predictive.doubt
         if best > negligible * (math.log(len(outcomes)) if outcomes else _MOST_TAUGHT):
             return None
         some = moments.of(predictive, designs[:: -(-len(designs) // 16)], 128)

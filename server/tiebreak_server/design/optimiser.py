@@ -68,7 +68,7 @@ class Scan:
             table[self._allowed] = heights[:count]
             table = table.reshape([len(axis) for axis in self.axes])
             summit = np.ones(table.shape, dtype=bool)
-            for i, variable in enumerate(self.region.space.variables):
+            for i, variable in enumerate(self.region.space.coordinates):
                 if not variable.labels:
                     values, marks = table.swapaxes(0, i), summit.swapaxes(0, i)
                     # On a plateau, only the first point counts.
@@ -160,7 +160,7 @@ def climb(
             trials = np.hstack([trials, np.where(stays, region.home, unit[live, None])])
             stencil = np.vstack([stencil, stays])
         shape = trials.shape[:2]
-        trials = region.snap(trials).reshape(-1, len(movable))
+        trials = region.snap(trials.reshape(-1, len(movable)))
         trials, allowed = region.repair(trials, 3 * span.repeat(shape[1], axis=0)[:, 0], rng)
         values = np.full(len(trials), -np.inf)
         values[allowed] = score(trials[allowed])

@@ -1,5 +1,6 @@
 """What the models expect of the next measurement: their probabilities and weighted samples."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ T = TypeVar("T")
 _LEAST_DOUBT = 1e-6
 # A model this much less probable than the runner-up does not affect the choice of design.
 _NEGLIGIBLE = math.log(1e-5)
+# Beyond this many joint outcomes, an estimate of information costs less than the exact sum.
+_MOST_OUTCOMES = 16
 
 
 @dataclass(slots=True)
@@ -78,6 +81,16 @@ def thin(posterior: Posterior, given: Values, count: int | None = None) -> Sampl
     return Sample(model, {**completed, **given}, weights, cache if completed is values else None)
 
 
+def _outcomes(experiment: Experiment) -> list[tuple[int, ...]] | None:
+    """Return every joint outcome, if the file alone shows that there are few."""
+    most = [
+        max([model.greatest[name] for model in experiment.models]) for name in experiment.responses
+    ]
+    if experiment.space.series or math.prod([k + 1 for k in most]) > _MOST_OUTCOMES:
+        return None
+    return list(itertools.product(*[range(max(int(k), 1) + 1) for k in most]))
+
+
 class PosteriorPredictive:
     """The models that matter to the choice of design, most probable first."""
 
@@ -103,6 +116,7 @@ class PosteriorPredictive:
         self.discount = math.exp(-lift)
         # The latest screening of a region, with and without information about the parameters.
         self.screened: dict[bool, tuple[Array, Any]] = {}
+        self.outcomes = _outcomes(experiment)
         self._samples: dict[int | None, list[Sample]] = {}
 
     def samples(self, count: int | None) -> list[Sample]:

@@ -14,7 +14,11 @@ class VariableSection(Section):
     step: Positive | None = None
     integer: bool = False
     scale: Literal["linear", "log"] = "linear"
-    values: Annotated[list[Source], Field(min_length=1)] | None = None
+    values: Annotated[list[str | float], Field(min_length=1)] | None = None
+    sweep: bool = False
+    samples: Annotated[int, Field(ge=1)] | None = None
+    gap: Positive | None = None
+    pieces: Annotated[int, Field(ge=1)] | None = None
 
 
 class GivenSection(Section):
@@ -25,3 +29,4 @@ class GivenSection(Section):
 class SearchSection(Section):
     constraints: list[str] = []
     cost: Source | None = None
+    max_repeats: Annotated[int, Field(ge=1)] | None = None

@@ -1,20 +1,30 @@
 """The variables that describe a measurement: those the instrument sets, and those it is given."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Literal
 
 import numpy as np
 
 from tiebreak_server.modeling import limits
-from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.design_schema import GivenSection, VariableSection
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.program import label_code
 
 # What users see. In arrays, a label is its `label_code`.
-Value = float | int | str
+Value = float | int | str | list[float]
+Kind = Literal["single", "sweep", "samples", "pieces"]
+
+# Two values are one setting, as rounded or read back by an instrument, within this share of the
+# range; on a log scale, of their size.
+_NEAR = 0.005
+_LIST_KEYS = {"sweep", "samples", "gap", "pieces"}
+SWEEP_POINTS = limits.Limit("points of a sweep", 5_000)
+CHOSEN_VALUES = limits.Limit("samples or pieces of one variable", 32)
 
 
 def finite_number(value: object, place: str) -> float:
@@ -29,15 +39,19 @@ def _label(value: object, allowed: Sequence[str], place: str) -> str:
     return str(value)
 
 
-def encode(value: Value) -> float:
+def encode(value: Any) -> float:
     return label_code(value) if isinstance(value, str) else float(value)
 
 
 @dataclass(frozen=True, eq=False)
 class DesignVariable:
-    """A continuous range, or a set of `levels`: a sorted grid or list, or the codes of labels."""
+    """A continuous range, or a set of `levels`: a sorted grid or list, or the codes of labels.
+
+    Unless its `kind` is single, each design has a list of `count` such values.
+    """
 
     name: str
+    # The least and greatest finite values.
     low: float
     high: float
     log: bool = False
@@ -45,19 +59,71 @@ class DesignVariable:
     labels: tuple[str, ...] = ()
     # True if every level is a whole number, and so is shown as an int.
     whole: bool = False
+    # True for the time of differential equations, where inf stands for the steady state.
+    endless: bool = False
+    kind: Kind = "single"
+    count: int = 0
+    # The least distance between samples.
+    gap: float = 0.0
 
-    def check(self, value: object) -> Value:
+    def check(self, value: Any) -> Value:
         """Return a user's value in its stored form. It need not lie in the range."""
         place = f"Design variable {self.name}"
         if self.labels:
             return _label(value, self.labels, place)
+        if not self.count:
+            return self._number(value, place)
+        listed = isinstance(value, list | tuple) or np.ndim(value) == 1
+        if not listed or len(value) != self.count:
+            found = f"{len(value)}" if listed else brief(value)
+            raise problem(place, f"must be a list of {self.count} numbers, not {found}.")
+        return [self._number(item, place) for item in value]
+
+    def _number(self, value: object, place: str) -> float:
+        if self.endless and isinstance(value, str | float) and value in ("inf", math.inf):
+            return math.inf
         return self.decode(finite_number(value, place))
 
-    def decode(self, number: float) -> Value:
+    def decode(self, number: float) -> Any:
+        """Return one value as users see it."""
         if self.labels:
-            return next(label for label in self.labels if label_code(label) == number)
+            found = (label for label in self.labels if label_code(label) == number)
+            return next(found, "a label that the file no longer lists")
         whole = self.whole and number.is_integer() and abs(number) < 2**53
         return int(number) if whole else float(number)
+
+    @property
+    def coordinates(self) -> tuple["DesignVariable", ...]:
+        """The single values that a search chooses. A sweep leaves it no choice."""
+        if self.kind == "sweep":
+            return (_numbered(self.name, np.array([self.low])),)
+        return (self,) * max(self.count, 1)
+
+    def values(self, unit: Array) -> Array:
+        """Map this variable's `coordinates` to its columns of designs."""
+        if self.kind == "sweep":
+            return np.tile(np.asarray(self.levels), (len(unit), 1))
+        if self.kind == "samples":
+            return self._apart(np.sort(self.from_unit(unit), axis=1))
+        return self.from_unit(unit)
+
+    def _apart(self, samples: Array) -> Array:
+        """Push sorted samples up until they keep the gap, and back down into the range."""
+        top = self.high if self.levels is None else self.levels[-1]
+        for i in range(1, self.count if self.gap else 0):
+            samples[:, i] = np.maximum(samples[:, i], self._beyond(samples[:, i - 1], 1))
+        samples[:, -1] = np.minimum(samples[:, -1], top)
+        for i in reversed(range(1, self.count if self.gap else 0)):
+            samples[:, i - 1] = np.minimum(samples[:, i - 1], self._beyond(samples[:, i], -1))
+        return samples
+
+    def _beyond(self, values: Array, direction: int) -> Array:
+        """Return the nearest values that are a gap above (1) or below (-1); infinite if none."""
+        if self.levels is None:
+            return values + direction * self.gap
+        wanted = np.minimum(values, 1e300) + direction * self.gap * (1 - 1e-9)
+        levels = np.concatenate([[-np.inf], self.levels, [np.inf]])
+        return levels[np.maximum(levels.searchsorted(wanted) - (direction < 0), 0)]
 
     def from_unit(self, unit: Array) -> Array:
         """Map [0, 1] onto the variable: evenly on its scale, or in equal shares to its levels."""
@@ -70,30 +136,63 @@ class DesignVariable:
             inner = self.low + (self.high - self.low) * unit
         return np.where(unit >= 1, self.high, np.minimum(inner, self.high))
 
-    def to_unit(self, number: float) -> float:
+    def to_unit(self, values: Any) -> Array:
         """Invert `from_unit`. A number outside the range or off the grid goes to the nearest."""
         if self.levels is not None:
-            return (int(abs(self.levels - number).argmin()) + 0.5) / len(self.levels)
-        number = min(max(number, self.low), self.high)
+            order = np.argsort(self.levels) if self.labels else np.arange(len(self.levels))
+            ordered = np.minimum(self.levels[order], 1e300)
+            nearest = order[((ordered[1:] + ordered[:-1]) / 2).searchsorted(values)]
+            return (nearest + 0.5) / len(order)
+        values = np.clip(values, self.low, self.high)
         if self.log:
-            return math.log(number / self.low) / math.log(self.high / self.low)
-        return (number - self.low) / (self.high - self.low)
+            return np.log(values / self.low) / math.log(self.high / self.low)
+        return (values - self.low) / (self.high - self.low)
 
-    def is_near(self, first: Value, second: Value) -> bool:
-        """Return whether two values are one setting, as rounded or read back by an instrument."""
-        if first == second or isinstance(first, str) or isinstance(second, str):
+    @quiet
+    def near(self, first: Array, second: Array) -> Array:
+        """Return whether encoded values are one setting."""
+        if self.labels:
             return first == second
-        size = max(abs(first), abs(second)) if self.log else self.high - self.low
-        near = abs(first - second) <= 0.005 * size
-        return near and (self.levels is None or self.to_unit(first) == self.to_unit(second))
+        size = np.minimum(abs(first), abs(second)) if self.log else self.high - self.low
+        near = (first == second) | (abs(first - second) <= _NEAR * size)
+        return near if self.levels is None else near & (self.to_unit(first) == self.to_unit(second))
 
 
-def design_variable(name: str, section: VariableSection) -> DesignVariable:
+def design_variable(name: str, section: VariableSection, endless: bool = False) -> DesignVariable:
     place = f"design.{name}"
+    variable = replace(_single(name, section, endless, place), endless=endless)
+    kinds = [kind for kind in ("sweep", "samples", "pieces") if getattr(section, kind)]
+    if section.gap and not section.samples:
+        raise problem(place, "gap is the least distance between samples. Give samples too.")
+    if not kinds:
+        return variable
+    if len(kinds) > 1 or variable.labels:
+        raise problem(place, "give only one of sweep, samples and pieces, and only for numbers.")
+    if section.sweep:
+        if variable.levels is None:
+            raise problem(place, "a sweep needs levels. Give points, step or values.")
+        SWEEP_POINTS.check(len(variable.levels), place)
+        return replace(variable, kind="sweep", count=len(variable.levels))
+    CHOSEN_VALUES.check(count := section.samples or section.pieces or 0, place)
+    variable = replace(
+        variable, kind="samples" if section.samples else "pieces", count=count, gap=section.gap or 0
+    )
+    if variable.values(np.zeros((1, count)))[0, 0] < variable.low - 1e-9 * variable.gap:
+        raise problem(
+            place, f"{count} samples do not fit in the range with a gap of {section.gap}."
+        )
+    return variable
+
+
+def _single(name: str, section: VariableSection, endless: bool, place: str) -> DesignVariable:
     if section.values is not None:
-        if section.model_fields_set != {"values"}:
+        if section.model_fields_set - _LIST_KEYS != {"values"}:
             raise problem(place, "give either values or a range with min and max, not both.")
-        return _listed(name, section.values, place)
+        values = [math.inf if endless and x == "inf" else x for x in section.values]
+        for value in values:
+            if not (isinstance(value, str) or (endless and value == math.inf)):
+                finite_number(value, f"{place}.values")
+        return _listed(name, values, place)
     low, high, log = section.min, section.max, section.scale == "log"
     if low is None or high is None:
         raise problem(place, "give min and max, or a list of values.")
@@ -133,7 +232,8 @@ def _tidied(levels: Array) -> Array:
 def _numbered(name: str, levels: Array, log: bool = False) -> DesignVariable:
     levels = np.unique(levels)
     whole = bool(np.all(levels == np.rint(levels)))
-    return DesignVariable(name, float(levels[0]), float(levels[-1]), log, levels, whole=whole)
+    finite = levels[levels < np.inf].tolist() or [0.0]
+    return DesignVariable(name, finite[0], finite[-1], log, levels, whole=whole)
 
 
 def _listed(name: str, values: list[str | float], place: str) -> DesignVariable:
@@ -145,6 +245,12 @@ def _listed(name: str, values: list[str | float], place: str) -> DesignVariable:
     limits.TEXT.check(max(map(len, labels)), place)
     codes = np.array([label_code(label) for label in labels])
     return DesignVariable(name, codes.min(), codes.max(), levels=codes, labels=labels)
+
+
+def plain_label(text: str) -> str:
+    """Participant 7 is one group, whether it arrives as "7", "7.0", "07" or " 7"."""
+    whole = re.fullmatch(r"\+?0*([0-9]+)(\.0*)?", text.strip())
+    return whole[1] if whole else text.strip()
 
 
 @dataclass(frozen=True)
@@ -160,10 +266,18 @@ class GivenVariable:
         place = f"Given value {self.name}"
         if not self.labelled:
             return finite_number(value, place)
-        # Participant 7 is the same group whether it arrives as 7, 7.0 or "7".
-        text = value if isinstance(value, str) else f"{finite_number(value, place):.15g}"
-        limits.TEXT.check(len(text), place)
-        return _label(text, self.labels, place) if self.labels else text
+        if not isinstance(value, str):
+            number = finite_number(value, place)
+            value = str(int(value)) if isinstance(value, Integral) else f"{number:.15g}"
+        limits.TEXT.check(len(value), place)
+        if not self.labels:
+            return plain_label(value)
+        alike = [label for label in self.labels if plain_label(label) == plain_label(value)]
+        return _label(alike[0] if len(alike) == 1 else value, self.labels, place)
+
+    def encode(self, value: Value) -> float:
+        """Encode a stored value, which may date from before labels were made plain."""
+        return encode(plain_label(value) if isinstance(value, str) and not self.labels else value)
 
 
 def given_variable(name: str, section: GivenSection, names_groups: bool) -> GivenVariable:

@@ -1,7 +1,5 @@
 """Choose the way of computing information that suits the responses."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from tiebreak_server.design.information import cells, enumerated, joint, moments
@@ -14,7 +12,6 @@ _SCREEN_PARTICLES = 128
 # Designs times outcomes: up to the first, screening can afford to be exact, and up to the second,
 # to sum over the outcomes.
 _SMALL_TABLE, _LARGE_TABLE = 128, 20_000
-few_outcomes = lru_cache(maxsize=64)(enumerated.outcomes)
 
 
 def measure(
@@ -36,7 +33,7 @@ def measure(
 def _measure(
     predictive: PosteriorPredictive, designs: Array, resolution: Resolution, parameters: bool
 ) -> Information:
-    if outcomes := few_outcomes(predictive.experiment):
+    if outcomes := predictive.outcomes:
         return enumerated.measure(predictive, designs, outcomes, resolution.particles, parameters)
     method = cells if len(predictive.experiment.responses) == 1 else joint
     return method.measure(predictive, designs, resolution, parameters)
@@ -44,7 +41,7 @@ def _measure(
 
 def screens_exactly(predictive: PosteriorPredictive, designs: int) -> bool:
     """Return whether screening is so cheap that it uses enough particles to be the last word."""
-    outcomes = few_outcomes(predictive.experiment)
+    outcomes = predictive.outcomes
     return bool(outcomes and (len(outcomes) - 1) * designs <= _SMALL_TABLE)
 
 
@@ -54,7 +51,7 @@ def screen(
     """Return a rough information at many designs. With `keep`, they will be screened again."""
     if keep and (kept := predictive.screened.get(parameters)) and kept[0] is designs:
         return kept[1]
-    outcomes = few_outcomes(predictive.experiment)
+    outcomes = predictive.outcomes
     if outcomes and len(outcomes) * len(designs) <= _LARGE_TABLE:
         particles = _SCREEN_PARTICLES * (8 if screens_exactly(predictive, len(designs)) else 2)
         found = enumerated.measure(predictive, designs, outcomes, particles, parameters, keep)

@@ -1,6 +1,5 @@
 """Exact information for responses with few outcomes, such as one or two Bernoulli trials."""
 
-import itertools
 import math
 from functools import partial, reduce
 
@@ -12,19 +11,6 @@ from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sam
 from tiebreak_server.inference.cloud import weighted_mean
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.experiment import Experiment
-
-# Beyond this many joint outcomes, cells or leaves cost less than the exact sum.
-_MOST_OUTCOMES = 16
-
-
-def outcomes(experiment: Experiment) -> list[tuple[int, ...]] | None:
-    """Return every joint outcome, if the file alone shows that there are few."""
-    most = [
-        max(model.greatest[name] for model in experiment.models) for name in experiment.responses
-    ]
-    if math.prod(k + 1 for k in most) > _MOST_OUTCOMES:
-        return None
-    return list(itertools.product(*(range(max(int(k), 1) + 1) for k in most)))
 
 
 def measure(
