@@ -18,7 +18,7 @@ x-replica: &replica
     database:
       condition: service_healthy
   restart: unless-stopped
-  # The server gives calls in flight 30 s to finish.
+  # The server ends within 30 s of SIGTERM.
   stop_grace_period: 45s
 
 services:
