@@ -2,7 +2,8 @@
 came from the same content, which is what a repeated request id must have."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import log
@@ -20,17 +21,36 @@ class Observe(NamedTuple):
     table: bool
 
     def apply(self, state: State) -> tuple[State, log.Entry]:
-        return (state.observe_table if self.table else state.observe)(self.observations)
+        if self.table:
+            return state.observe_table(self.observations)
+        return state.observe(self._readings(state.experiment))
 
     def made(self, entry: log.Entry, experiment: Experiment) -> bool:
+        readings = self._readings(experiment)
         return (
             isinstance(entry, log.Observed)
-            and len(entry.observations) == len(self.observations)
+            and len(entry.observations) == len(readings)
             and all(
                 _same(stored, check_observation(experiment, sent), sent.given)
-                for stored, sent in zip(entry.observations, self.observations, strict=True)
+                for stored, sent in zip(entry.observations, readings, strict=True)
             )
         )
+
+    def _readings(self, experiment: Experiment) -> Sequence[Observation]:
+        """Unless a run has many points, live responses that are lists are replicates."""
+        if self.table or experiment.space.series:
+            return self.observations
+        return [reading for sent in self.observations for reading in _replicates(sent)]
+
+
+def _replicates(sent: Observation) -> list[Observation]:
+    columns: list[Any] = list(sent.responses.values())
+    if not any(isinstance(column, list) for column in columns):
+        return [sent]
+    if not all(isinstance(c, list) and len(c) == len(columns[0]) for c in columns):
+        raise InvalidArgument("responses: for replicates, give lists of one length, none empty.")
+    rows = (zip(sent.responses, row, strict=True) for row in zip(*columns, strict=True))
+    return [replace(sent, responses={k: v for k, v in row if v is not None}) for row in rows]
 
 
 def _same(stored: Observation, sent: Observation, stated: Iterable[str]) -> bool:

@@ -65,6 +65,9 @@ def test_every_call_answers_with_the_fields_that_the_docs_give(site):
     assert len(call("list_entries", after_revision=5)["entries"]) == 2
     assert call("score_designs", designs=[{"x": 4}])["information"][0] > 0
     assert call("predict", designs=[{"x": 1}])["models"]["flat"]["y"]["mean"][0] > 0
+    assert call("list_activities") == {"activities": []}
+    assert len(call("check_fit")["models"]["flat"]["residuals"]["y"]) == 3
+    assert call("check_sensitivity")["variations"]
     assert call("get_posterior")["models"]["flat"]["a"]["sd"] < 1
     assert len(call("draw_posterior", model="flat", count=7)["parameters"]["a"]) == 7
     assert "all" in [session["name"] for session in call("list_sessions")["sessions"]]
@@ -202,3 +205,21 @@ def test_the_commands_in_the_docs_run(site):
     assert b'"error"' not in output
     (reading,) = site.send("/v1/sessions/run-17/list_observations")[1]["observations"]
     assert (reading["design"], reading["status"]) == ({"lag": 8}, "retracted")
+
+
+def test_a_list_of_one_may_come_without_brackets_as_matlab_writes_it(site):
+    run = "/v1/sessions/matlab"
+    site.send(f"{run}/open_session", {"spec": LINES})
+
+    assert site.send(f"{run}/observe_many", {"observations": READING})[1]["observations"] == 1
+    assert site.send(f"{run}/suggest", {"candidates": {"x": 3}})[1]["design"] == {"x": 3}
+    assert site.send(f"{run}/retract", {"numbers": 1})[1]["observations"] == 0
+
+
+def test_lists_are_replicates_where_a_run_has_one_point(site):
+    site.send("/v1/sessions/lists/open_session", {"spec": LINES})
+    reading = {"design": {"x": 1}, "responses": {"y": [0.4, "<1", 0.6]}, "request_id": "a"}
+
+    steps = [site.send("/v1/sessions/lists/observe", reading)[1] for _ in range(2)]
+
+    assert [(step["observations"], step["duplicate"]) for step in steps] == [(3, False), (3, True)]
