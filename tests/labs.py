@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import random
+import sqlite3
 import time
 
 import pytest
@@ -95,3 +96,16 @@ def eventually(condition):
             return
         time.sleep(0.01)
     pytest.fail("it never happened")
+
+
+def run_sql(database, *statements):
+    """Reach behind the store's back."""
+    if "://" in database:
+        import psycopg
+
+        connection = psycopg.connect(database, autocommit=True)
+    else:
+        connection = sqlite3.connect(database, isolation_level=None)
+    with contextlib.closing(connection):
+        for statement in statements:
+            connection.execute(statement)

@@ -30,6 +30,18 @@ def free_port():
     raise RuntimeError("There is no free port.")
 
 
+def _listens(process, port):
+    """Wait for a process to listen, and return False if it does not."""
+    for _ in range(12_000):
+        if process.poll() is not None:
+            break
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return True
+        time.sleep(0.01)
+    return False
+
+
 class Server:
     """`tiebreak serve` in a process of its own. It keeps its port when it is started again."""
 
@@ -57,13 +69,8 @@ class Server:
         return self.wait() if wait else self
 
     def wait(self):
-        for _ in range(12_000):
-            if self.process.poll() is not None:
-                break
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return self
-            time.sleep(0.01)
+        if _listens(self.process, self.port):
+            return self
         self.kill()
         raise RuntimeError(f"The server did not start:\n{self.log()}")
 
@@ -85,11 +92,15 @@ def postgres_programs():
     return next((Path(path).resolve().parent for path in reversed(found) if path), None)
 
 
-def _as_owner(program, *arguments):
-    command = [postgres_programs() / program, *map(str, arguments)]
+def _unprivileged(*command):
     # PostgreSQL refuses to run as root. Popen's own `user` needs a fork, which gRPC makes unsafe.
     if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command[:0] = ["setpriv", "--reuid=postgres", "--regid=postgres", "--init-groups"]
+        command = ["setpriv", "--reuid=postgres", "--regid=postgres", "--init-groups", *command]
+    return list(map(str, command))
+
+
+def _as_owner(program, *arguments):
+    command = _unprivileged(postgres_programs() / program, *arguments)
     subprocess.run(command, cwd="/", check=True, stdout=subprocess.DEVNULL)
 
 
@@ -119,6 +130,33 @@ class Postgres:
     def crash_and_restart(self):
         """Stop with no checkpoint, so that the restart must recover from the write-ahead log."""
         self._control("restart", "--mode=immediate")
+
+
+def pgbouncer_program():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+@contextlib.contextmanager
+def pgbouncer(url):
+    """Yield a URL that reaches the database at `url` through PgBouncer, in transaction mode."""
+    from psycopg.conninfo import conninfo_to_dict
+
+    port, target = free_port(), " ".join(f"{k}={v}" for k, v in conninfo_to_dict(url).items())
+    with tempfile.NamedTemporaryFile("w", suffix=".ini") as settings:
+        settings.write(
+            f"[databases]\npooled = {target}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\n"
+            "default_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        settings.flush()
+        os.chmod(settings.name, 0o644)
+        with subprocess.Popen(_unprivileged(pgbouncer_program(), "-q", settings.name)) as process:
+            try:
+                if not _listens(process, port):
+                    raise RuntimeError("PgBouncer did not start.")
+                yield f"postgresql://tiebreak@127.0.0.1:{port}/pooled"
+            finally:
+                process.kill()
 
 
 def _remove(folder):

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tiebreak.backend import Backend, all_pages, nonzero
 from tiebreak.errors import InternalError
-from tiebreak.results import Point, Progress, SessionInfo, StaticDesign
+from tiebreak.results import Activity, Point, Progress, SessionInfo, StaticDesign
 from tiebreak.session import Session
 from tiebreak.spec import Spec, spec_text
 
@@ -43,6 +43,10 @@ class Lab:
     def sessions(self) -> list[SessionInfo]:
         """List every session, in order of name."""
         return all_pages(self._backend, "list_sessions")
+
+    def activities(self) -> list[Activity]:
+        """List the calls that are at work, and how far each has got."""
+        return self._backend.call("list_activities")
 
     def delete(self, name: str, *, confirm: str = "") -> None:
         """Delete a session and its record, for good. `confirm` must be its name again."""

@@ -185,7 +185,10 @@ def test_the_server_admits_only_so_many_calls(monkeypatch):
         Rig().serve() as (gateway, address),
         tiebreak.connect(address, patience=0) as lab,
     ):
-        with gateway.guard("observe", lambda: True), pytest.raises(tiebreak.Busy, match="calls at once"):
+        with (
+            gateway.guard("observe", lambda: True),
+            pytest.raises(tiebreak.Busy, match="calls at once"),
+        ):
             lab.sessions()
         assert lab.sessions() == []
 

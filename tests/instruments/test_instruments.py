@@ -1,5 +1,6 @@
 """Each example in examples/instruments runs against a real server."""
 
+import os
 import random
 import runpy
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from browsers import program, require
+from servers import free_port
 from sites import serving
 from support import ROOT
 
@@ -21,7 +23,12 @@ def site():
 
 
 def run(*command):
-    result = subprocess.run(command, cwd=FOLDER, capture_output=True, text=True, timeout=120)
+    # Nothing listens at this proxy, and nothing for localhost may be sent to it.
+    proxied = os.environ | {"http_proxy": f"http://127.0.0.1:{free_port()}"}
+    proxied |= {"no_proxy": "", "NO_PROXY": ""}
+    result = subprocess.run(
+        command, cwd=FOLDER, env=proxied, capture_output=True, text=True, timeout=120
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 

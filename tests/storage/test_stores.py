@@ -1,16 +1,20 @@
 """The promises of `Store`, on both stores."""
 
+import os
 import sqlite3
+import sys
 from contextlib import closing
 
 import psycopg
 import pytest
+import typer
 
 import tiebreak
 from labs import RETENTION, recall
 from tiebreak_server import embedded
 from tiebreak_server.storage import Conflict, Header, Row, open_store, sqlite, sqlite_migrations
 from tiebreak_server.storage.backup import backup
+from tiebreak_server.storage.location import locate
 
 HEADER = Header("run", 2**63 - 1, "spec", 1.5, "reply")
 
@@ -91,12 +95,64 @@ def test_the_sqlite_version_counts_the_migrations():
     assert len(pending) == sqlite.VERSION
 
 
-@pytest.mark.parametrize("url", ["postgresql://u:hunter2@127.0.0.1:1/d", "postgres://u:hunter2@[/"])
-def test_an_error_never_shows_the_password(url):
-    with pytest.raises(tiebreak.Error) as raised:
-        open_store(url)
+@pytest.mark.parametrize(
+    "location",
+    [
+        "postgresql://u:hunter2@127.0.0.1:1/d",
+        "postgres://u:hunter2@[/",
+        "postgresql://127.0.0.1:hunter2/x@127.0.0.1:1/d",
+        "postgresql://127.0.0.1:1/hunter2@127.0.0.1:1/d",
+        "postgresql://u:x@hunter2@127.0.0.1:1/d",
+        "postgresql://u:x?@hunter2@127.0.0.1:1/d",
+        "postgresql://u:x%hunter2@127.0.0.1:1/d",
+        "postgresql://u:x%2F%40hunter2@127.0.0.1:1/d",
+        "postgresql://u@127.0.0.1:1/d?password=x@/hunter2",
+        "postgresql://u@127.0.0.1:1/d&password=hunter2",
+        "postgresql+psycopg://u:hunter2@127.0.0.1:1/d",
+        "postgresql:/u:hunter2@127.0.0.1:1/d",
+        "user:hunter2@127.0.0.1:1",
+        "host=127.0.0.1 port=1 password=hunter2",
+        "Server=127.0.0.1;Pwd=hunter2",
+    ],
+)
+def test_a_password_is_in_no_error_and_no_file_name(location, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
-    assert "hunter2" not in str(raised.value)
+    with pytest.raises(tiebreak.Error) as raised:
+        open_store(locate(location))
+    with pytest.raises(tiebreak.Error) as raised_too:
+        open_store(location)
+
+    assert "hunter2" not in f"{raised.value} {raised_too.value}"
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("path", ["C:/Users/a@b.org/lab.db", r"C:\a@b\lab.db", "T=300/lab.db"])
+def test_an_unusual_path_is_still_a_path(path):
+    assert locate(path, create=True) == path
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no modes")
+def test_a_new_database_and_its_backup_are_private(tmp_path):
+    with embedded(tmp_path / "lab.db") as lab:
+        lab.open("run", RETENTION)
+        backup(str(tmp_path / "lab.db"), tmp_path / "copy.db")
+
+        modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+
+    assert modes == dict.fromkeys(["lab.db", "lab.db-wal", "lab.db-shm", "copy.db"], 0o600)
+
+
+def test_on_windows_the_default_database_is_local_unless_one_already_roams(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules[typer.get_app_dir.__module__], "WIN", True)
+    monkeypatch.setenv("APPDATA", str(tmp_path / "Roaming"))
+    monkeypatch.setenv("LOCALAPPDATA", str(tmp_path / "Local"))
+    assert locate(None, create=True) == str(tmp_path / "Local" / "tiebreak" / "tiebreak.db")
+
+    (old := tmp_path / "Roaming" / "tiebreak" / "tiebreak.db").parent.mkdir(parents=True)
+    old.touch()
+
+    assert locate(None, create=True) == locate(None) == str(old)
 
 
 def test_a_backup_of_a_database_in_use_goes_on_alike_and_is_never_overwritten(

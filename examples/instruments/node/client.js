@@ -10,7 +10,9 @@ import loader from "@grpc/proto-loader";
 const beside = (path) => fileURLToPath(new URL(path, import.meta.url));
 const proto = loader.loadSync(beside("../../../proto/tiebreak/v1/tiebreak.proto"), { defaults: true });
 const { TiebreakService } = grpc.loadPackageDefinition(proto).tiebreak.v1;
-const client = new TiebreakService(process.argv[2] ?? "localhost:50051", grpc.credentials.createInsecure());
+// Otherwise even a call to localhost would go to the proxy that http_proxy names.
+const direct = { "grpc.enable_http_proxy": 0 };
+const client = new TiebreakService(process.argv[2] ?? "localhost:50051", grpc.credentials.createInsecure(), direct);
 const call = (method, request) => promisify(client[method]).call(client, request);
 
 // Stands in for the instrument.

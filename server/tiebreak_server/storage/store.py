@@ -104,6 +104,7 @@ class Store(ABC):
 
     def renumber(self, session: int, moves: Sequence[tuple[int, Row]]) -> None:
         """Replace entries, each given by its old revision, in order. A repeat has no effect."""
+        self._write("delete from snapshots where session = ?", (session,))
         sql = f"""update entries set revision = ?, recorded = ?, reply = ?, entry = ?
             where {_IS_ENTRY}"""
         self._write(
