@@ -1,5 +1,6 @@
 """The continuous families."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -8,13 +9,17 @@ from scipy import special
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import (
     LOG,
+    LOG_SCALE,
     LOG_SQRT_2PI,
     LOGIT,
     POSITIVE,
+    RATE,
     REAL,
+    SCALE,
+    TINY,
     Continuous,
-    Distribution,
     Support,
+    log_difference,
     scalar,
 )
 
@@ -24,13 +29,22 @@ def _trigamma(x: Array) -> Array:
     return 1 / x**2 + 1 / (x + 0.5 + 0.1 / (1 + x))
 
 
+def _by_tails(z: Array, arguments: tuple[Array, ...], *inverses: Callable[..., Array]) -> Array:
+    """Return quantiles from SciPy's inverses of the lower tail and of the upper one."""
+    z, *columns = np.broadcast_arrays(z, *arguments)
+    tail, result = np.maximum(special.ndtr(-abs(z)), TINY), np.empty(z.shape)
+    for side, inverse in zip((~(z > 0), z > 0), inverses, strict=True):
+        result[side] = inverse(*(column[side] for column in columns), tail[side])
+    return result
+
+
 def _log(y: Array) -> Array:
     return np.log(np.maximum(y, 0.0))
 
 
 class Normal(Continuous):
     name = "normal"
-    domains: ClassVar = {"mean": REAL, "sd": POSITIVE}
+    domains: ClassVar = {"mean": REAL, "sd": SCALE}
     gaussian = True
 
     def support(self) -> Support:
@@ -59,6 +73,15 @@ class Normal(Continuous):
     def log_sf(self, y: Array) -> Array:
         return special.log_ndtr(-self._score(y))
 
+    def log_between(self, low: Array, high: Array) -> Array:
+        a, b = self._score(low), self._score(high)
+        log_tail = special.log_ndtr(np.minimum(b, -a))
+        found = log_difference(log_tail, special.log_ndtr(np.minimum(a, -b)))
+        return self._unless_narrow(found, log_tail, low, high)
+
+    def to_normal(self, y: Array) -> Array:
+        return self._score(y)
+
     def mean_sd(self) -> tuple[Array, Array]:
         return self.arguments[0], self.arguments[1]
 
@@ -68,7 +91,7 @@ class Normal(Continuous):
 
 class LogNormal(Normal):
     name = "lognormal"
-    domains: ClassVar = {"log_mean": REAL, "log_sd": POSITIVE}
+    domains: ClassVar = {"log_mean": LOG_SCALE, "log_sd": SCALE}
     axis = LOG
 
     def support(self) -> Support:
@@ -93,7 +116,7 @@ class LogNormal(Normal):
 
 class StudentT(Continuous):
     name = "student_t"
-    domains: ClassVar = {"df": POSITIVE, "location": REAL, "scale": POSITIVE}
+    domains: ClassVar = {"df": POSITIVE, "location": REAL, "scale": SCALE}
 
     def support(self) -> Support:
         return -np.inf, np.inf
@@ -101,7 +124,7 @@ class StudentT(Continuous):
     def log_density(self, y: Array) -> Array:
         df, location, scale = self.arguments
         constant = special.betaln(df / 2, 0.5) + np.log(np.sqrt(df) * scale)
-        return -(df + 1) / 2 * np.log1p((y - location) ** 2 / (df * scale**2)) - constant
+        return -(df + 1) / 2 * np.log1p(((y - location) / scale) ** 2 / df) - constant
 
     def cdf(self, y: Array) -> Array:
         df, location, scale = self.arguments
@@ -118,6 +141,68 @@ class StudentT(Continuous):
     def from_normal(self, z: Array) -> Array:
         df, location, scale = self.arguments
         return location + scale * np.copysign(special.stdtrit(df, special.ndtr(-abs(z))), z)
+
+
+class Laplace(Continuous):
+    """Laplace on its axis, which makes `LogLaplace` a change of axis."""
+
+    name = "laplace"
+    domains: ClassVar = {"location": REAL, "scale": SCALE}
+
+    def support(self) -> Support:
+        return -np.inf, np.inf
+
+    def _score(self, y: Array) -> Array:
+        return (y - self.arguments[0]) / self.arguments[1]
+
+    def log_density(self, y: Array) -> Array:
+        return -abs(self._score(y)) - np.log(2 * self.arguments[1])
+
+    @staticmethod
+    def _log_below(score: Array) -> Array:
+        return np.where(score < 0, score - np.log(2), np.log1p(-np.exp(-abs(score)) / 2))
+
+    def log_cdf(self, y: Array) -> Array:
+        return self._log_below(self._score(y))
+
+    def log_sf(self, y: Array) -> Array:
+        return self._log_below(-self._score(y))
+
+    def cdf(self, y: Array) -> Array:
+        return np.exp(self.log_cdf(y))
+
+    def sf(self, y: Array) -> Array:
+        return np.exp(self.log_sf(y))
+
+    def _own_location_scale(self) -> tuple[Array, Array]:
+        return self.arguments[0], np.sqrt(2) * self.arguments[1]
+
+    mean_sd = _own_location_scale
+
+    def from_normal(self, z: Array) -> Array:
+        score = np.copysign(special.log_ndtr(-abs(z)) + np.log(2), z)
+        return self.axis.inverse(self.arguments[0] + self.arguments[1] * score)
+
+
+class LogLaplace(Laplace):
+    name = "log_laplace"
+    domains: ClassVar = {"log_location": LOG_SCALE, "log_scale": SCALE}
+    axis = LOG
+
+    def support(self) -> Support:
+        return 0.0, np.inf
+
+    def _score(self, y: Array) -> Array:
+        return super()._score(_log(y))
+
+    def log_density(self, y: Array) -> Array:
+        return self._inside(y, super().log_density(y) - np.log(y), np.greater(y, 0))
+
+    def mean_sd(self) -> tuple[Array, Array]:
+        # From a scale of 0.5 the variance is infinite.
+        median, scale = np.exp(self.arguments[0]), np.minimum(self.arguments[1], 0.45)
+        mean = 1 / (1 - scale**2)
+        return median * mean, median * np.sqrt(1 / (1 - 4 * scale**2) - mean**2)
 
 
 class Uniform(Continuous):
@@ -172,7 +257,7 @@ class LogUniform(Uniform):
 
 class HalfNormal(Continuous):
     name = "halfnormal"
-    domains: ClassVar = {"sd": POSITIVE}
+    domains: ClassVar = {"sd": SCALE}
     axis = LOG
 
     def support(self) -> Support:
@@ -203,7 +288,7 @@ class HalfNormal(Continuous):
 
 class Gamma(Continuous):
     name = "gamma"
-    domains: ClassVar = {"shape": POSITIVE, "rate": POSITIVE}
+    domains: ClassVar = {"shape": POSITIVE, "rate": RATE}
     axis = LOG
 
     def _shape_rate(self) -> tuple[Array, ...]:
@@ -236,13 +321,11 @@ class Gamma(Continuous):
         shape, rate = self._shape_rate()
         return special.digamma(shape) - np.log(rate), np.sqrt(_trigamma(shape))
 
-    @staticmethod
-    def _lower_quantile(tail: Array, *arguments: Array) -> Array:
-        return special.gammaincinv(arguments[0], tail) / arguments[1]
-
-    @staticmethod
-    def _upper_quantile(tail: Array, *arguments: Array) -> Array:
-        return special.gammainccinv(arguments[0], tail) / arguments[1]
+    def from_normal(self, z: Array) -> Array:
+        shape, rate = self.arguments
+        # A tiny shape puts much of the mass below the least number, but none at 0.
+        quantile = _by_tails(z, (shape,), special.gammaincinv, special.gammainccinv)
+        return np.maximum(quantile / rate, 2 * TINY)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         form, rate = self._shape_rate()
@@ -251,7 +334,7 @@ class Gamma(Continuous):
 
 class Exponential(Gamma):
     name = "exponential"
-    domains: ClassVar = {"rate": POSITIVE}
+    domains: ClassVar = {"rate": RATE}
 
     def _shape_rate(self) -> tuple[Array, ...]:
         return scalar(1), self.arguments[0]
@@ -287,25 +370,9 @@ class Beta(Continuous):
         a, b = self.arguments
         return special.digamma(a) - special.digamma(b), np.sqrt(_trigamma(a) + _trigamma(b))
 
-    @staticmethod
-    def _lower_quantile(tail: Array, *arguments: Array) -> Array:
-        return special.betaincinv(*arguments, tail)
-
-    @staticmethod
-    def _upper_quantile(tail: Array, *arguments: Array) -> Array:
-        return special.betainccinv(*arguments, tail)
+    def from_normal(self, z: Array) -> Array:
+        quantile = _by_tails(z, self.arguments, special.betaincinv, special.betainccinv)
+        return np.clip(quantile, 2 * TINY, 1 - 2.0**-53)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.beta(self.arguments[0], self.arguments[1], shape)
-
-
-def truncated_from_normal(base: Distribution, low: Array, high: Array, z: Array) -> Array:
-    """Return the quantile at Phi(z) of `base` restricted to [low, high]."""
-    # A whole number equal to `low` is inside. Logs keep a range far out in a tail accurate.
-    below = np.ceil(low) - 1 if base.discrete else low
-    left, right = special.log_ndtr(-z), special.log_ndtr(z)
-    log_cdf = np.logaddexp(left + base.log_cdf(below), right + base.log_cdf(high))
-    log_sf = np.logaddexp(left + base.log_sf(below), right + base.log_sf(high))
-    score = np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
-    has_mass = (base.log_cdf(high) > base.log_cdf(below)) | (base.log_sf(below) > base.log_sf(high))
-    return np.where(has_mass, np.clip(base.from_normal(score), low, high), np.nan)

@@ -1,7 +1,7 @@
 """The families of counts and categories."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -24,6 +24,8 @@ _MOST_CONCENTRATION = 1e9
 _MOST_SUMMED = 2_000
 # Thirds written as 0.33 are close enough to a sum of 1; weights never normalised are not.
 _SUM_TOLERANCE = 0.011
+# A probability found as a difference from 1 has only four digits left below this.
+_ROUNDED = 1e-12
 _MOST_RATE = 1e18  # NumPy draws no Poisson count that could overflow 64 bits.
 
 
@@ -61,6 +63,17 @@ class Binomial(Discrete):
     def _log_mass(self, k: Array) -> Array:
         n, p = self._n_p()
         return _times_log(k, np.log(p)) + _times_log(n - k, np.log1p(-p)) + _log_choose(n, k)
+
+    def rounded_away(self, k: Array) -> Array | bool:
+        n, p = self._n_p()
+        if np.fmin.reduce(p, None) > _ROUNDED and np.fmax.reduce(p, None) < 1 - _ROUNDED:
+            return False
+        return ((p <= _ROUNDED) & (k > 0) | (p >= 1 - _ROUNDED) & (k < n)) & (k <= n)
+
+    def precise_log_mass(self, k: Array, argument: Callable[[int], Any]) -> Array:
+        n, p = self._n_p()[0], argument(len(self.arguments) - 1)
+        outcomes = _times_log(k, p.log_value()) + _times_log(n - k, p.log_complement())
+        return outcomes + _log_choose(n, k)
 
     def _cdf(self, k: Array) -> Array:
         n, p = self._n_p()
@@ -168,6 +181,13 @@ class Poisson(Discrete):
         (rate,) = self.arguments
         return _times_log(k, np.log(rate)) - rate - special.gammaln(k + 1)
 
+    def rounded_away(self, k: Array) -> Array | bool:
+        (rate,) = self.arguments
+        return np.fmin.reduce(rate, None) <= _ROUNDED and (rate <= _ROUNDED) & (k > 0)
+
+    def precise_log_mass(self, k: Array, argument: Callable[[int], Any]) -> Array:
+        return k * argument(0).log_value() - special.gammaln(k + 1)
+
     def _cdf(self, k: Array) -> Array:
         return special.gammaincc(k + 1, self.arguments[0])
 
@@ -236,6 +256,13 @@ class Categorical(Discrete):
 
     def _log_mass(self, k: Array) -> Array:
         return np.log(self._expected(lambda i: k == i))
+
+    def rounded_away(self, k: Array) -> Array | bool:
+        return (self._expected(lambda i: k == i) <= _ROUNDED) & (k < len(self.arguments))
+
+    def precise_log_mass(self, k: Array, argument: Callable[[int], Any]) -> Array:
+        outcomes = range(len(self.arguments))
+        return np.select([k == i for i in outcomes], [argument(i).log_value() for i in outcomes])
 
     def _cdf(self, k: Array) -> Array:
         return self._expected(lambda i: i <= k)

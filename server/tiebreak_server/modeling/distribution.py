@@ -6,16 +6,22 @@ It is then available in experiment files, adaptive sessions and static designs.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from tiebreak_server.modeling.arrays import Array
 
+if TYPE_CHECKING:
+    from tiebreak_server.modeling.model_schema import ReadingsSection
+
 LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 _least, _greatest = np.minimum.reduce, np.maximum.reduce
 TINY, HUGE = 1e-300, 1e300
+# Enough doublings and halvings to find a quantile that is 1e30 first steps away.
+_MOST_STEPS = 300
 # The least and greatest outcome.
 Support = tuple[Array | float, Array | float]
 # A NumPy scalar, which serves wherever an array does.
@@ -32,6 +38,8 @@ class Domain:
     # Values this little outside are rounding error, as in 1 - (1 + 1e-16), and are pulled in.
     slack: float = 0.0
     whole: bool = False
+    # A value at which the family shrinks to a point, and which becomes the nearest one inside.
+    limit: float | None = None
 
     def admit(self, value: Array) -> Array:
         """Return `value` with NaN wherever it lies outside the domain."""
@@ -46,11 +54,16 @@ class Domain:
         ):
             return value
         inside = (value >= self.low - self.slack) & (value <= self.high + self.slack)
+        if self.limit is not None:
+            inside |= (value == self.limit) | ((value > 0) & (value < TINY))
         return np.where(inside, np.clip(value, self.low, self.high), np.nan)[()]
 
 
 REAL = Domain("a finite number", -HUGE, HUGE)
 POSITIVE = Domain("above 0", TINY, HUGE)
+SCALE = Domain("above 0", TINY, HUGE, limit=0.0)
+RATE = Domain("above 0", TINY, HUGE, limit=np.inf)
+LOG_SCALE = Domain("a finite number", -HUGE, HUGE, limit=-np.inf)
 NON_NEGATIVE = Domain("0 or more", 0.0, HUGE, slack=1e-9)
 PROBABILITY = Domain("from 0 to 1", 0.0, 1.0, slack=1e-9)
 COUNT = Domain("a whole number, 0 or more", 0.0, 1e15, whole=True)
@@ -89,13 +102,21 @@ class Distribution:
     # True if the outcome is exactly normal on `axis`.
     gaussian: ClassVar[bool] = False
     arguments: tuple[Array, ...]
+    # The resolution and limits with which a response is read, if the file states any.
+    instrument: "ReadingsSection | None" = None
 
-    def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
+    def __init_subclass__(cls, listed: bool = True) -> None:
+        if listed and "name" in vars(cls):
             FAMILIES[cls.name] = cls
 
     def __init__(self, *arguments: Array) -> None:
         self.arguments = tuple(map(Domain.admit, self.domains.values(), arguments))
+
+    @classmethod
+    def unchecked(cls, *arguments: Array) -> Self:
+        distribution = object.__new__(cls)
+        distribution.arguments = arguments
+        return distribution
 
     @classmethod
     def takes(cls, count: int) -> bool:
@@ -107,9 +128,19 @@ class Distribution:
 
     def map(self, change: Callable[[Array], Array]) -> Self:
         """Return this distribution with each array argument indexed or reshaped by `change`."""
-        other = object.__new__(type(self))
-        other.arguments = tuple([change(a) if a.ndim else a for a in self.arguments])
+        other = self.unchecked(*[change(a) if a.ndim else a for a in self.arguments])
+        other.instrument = self.instrument
         return other
+
+    def is_point(self) -> Array | bool:
+        """Return where there is no noise, as for normal(c, 0.2 * c) at c = 0."""
+        found: Array | bool = False
+        for domain, value in zip(self.domains.values(), self.arguments, strict=False):
+            if domain.limit is not None:
+                edge, extreme = (HUGE, np.fmax) if domain is RATE else (domain.low, np.fmin)
+                if (extreme.reduce(value, None) if value.ndim else value) == edge:
+                    found = found | (value == edge)
+        return found
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -132,10 +163,35 @@ class Distribution:
         raise NotImplementedError
 
     def log_cdf(self, y: Array) -> Array:
-        return np.log(self.cdf(y))
+        return self._log_tail(self.cdf(y), y, -1)
 
     def log_sf(self, y: Array) -> Array:
-        return np.log(self.sf(y))
+        return self._log_tail(self.sf(y), y, 1)
+
+    def _log_tail(self, tail: Array, y: Array, side: int) -> Array:
+        """Return log(tail), or where that has underflowed, the integral of a density that keeps
+        falling at the rate at which it falls beside `y`."""
+        if not (lost := tail < TINY).any():
+            return np.log(tail)
+        if self.discrete:
+            return np.where(lost, self.log_density(np.floor(y) + (side > 0)), np.log(tail))
+        step = 1e-6 * np.maximum(abs(y), TINY)
+        here, beyond = self.log_density(y), self.log_density(y + side * step)
+        far = here - np.log((here - beyond) / step)
+        return np.where(lost & (far < np.log(TINY) + 1), far, np.log(tail))
+
+    def log_between(self, low: Array, high: Array) -> Array:
+        """Return log P(low < Y <= high), from whichever tail keeps more digits."""
+        at_most, beyond = self.log_cdf(high), self.log_sf(low)
+        lower = log_difference(at_most, self.log_cdf(low))
+        found = np.where(at_most < beyond, lower, log_difference(beyond, self.log_sf(high)))
+        return self._unless_narrow(found, np.minimum(at_most, beyond), low, high)
+
+    def _unless_narrow(self, found: Array, log_tail: Array, low: Array, high: Array) -> Array:
+        """An interval that holds a tiny share of its tail is better told from the density."""
+        if self.discrete or not (narrow := found < log_tail + np.log(1e-7)).any():
+            return found
+        return np.where(narrow, self.log_density((low + high) / 2) + np.log(high - low), found)
 
     def mean_sd(self) -> tuple[Array, Array]:
         """Return the mean and standard deviation, or stand-ins where the tails are too heavy."""
@@ -152,6 +208,15 @@ class Distribution:
         """Return the quantile at Phi(z), accurately in both tails."""
         raise NotImplementedError
 
+    def to_normal(self, y: Array) -> Array:
+        """Return the z at which Phi(z) = P(Y <= y)."""
+        at_most, beyond = self.log_cdf(y), self.log_sf(y)
+        return np.copysign(special.ndtri_exp(np.minimum(at_most, beyond)), at_most - beyond)
+
+    def _start(self) -> tuple[Array, Array]:
+        """Return a place on the family's axis, and a step, for the search for a quantile."""
+        return self.location_scale(self.axis)
+
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return self.from_normal(rng.standard_normal(shape))
 
@@ -166,21 +231,25 @@ class Continuous(Distribution):
     discrete = False
 
     def from_normal(self, z: Array) -> Array:
-        z, *arguments = np.broadcast_arrays(z, *self.arguments)
-        tail, upper = special.ndtr(-abs(z)), z > 0
-        result = np.empty(z.shape)
-        for side, quantile in ((~upper, self._lower_quantile), (upper, self._upper_quantile)):
-            result[side] = quantile(tail[side], *(argument[side] for argument in arguments))
-        return result
-
-    @staticmethod
-    def _lower_quantile(tail: Array, *arguments: Array) -> Array:
-        """Invert `cdf`. A family defines this and `_upper_quantile`, or else `from_normal`."""
-        raise NotImplementedError
-
-    @staticmethod
-    def _upper_quantile(tail: Array, *arguments: Array) -> Array:
-        raise NotImplementedError
+        # Newton's method on the normal score. Steps double until the quantile is bracketed, and
+        # bisection takes over wherever Newton's would leave the bracket or is slow.
+        x, reach = self._start()
+        x = x + reach * z + 0 * sum(self.arguments)
+        low, high = np.full(np.shape(x), -np.inf), np.full(np.shape(x), np.inf)
+        for attempt in range(_MOST_STEPS):
+            y = self.axis.inverse(x)
+            score = self.to_normal(y)
+            low, high = np.where(score <= z, x, low), np.where(score >= z, x, high)
+            pending = (abs(score - z) > 1e-9) & (high - low > 1e-14 * abs(x))
+            if not pending.any():
+                break
+            log_slope = self.log_density(y) + self.axis.log_stretch(y) + score**2 / 2
+            newton = x + (z - score) * np.exp(-log_slope - LOG_SQRT_2PI)
+            reach = 2 * reach
+            trusted = (low < newton) & (newton < high) & (abs(newton - x) < reach)
+            safe = np.where(high - low < np.inf, (low + high) / 2, x + np.sign(z - score) * reach)
+            x = np.where(pending, np.where(trusted & (attempt % 4 < 3), newton, safe), x)
+        return np.where(np.isnan(score), np.nan, y)[()]
 
 
 class Discrete(Distribution):
@@ -210,6 +279,14 @@ class Discrete(Distribution):
     def _log_mass(self, k: Array) -> Array:
         raise NotImplementedError
 
+    def rounded_away(self, k: Array) -> Array | bool:
+        """Return where an argument is so near 0 or 1 that the mass of `k` has lost its digits."""
+        return False
+
+    def precise_log_mass(self, k: Array, argument: Callable[[int], Any]) -> Array:
+        """Return the log mass there. `argument(i)` is argument i as a `precise.Number`."""
+        raise NotImplementedError
+
     def _cdf(self, k: Array) -> Array:
         """Return P(Y <= k) for a whole k below the greatest outcome."""
         raise NotImplementedError
@@ -218,13 +295,41 @@ class Discrete(Distribution):
         raise NotImplementedError
 
     def from_normal(self, z: Array) -> Array:
-        # Bisection; Cantelli's inequality brackets the quantile.
-        mean, sd = self.mean_sd()
+        # Bisection, once doubling has bracketed the quantile.
+        mean, sd = self._start()
         share = np.clip(special.ndtr(z), TINY, 1 - 1e-14)
-        high = np.minimum(np.ceil(mean + sd * np.sqrt(share / (1 - share))), self.support()[1])
-        high, low = np.minimum(high, 1e15), np.full(high.shape, -1.0)
+        most = np.minimum(self.support()[1], COUNT.high)
+        high = np.minimum(np.ceil(mean + sd * (abs(z) + 1)), most) + 0 * sum(self.arguments)
+        while np.any(short := (self.cdf(high) < share) & (high < most)):
+            high = np.where(short, np.minimum(2 * high + 1, most), high)
+        low = np.full(high.shape, -1.0)
         while np.any(unsettled := high - low > 1):
             middle = np.floor((low + high) / 2)
             enough = self.cdf(middle) >= share
             high, low = np.where(unsettled & enough, middle, high), np.where(enough, low, middle)
         return high
+
+
+def log_difference(larger: Array, smaller: Array) -> Array:
+    """Return log(exp(larger) - exp(smaller)), or -inf where that is not above 0."""
+    return np.where(smaller >= larger, -np.inf, larger + np.log(-np.expm1(smaller - larger)))
+
+
+@cache
+def normal_rule(count: int) -> list[tuple[Array, Array]]:
+    """Return the nodes and weights of Gauss-Hermite quadrature for a standard normal."""
+    scores, weights = np.polynomial.hermite_e.hermegauss(count)
+    return list(zip(scores, weights / weights.sum(), strict=True))
+
+
+def moments_by_quadrature(distribution: Distribution, axis: Axis) -> tuple[Array, Array]:
+    """Return the mean and sd on `axis`, for a family that has no formula for them."""
+    scores, weights = np.reshape(
+        np.transpose(normal_rule(9)), (2, -1, *[1] * len(distribution.shape))
+    )
+    outcomes = axis.forward(distribution.from_normal(scores))
+    if distribution.discrete and (most := np.fmax.reduce(outcomes, None)) < 64:
+        outcomes = np.arange(2 * most + 2).reshape(-1, *scores.shape[1:])
+        weights = np.exp(distribution.log_density(outcomes))
+    mean = (weights * outcomes).sum(axis=0)
+    return mean, np.sqrt((weights * (outcomes - mean) ** 2).sum(axis=0))

@@ -36,17 +36,27 @@ class Experiment:
         labels |= {name: given.labels for name, given in self.given.items() if given.labelled}
         scope = Scope([*file.design, *file.given], labels=labels, plugins=self.plugins)
         self.space = DesignSpace(variables, file.search, scope)
+        self.readings = file.readings
         self.models = tuple(
-            Model(name, section.in_one_group() if one_group else section, scope, file.design)
+            Model(
+                name,
+                section.in_one_group() if one_group else section,
+                scope,
+                file.design,
+                self.readings,
+            )
             for name, section in file.models.items()
         )
         self.responses = tuple(self.models[0].families)
         self._check_responses()
         self._check_size()
-        self._check_precision()
+        self._check_readings()
+        self._choose_targets()
         self.log_prior = self._log_prior()
         # With one model there is nothing to discriminate.
         self.goal = file.goal if len(self.models) > 1 else "estimate"
+        # True if a model carries `state` from one reading to the next.
+        self.ordered = False
         used = self.space.inputs.union(*(model.inputs for model in self.models))
         self.needed_given = [name for name in self.given if name in used]
 
@@ -90,13 +100,36 @@ class Experiment:
         operations = sum(len(model.program.instructions) for model in self.models)
         limits.PARTICLE_WORK.check(particles * operations, "particles")
 
-    def _check_precision(self) -> None:
-        parameters = [name for model in self.models for name in model.parameters]
-        for name in self.file.stop.precision:
-            if name not in parameters:
-                raise unknown("stop.precision", "parameter", name, parameters)
-            if self.file.goal == "discriminate" and len(self.models) > 1:
-                raise problem("stop.precision", 'needs goal = "estimate" or goal = "both".')
+    def _check_readings(self) -> None:
+        for name, section in self.readings.items():
+            place = f"readings.{name}"
+            if name not in self.responses:
+                raise unknown("readings", "response", name, self.responses)
+            if section.resolution and self.models[0].families[name].discrete:
+                raise problem(place, f"{name} is a count, which is exact. Leave out resolution.")
+            stated = [limit for limit in (section.below, section.above) if limit is not None]
+            if len(stated) == 2 and stated[0] >= stated[1]:
+                raise problem(place, f"below ({stated[0]:g}) must be less than above.")
+            if stated and any(name in model.reads for model in self.models):
+                raise problem(place, f"formulas use the value of {name}, so it can have no limits.")
+
+    def _choose_targets(self) -> None:
+        file, models = self.file, self.models
+        parameters = [name for model in models for name in (*model.parameters, *model.effects)]
+        for place, names in (("targets", file.targets), ("stop.precision", file.stop.precision)):
+            for name in names:
+                if not any(model.defines(name) for model in models):
+                    defined = [key for model in models for key in model.section.define]
+                    raise unknown(place, "parameter", name, [*parameters, *defined])
+        if file.stop.precision and file.goal == "discriminate" and len(models) > 1:
+            raise problem("stop.precision", 'needs goal = "estimate" or goal = "both".')
+        stated = [*file.targets, *file.stop.precision]
+        # False if the targets are all the parameters only because the file names none.
+        self.has_targets = bool(stated)
+        self.targets = tuple(dict.fromkeys(stated or parameters))
+        for model in models:
+            own = self.targets if stated else (*model.parameters, *model.effects)
+            model.aim_at(own, "targets" if file.targets else "stop.precision")
 
     def _log_prior(self) -> list[float]:
         stated = {model.name: model.section.probability for model in self.models}

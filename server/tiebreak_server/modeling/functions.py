@@ -1,17 +1,17 @@
-"""The operators and functions that a formula may call, and the wrapper for an operator's own."""
+"""The operators and functions that a formula may call."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from tiebreak.errors import PluginError
 from tiebreak_server.modeling.arrays import Array
 
-# A user's vectorised Python functions, by the names that formulas call them.
-Plugins = Mapping[str, Callable[..., Array]]
+# A user's vectorised Python functions and distributions, by the names that formulas call them.
+Plugins = Mapping[str, Any]
 
 CONSTANTS = {"pi": np.pi, "inf": np.inf}
 
@@ -65,24 +65,3 @@ FUNCTIONS: dict[str, Function] = {
     "where": Function(np.where, 3, 3),
     "clip": Function(np.clip, 3, 3),
 }
-
-
-def plugin(name: str, function: Callable[..., Array]) -> Function:
-    """Wrap a user's function. It gets its own 1-D arrays of one length, and returns another."""
-
-    def apply(*arguments: Array) -> Array:
-        columns = np.broadcast_arrays(*arguments)
-        try:
-            result = np.array(function(*(column.flatten() for column in columns)), dtype=float)
-        except (Exception, SystemExit) as error:
-            raise PluginError(
-                f"The plugin function {name} raised {type(error).__name__}: {str(error)[:500]}"
-            ) from error
-        if result.shape != (columns[0].size,):
-            raise PluginError(
-                f"The plugin function {name} was given arrays of shape ({columns[0].size},) and "
-                f"returned shape {result.shape}. It must return one number for each element."
-            )
-        return result.reshape(columns[0].shape)
-
-    return Function(apply, 1, np.inf)

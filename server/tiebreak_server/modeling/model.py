@@ -1,45 +1,31 @@
 """One rival model: its prior, and the distribution of each response at any design."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values, quiet
-from tiebreak_server.modeling.continuous import Normal
-from tiebreak_server.modeling.distribution import Distribution, scalar
-from tiebreak_server.modeling.formula import NAME, WORDS, Call, Formula, parse
-from tiebreak_server.modeling.functions import FUNCTIONS
-from tiebreak_server.modeling.model_schema import ModelSection
+from tiebreak_server.modeling.distribution import scalar
+from tiebreak_server.modeling.formula import NAME, WORDS, Call, Formula, Name, parse
+from tiebreak_server.modeling.functions import CONSTANTS, FUNCTIONS
+from tiebreak_server.modeling.model_schema import ModelSection, ReadingsSection
 from tiebreak_server.modeling.ode import Dynamics
 from tiebreak_server.modeling.prior import (
     Marginal,
     Prior,
-    check_constants,
     is_distribution,
-    split_distribution,
 )
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
+from tiebreak_server.modeling.responses import Prediction, Responses
+
+__all__ = ["Model", "Prediction", "Quantities", "check_name"]
 
 _PERIODIC = ("sin", "cos", "tan", "sinc", "%", "bessel_j0", "bessel_j1")
-
-
-class Prediction(NamedTuple):
-    """The distribution of each response, and the correlation of some pairs of normal ones."""
-
-    responses: dict[str, Distribution]
-    correlations: dict[tuple[str, str], Array]
-
-    def map(self, change: Callable[[Array], Array]) -> "Prediction":
-        """Return this prediction with each of its arrays indexed or reshaped by `change`."""
-        return Prediction(
-            {name: distribution.map(change) for name, distribution in self.responses.items()},
-            {pair: change(r) if r.ndim else r for pair, r in self.correlations.items()},
-        )
 
 
 @dataclass(frozen=True)
@@ -63,16 +49,33 @@ def check_name(name: str, place: str, taken: Collection[str] = ()) -> None:
         raise problem(place, f"the name {name} already means something else. Rename one of them.")
 
 
-@quiet
-def _greatest(family: type[Distribution], constants: list[Array]) -> float:
-    unknown_as_nan = [scalar(np.nan) if value is None else value for value in constants]
-    most = float(family(*unknown_as_nan).support()[1])
-    return most if family.discrete and not np.isnan(most) else np.inf
+class Quantities:
+    """Formulas in a model's scope, which may read the states of its differential equations."""
+
+    def __init__(self, program: Program, dynamics: Dynamics | None, pinned: Values) -> None:
+        self.program, self._dynamics, self._pinned = program, dynamics, pinned
+        # The names of the parameters, variables and other values that they depend on.
+        self.inputs = {*program.inputs, *(dynamics.inputs if dynamics else ())}
+
+    def completed(self, values: Values, rough: bool) -> Values:
+        """Return `values` with all else that the program reads."""
+        if self._pinned:
+            values = {**self._pinned, **values}
+        return {**values, **self._dynamics.sample(values, rough)} if self._dynamics else values
+
+    @quiet
+    def __call__(self, values: Values, rough: bool = False) -> list[Array]:
+        return self.program.run(self.completed(values, rough))
 
 
 class Model:
     def __init__(
-        self, name: str, section: ModelSection, outer: Scope, design_names: Collection[str]
+        self,
+        name: str,
+        section: ModelSection,
+        outer: Scope,
+        design_names: Collection[str],
+        instruments: Mapping[str, ReadingsSection],
     ) -> None:
         self.name, self.section, self.place = name, section, f"models.{name}"
         stated = self._parse("parameters", section.parameters)
@@ -89,23 +92,29 @@ class Model:
             for key, value in section.parameters.items()
             if key in freed and not isinstance(value, str)
         }
-        scope = self._scope(outer)
+        self._design_names, self._variables = design_names, set(outer.inputs)
+        self._scope = scope = self._own_scope(outer)
         self.prior = Prior.build(priors, scope, f"{self.place}.parameters")
         self.group = self._group(scope, design_names)
-        self._compile_responses(scope, design_names)
+        self._compile_responses(instruments)
+        self.targets: tuple[str, ...] = ()
+        self.group_targets: tuple[str, ...] = ()
+        self.events = self.compile([])
+        # What is derived from this model and should live as long as it does.
+        self.derived: dict[object, Any] = {}
 
     @staticmethod
     def _is_prior(formula: Formula, scope: Scope) -> bool:
         # A call to nothing known is most likely a misspelt distribution, and is reported as one.
         tree = formula.tree
         strange = isinstance(tree, Call) and tree.function not in (*FUNCTIONS, *scope.plugins)
-        return strange or is_distribution(formula)
+        return strange or is_distribution(formula, scope)
 
     def _parse(self, key: str, sources: Mapping[str, str | float]) -> dict[str, Formula]:
         limits.OPERATIONS.check(len(sources), f"{self.place}.{key}")
         return {name: parse(text, f"{self.place}.{key}.{name}") for name, text in sources.items()}
 
-    def _scope(self, outer: Scope) -> Scope:
+    def _own_scope(self, outer: Scope) -> Scope:
         section = self.section
         effects = [name for effect in section.groups.values() for name in effect]
         states = list(section.ode.rates) if section.ode else []
@@ -113,9 +122,14 @@ class Model:
         for name in [*self.parameters, *self.fixed, *effects, *section.define, *states]:
             check_name(name, self.place, taken)
             taken.add(name)
+        self.effects = tuple(effects)
+        # The responses that formulas can name: those whose names mean nothing else.
+        self.readable = tuple(
+            name for name in section.responses if name not in {*taken, *CONSTANTS}
+        )
         return replace(
             outer,
-            inputs=[*outer.inputs, *self.parameters, *effects],
+            inputs=[*outer.inputs, *self.parameters, *effects, *self.readable],
             definitions=self.fixed | self._parse("define", section.define),
         )
 
@@ -140,73 +154,95 @@ class Model:
             raise problem(formula.place, cause)
         return GroupEffect(given, name, marginal)
 
-    def _compile_responses(self, scope: Scope, design_names: Collection[str]) -> None:
-        self.families: dict[str, type[Distribution]] = {}
-        self._spans: dict[str, slice] = {}
-        outputs: list[Formula] = []
-        for name, formula in self._parse("responses", self.section.responses).items():
-            self.families[name], arguments = split_distribution(formula)
-            self._spans[name] = slice(len(outputs), len(outputs) + len(arguments))
-            outputs += arguments
-        correlations = self._correlations()
-        self.correlated = tuple(correlations)
-        outputs += correlations.values()
-        self.dynamics = None
-        if self.section.ode:
-            self.dynamics = Dynamics(self.section.ode, scope, design_names, f"{self.place}.ode")
-            scope = self.dynamics.outer_scope
-        self.program = Program(outputs, scope)
-        # A mistake in a definition is reported even if nothing uses it yet.
-        Program(
-            list(scope.definitions.values()), self.dynamics.lint_scope if self.dynamics else scope
+    def _dynamics(self, scope: Scope) -> Dynamics | None:
+        if not self.section.ode:
+            return None
+        return Dynamics(self.section.ode, scope, self._design_names, f"{self.place}.ode")
+
+    def _compile_responses(self, instruments: Mapping[str, ReadingsSection]) -> None:
+        self.dynamics = dynamics = self._dynamics(self._scope)
+        scope = dynamics.outer_scope if dynamics else self._scope
+        formulas = self._parse("responses", self.section.responses)
+        self._responses = own = Responses(
+            formulas, self._correlations(), scope, self.readable, instruments
         )
-        constants = [self.program.slots[slot] for slot in self.program.outputs]
-        for name, span in self._spans.items():
-            check_constants(self.families[name], constants[span], f"{self.place}.responses.{name}")
+        self.families, self.greatest, self.parents = own.families, own.greatest, own.parents
+        self.program, self.correlated = own.program, own.correlated
+        self._arguments = Quantities(own.program, dynamics, self.pinned)
+        # The responses whose readings formulas use.
+        self.reads = tuple(own.read)
+        if dynamics and (read := dynamics.inputs.intersection(self.readable)):
+            raise problem(f"{self.place}.ode", f"cannot use the response {min(read)}.")
+        # A mistake in a definition is reported even if nothing uses it yet.
+        Program(list(scope.definitions.values()), dynamics.lint_scope if dynamics else scope)
         # A periodic function of a parameter usually gives the posterior many modes.
         self.oscillates = self.program.applies(_PERIODIC, to=self.parameters)
-        # Each response's greatest count, where the file alone fixes it; otherwise infinite.
-        self.greatest = {
-            name: _greatest(self.families[name], constants[span])
-            for name, span in self._spans.items()
-        }
 
     def _correlations(self) -> dict[tuple[str, str], Formula]:
         found: dict[tuple[str, str], Formula] = {}
         for first, sources in self.section.correlation.items():
             for second, formula in self._parse(f"correlation.{first}", sources).items():
-                for name in (first, second):
-                    if name not in self.families:
-                        raise unknown(formula.place, "response", name, self.families)
-                    if self.families[name] is not Normal:
-                        raise problem(formula.place, f"{name} must be normal to be correlated.")
                 if first == second or (second, first) in found:
                     raise problem(formula.place, "give each pair of different responses once.")
                 found[first, second] = formula
         return found
 
+    def compile(self, formulas: Sequence[Formula], extra_inputs: Sequence[str] = ()) -> Quantities:
+        """Compile formulas that may use every name that the responses can."""
+        scope = replace(self._scope, inputs=[*self._scope.inputs, *extra_inputs])
+        dynamics = self._dynamics(scope) if self._reads_equations(formulas) else None
+        program = Program(formulas, dynamics.outer_scope if dynamics else scope)
+        return Quantities(program, dynamics, self.pinned)
+
+    def _reads_equations(self, formulas: Sequence[Formula]) -> bool:
+        if not self.dynamics:
+            return False
+        outline = Program(formulas, self.dynamics.lint_scope)
+        return not outline.inputs.keys() <= set(self._scope.inputs)
+
+    def defines(self, name: str) -> bool:
+        return name in (*self.parameters, *self.effects, *self._scope.definitions)
+
+    def aim_at(self, names: Sequence[str], place: str) -> None:
+        """Take as `targets` those of `names` that this model defines."""
+        own = [name for name in names if self.defines(name)]
+        self._targets = {name: self.compile([Formula(Name(name), place)]) for name in own}
+        for name, target in self._targets.items():
+            if varying := target.inputs & {*self._variables, *self.readable}:
+                raise problem(
+                    place,
+                    f"in {self.name}, {name} depends on {min(varying)}. A target is a parameter, "
+                    "or a definition of parameters alone.",
+                )
+        self.targets = tuple(own)
+        self.group_targets = tuple(n for n in own if self._targets[n].inputs & set(self.effects))
+
+    def target_values(self, values: Values) -> dict[str, Array]:
+        """Return the targets, each shaped as the parameters are. Those of one group are left out
+        unless `values` has its effects."""
+        shape = np.broadcast_shapes(
+            (1,), *(np.shape(values[n]) for n in (*self.parameters, *self.effects) if n in values)
+        )
+        has_group = all(name in values for name in self.effects)
+        return {
+            name: np.broadcast_to(target(values)[0], shape).astype(float)
+            for name, target in self._targets.items()
+            if has_group or name not in self.group_targets
+        }
+
     @property
     def inputs(self) -> set[str]:
         """The names of the parameters and variables that the responses depend on."""
-        return {*self.program.inputs, *(self.dynamics.inputs if self.dynamics else ())}
+        return self._arguments.inputs
 
     @quiet
     def predict(self, values: Values, rough: bool = False) -> Prediction:
         """Return the responses' distributions for parameters, designs and given values.
 
         All of `values` are NumPy arrays or scalars that broadcast together. An argument of a
-        distribution has only the axes that it depends on. `rough` allows differential equations
-        a tolerance that is good enough to rank designs, though not to weigh evidence.
+        distribution has only the axes that it depends on. A response that depends on another is
+        conditional on it if `values` has that reading, and otherwise averaged over it. `rough`
+        allows differential equations a tolerance that is good enough to rank designs, though not
+        to weigh evidence.
         """
-        if self.pinned:
-            values = {**self.pinned, **values}
-        if self.dynamics:
-            values = {**values, **self.dynamics.sample(values, rough)}
-        results = self.program.run(values)
-        responses = {
-            name: self.families[name](*results[span]) for name, span in self._spans.items()
-        }
-        if not self.correlated:
-            return Prediction(responses, {})
-        tail = results[-len(self.correlated) :]
-        return Prediction(responses, dict(zip(self.correlated, tail, strict=True)))
+        return self._responses.predict(self._arguments.completed(values, rough))

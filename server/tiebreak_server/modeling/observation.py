@@ -45,6 +45,18 @@ def _check_reading(name: str, reading: object) -> Reading:
     raise problem(place, cause)
 
 
+def _check_parents(experiment: Experiment, responses: Mapping[str, Reading]) -> None:
+    for model in experiment.models:
+        for name in model.reads:
+            users = [child for child in responses if name in model.parents.get(child, ())]
+            if users and isinstance(responses.get(name, ""), str):
+                raise problem(
+                    f"Response {name}",
+                    f"must be given as a number, because {users[0]} depends on it in model "
+                    f"{model.name}. Send it, or leave out {users[0]} as well.",
+                )
+
+
 def check_observation(experiment: Experiment, observation: Observation) -> Observation:
     """Check names and types. Whether the models allow the values is the engine's to judge."""
     design = experiment.check_design(observation.design)
@@ -55,6 +67,7 @@ def check_observation(experiment: Experiment, observation: Observation) -> Obser
         wanted = " or ".join(experiment.responses)
         raise problem("The observation", f"has no response. Give a value for {wanted}.")
     responses = {name: _check_reading(name, value) for name, value in observation.responses.items()}
+    _check_parents(experiment, responses)
     given = experiment.check_given(observation.given)
     if len(given) < len(experiment.given):
         absent = next(name for name in experiment.given if name not in given)

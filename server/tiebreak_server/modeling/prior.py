@@ -5,46 +5,79 @@ bounded, truncated, discrete or dependent on each other.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from tiebreak_server.modeling import continuous, discrete
+from tiebreak_server.modeling import composite, continuous, discrete, lifetimes, plugins
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.distribution import FAMILIES, Distribution, scalar
-from tiebreak_server.modeling.formula import Call, Formula
+from tiebreak_server.modeling.formula import Call, Formula, Node
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Program, Scope, in_dependency_order
 
 # Quantiles are read from a table over scores within _REACH, _PER_UNIT to a unit. Interpolation
 # moves a value by about 1e-6 prior sd, and is far quicker than inverting a gamma or a beta.
 _REACH, _PER_UNIT = 8, 256
-_TABULATED = (continuous.Gamma, continuous.Beta, continuous.StudentT)
+_TABULATED = (
+    continuous.Gamma,
+    continuous.Beta,
+    continuous.StudentT,
+    lifetimes.InverseGaussian,
+    composite.Mixture,
+)
+_COMPOSITES = {kind.name: kind for kind in (composite.Mixture, composite.Truncated)}
+# A cell is not used if interpolation is off, at its middle, by this share of its rise.
+_CROOKED = 0.01
 
 
-def is_distribution(formula: Formula) -> bool:
-    return isinstance(formula.tree, Call) and formula.tree.function in (*FAMILIES, "truncated")
+def is_distribution(formula: Formula, scope: Scope) -> bool:
+    if not isinstance(formula.tree, Call):
+        return False
+    name = formula.tree.function
+    return name in (*FAMILIES, *_COMPOSITES) or plugins.is_distribution(scope.plugins.get(name))
 
 
-def split_distribution(formula: Formula) -> tuple[type[Distribution], list[Formula]]:
+def split_distribution(formula: Formula, scope: Scope) -> tuple[type[Distribution], list[Formula]]:
     """Return the family that `formula` names, and the formulas of its arguments."""
-    call, place = formula.tree, formula.place
-    if not isinstance(call, Call) or not call.function.isidentifier():
-        raise problem(place, "must be a distribution, such as 'normal(mean, sd)'.")
-    if call.function not in FAMILIES:
-        raise unknown(place, "distribution", call.function, FAMILIES)
-    family = FAMILIES[call.function]
-    if not family.takes(len(call.arguments)):
-        raise problem(place, f"write {family.signature()}; got {len(call.arguments)} argument(s).")
-    return family, [Formula(argument, place) for argument in call.arguments]
+    family, arguments = _split(formula.tree, formula.place, scope)
+    return family, [Formula(argument, formula.place) for argument in arguments]
+
+
+def _split(call: Node, place: str, scope: Scope) -> tuple[type[Distribution], tuple[Node, ...]]:
+    match call:
+        case Call(function="truncated", arguments=(base, low, high)):
+            family, arguments = _split(base, place, scope)
+            return composite.truncated((family, len(arguments))), (*arguments, low, high)
+        case Call(function="mixture", arguments=(share, first, second)):
+            (one, own), (other, others) = _split(first, place, scope), _split(second, place, scope)
+            if one.discrete != other.discrete:
+                raise problem(
+                    place, "the parts of a mixture must both be continuous, or both counts."
+                )
+            family = composite.mixture(((one, len(own)), (other, len(others))))
+            return family, (share, Call("-", (1.0, share)), *own, *others)
+        case Call(function=name) if name in _COMPOSITES:
+            raise problem(place, f"write {_COMPOSITES[name].signature()}.")
+        case Call(function=name, arguments=given) if name in FAMILIES:
+            if not FAMILIES[name].takes(len(given)):
+                cause = f"write {FAMILIES[name].signature()}; got {len(given)} argument(s)."
+                raise problem(place, cause)
+            return FAMILIES[name], given
+        case Call(function=name, arguments=given) if name.isidentifier():
+            own_families = [n for n, p in scope.plugins.items() if plugins.is_distribution(p)]
+            if name not in own_families:
+                raise unknown(place, "distribution", name, [*FAMILIES, *_COMPOSITES, *own_families])
+            return plugins.supplied(name, scope.plugins[name], len(given)), given
+    raise problem(place, "must be a distribution, such as 'normal(mean, sd)'.")
 
 
 @quiet
 def check_constants(family: type[Distribution], arguments: list[Array], place: str) -> None:
     """Refuse arguments that are known to be invalid. Those that vary are None."""
     for (name, domain), value in zip(family.domains.items(), arguments, strict=False):
-        if value is not None and np.isnan(domain.admit(value)):
+        if value is not None and (np.isnan(domain.admit(value)) or value == domain.limit):
             cause = f"in {family.signature()}, {name} must be {domain.description}, not {value:g}."
             raise problem(place, cause)
     if all(value is not None for value in arguments) and np.isnan(
@@ -55,51 +88,45 @@ def check_constants(family: type[Distribution], arguments: list[Array], place: s
 
 
 @lru_cache(maxsize=256)
-def _quantile_table(family: str, *arguments: float) -> tuple[Array, Array]:
-    scores = np.linspace(-_REACH, _REACH, 2 * _REACH * _PER_UNIT + 1)
-    table = FAMILIES[family](*map(scalar, arguments)).from_normal(scores)
-    return table, np.diff(table)
+def _quantile_table(family: type[Distribution], *arguments: float) -> tuple[Array, Array]:
+    """Return quantiles at even scores, and each cell's rise; NaN where the cell is crooked."""
+    scores = np.linspace(-_REACH, _REACH, 4 * _REACH * _PER_UNIT + 1)
+    quantiles = family(*map(scalar, arguments)).from_normal(scores)
+    table, middles = quantiles[::2].copy(), quantiles[1::2]
+    rises = np.diff(table)
+    straight = abs(table[:-1] + rises / 2 - middles) <= _CROOKED * rises + 4 * np.spacing(
+        abs(middles)
+    )
+    return table, np.where(straight, rises, np.nan)
 
 
 class Marginal:
     """One parameter's distribution, given the parameters that it depends on."""
 
     def __init__(self, formula: Formula, scope: Scope) -> None:
-        limits: list[Formula] = []
-        match formula.tree:
-            case Call(function="truncated", arguments=(base, low, high)):
-                limits = [Formula(low, formula.place), Formula(high, formula.place)]
-                formula = replace(formula, tree=base)
-            case Call(function="truncated"):
-                raise problem(formula.place, "write truncated(distribution, low, high).")
-        self.family, arguments = split_distribution(formula)
-        self._count = len(arguments)
-        self._program = Program(arguments + limits, scope)
+        self.family, arguments = split_distribution(formula, scope)
+        self._program = Program(arguments, scope)
         self.needs = set(self._program.inputs)
         self._constants = [self._program.slots[slot] for slot in self._program.outputs]
-        check_constants(self.family, self._constants[: self._count], formula.place)
+        check_constants(self.family, self._constants, formula.place)
         fixed = all(value is not None for value in self._constants)
-        self._tabulated = fixed and not limits and self.family in _TABULATED
-        self._fixed = self._evaluate({}) if fixed else None
-        if fixed and np.isnan(quiet(self.from_normal)(np.zeros(1), {})).any():
+        self._fixed = quiet(self.family)(*self._constants) if fixed else None
+        self._tabulated = fixed and not self.family.discrete and issubclass(self.family, _TABULATED)
+        if self._fixed and np.isnan(quiet(self._fixed.from_normal)(np.zeros(1))).any():
             raise problem(formula.place, "the distribution has no mass between these limits.")
 
-    def _evaluate(self, values: Values) -> tuple[Distribution, list[Array]]:
-        results = self._program(values)
-        return self.family(*results[: self._count]), results[self._count :]
+    def given(self, values: Values) -> Distribution:
+        return self._fixed or self.family(*self._program(values))
 
     def from_normal(self, z: Array, values: Values) -> Array:
-        distribution, limits = self._fixed or self._evaluate(values)
-        if limits:
-            return continuous.truncated_from_normal(distribution, limits[0], limits[1], z)
-        if not self._tabulated:
-            return distribution.from_normal(z)
-        table, slopes = _quantile_table(self.family.name, *self._constants)
+        if not (self._tabulated and np.ndim(z)):
+            return self.given(values).from_normal(z)
+        table, rises = _quantile_table(self.family, *self._constants)
         position = (z + _REACH) * _PER_UNIT
         cell = position.astype(np.intp)
-        result = table.take(cell, mode="clip") + (position - cell) * slopes.take(cell, mode="clip")
-        if (far := abs(z) >= _REACH).any():
-            result[far] = distribution.from_normal(z[far])
+        result = table.take(cell, mode="clip") + (position - cell) * rises.take(cell, mode="clip")
+        if (exactly := (abs(z) >= _REACH) | np.isnan(result)).any():
+            result[exactly] = self.given(values).from_normal(z[exactly])
         return result
 
     def support(self, supports: Mapping[str, tuple[float, float]]) -> tuple[float, float]:
@@ -108,11 +135,7 @@ class Marginal:
         corners = np.meshgrid(*(np.clip(supports[name], -1e150, 1e150) for name in parents))
         values = dict.fromkeys(self.needs, scalar(np.nan))
         results = self._program(values | dict(zip(parents, corners, strict=True)))
-        unchecked = object.__new__(self.family)
-        unchecked.arguments = tuple(results[: self._count])
-        low, high = unchecked.support()
-        if limits := results[self._count :]:
-            low, high = np.fmax(low, limits[0]), np.fmin(high, limits[1])
+        low, high = self.family.unchecked(*results).support()
         low, high = np.min(low), np.max(high)
         return float(low) if low > -1e100 else -np.inf, float(high) if high < 1e100 else np.inf
 

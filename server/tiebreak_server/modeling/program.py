@@ -16,7 +16,8 @@ from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.formula import Call, Formula, Name, Node
-from tiebreak_server.modeling.functions import CONSTANTS, FUNCTIONS, Function, Plugins, plugin
+from tiebreak_server.modeling.functions import CONSTANTS, FUNCTIONS, Function, Plugins
+from tiebreak_server.modeling.plugins import Plugin, is_distribution
 from tiebreak_server.modeling.problems import problem, unknown
 
 
@@ -66,6 +67,7 @@ class Program:
         self.slots: list[Any] = []
         self._scope = scope
         self._known: dict[object, int] = {}
+        self._symmetric: dict[int, Instruction] = {}
         for name in self._needed_definitions(formulas):
             definition = scope.definitions[name]
             self._known[name] = self._compile(definition.tree, definition.place)
@@ -108,6 +110,14 @@ class Program:
                     return True
                 dependent.add(target)
         return False
+
+    def inputs_of(self, outputs: slice) -> set[str]:
+        """Return the names of the inputs that some of the outputs depend on."""
+        needed = set(self.outputs[outputs])
+        for step in reversed(self.instructions):
+            if step.target in needed:
+                needed.update(step.operands)
+        return {name for name, slot in self.inputs.items() if slot in needed}
 
     def _needed_definitions(self, formulas: Sequence[Formula]) -> list[str]:
         definitions = self._scope.definitions
@@ -190,8 +200,10 @@ class Program:
         plugins = self._scope.plugins
         if name in FUNCTIONS:
             return FUNCTIONS[name]
+        if name in plugins and is_distribution(plugins[name]):
+            raise problem(place, f"{name} is a distribution, so it cannot be used as a number.")
         if name in plugins:
-            return plugin(name, plugins[name])
+            return Function(Plugin(name, plugins[name]), 1, np.inf)
         error = unknown(place, "function", name, filter(str.isidentifier, [*plugins, *FUNCTIONS]))
         raise type(error)(f"{error} A function of your own must be registered as a plugin.")
 
@@ -204,8 +216,13 @@ class Program:
         constants = [self.slots[operand] for operand in operands]
         if name in FUNCTIONS and all(value is not None for value in constants):
             return self._constant(function.apply(*constants))
+        if name == "-" and constants[0] == 1 and (step := self._symmetric.get(operands[1])):
+            # 1 - expit(x) is expit(-x), which keeps its digits where it is small.
+            return self._emit(step.function, (self._emit("negative", step.operands, place),), place)
         key = (name, operands)
         if key not in self._known:
             limits.OPERATIONS.check(len(self.instructions) + 1, place)
             self.instructions.append(Instruction(name, function.apply, operands, self._slot(key)))
+            if name in ("expit", "normal_cdf"):
+                self._symmetric[self._known[key]] = self.instructions[-1]
         return self._known[key]

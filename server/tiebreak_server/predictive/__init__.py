@@ -1,7 +1,5 @@
 """Predictive models: how a model's readings depend on its parameters and on each other."""
 
-from functools import lru_cache
-
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.groups import GroupEffects
@@ -10,6 +8,7 @@ from tiebreak_server.predictive.groups import GroupEffects
 KINDS: tuple[type[PredictiveModel], ...] = (GroupEffects, PredictiveModel)
 
 
-@lru_cache(maxsize=256)
 def predictive_model(model: Model) -> PredictiveModel:
-    return next(kind(model) for kind in KINDS if kind.serves(model))
+    if PredictiveModel not in model.derived:
+        model.derived[PredictiveModel] = next(kind(model) for kind in KINDS if kind.serves(model))
+    return model.derived[PredictiveModel]

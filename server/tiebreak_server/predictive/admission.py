@@ -4,7 +4,6 @@ Both are judged on draws from the priors, so the answer does not depend on the d
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import NoReturn
 
 import numpy as np
@@ -23,9 +22,10 @@ from tiebreak_server.predictive.readings import log_probability
 _DRAWS = (4, 64, 1024)
 
 
-@lru_cache(maxsize=256)
 def _prior_draws(model: Model, count: int) -> Values:
-    return predictive_model(model).prior_draws(count)
+    if (key := ("prior draws", count)) not in model.derived:
+        model.derived[key] = predictive_model(model).prior_draws(count)
+    return model.derived[key]
 
 
 def _ever(model: Model, rows: int, holds: Callable[[Values, Array], Array]) -> Array:
@@ -39,15 +39,23 @@ def _ever(model: Model, rows: int, holds: Callable[[Values, Array], Array]) -> A
     return passed
 
 
-def _is_defined(prediction: Prediction) -> Array:
-    return np.isfinite(sum(a for d in prediction.responses.values() for a in d.arguments))
+def _is_defined(prediction: Prediction, noisy: bool) -> Array:
+    responses = prediction.responses.values()
+    found = np.isfinite(sum(argument for d in responses for argument in d.arguments))
+    for distribution in responses if noisy else ():
+        found = found & np.logical_not(distribution.is_point())
+    return found
 
 
-def _defined(model: Model, experiment: Experiment, designs: Array, given: Values) -> Array:
+def _defined(
+    model: Model, experiment: Experiment, designs: Array, given: Values, noisy: bool = True
+) -> Array:
+    """A design without noise is never suggested, though a censored reading there can count."""
+
     def holds(draws: Values, rows: Array) -> Array:
         own = {name: v[rows] if v.ndim else v for name, v in given.items()}
         settings = experiment.space.columns(designs[rows])
-        return _is_defined(model.predict({**draws, **own, **settings}, rough=True))
+        return _is_defined(model.predict({**draws, **own, **settings}, rough=True), noisy)
 
     return _ever(model, len(designs), holds)
 
@@ -72,6 +80,7 @@ def refuse_undefined(
             distribution.domains.items(), distribution.arguments, strict=False
         )
         if not np.isfinite(value).any()
+        or (domain.limit is not None and np.all(distribution.is_point()))
     ]
     raise InvalidArgument(
         f"{place}Model {model.name} is undefined at {experiment.space.decode(design)}"
@@ -83,7 +92,11 @@ def check(experiment: Experiment, data: Data, place: Callable[[int], str]) -> No
     """Raise for the first row that cannot be taken. `place(row)` starts the message."""
     designs = data.rows[:, : len(experiment.space.names)]
     given = {name: data.column(name)[:, None] for name in experiment.given}
-    if not (passed := defined(experiment, designs, given)).all():
+    passed = defined(experiment, designs, given)
+    if not passed.all() and (inexact := _has_no_density(experiment, data)).any():
+        anywhere = [_defined(m, experiment, designs, given, False) for m in experiment.models]
+        passed |= inexact & np.all(anywhere, axis=0)
+    if not passed.all():
         row = int(passed.argmin())
         own = {name: column[row, 0] for name, column in given.items()}
         refuse_undefined(experiment, designs[row], own, place(row))
@@ -92,6 +105,16 @@ def check(experiment: Experiment, data: Data, place: Callable[[int], str]) -> No
         waiting = waiting[~_possible(model, data[waiting])]
     if len(waiting):
         raise _impossible(experiment, data[waiting[:1]], place(int(waiting[0])))
+
+
+def _has_no_density(experiment: Experiment, data: Data) -> Array:
+    """Return whether each row is free of exact readings from continuous responses."""
+    found = np.ones(len(data), dtype=bool)
+    for name, family in experiment.models[0].families.items():
+        rounded = name in experiment.readings and experiment.readings[name].resolution
+        if not (family.discrete or rounded):
+            found &= np.ravel(data.readings[name][0]) != EXACT
+    return found
 
 
 def check_censoring(experiment: Experiment, data: Data, place: Callable[[int], str]) -> None:

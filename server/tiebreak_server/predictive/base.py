@@ -21,6 +21,11 @@ class PredictiveModel:
     # The [given] variables whose labels part the readings into groups that share no latent value.
     grouping: tuple[str, ...] = ()
 
+    # True if the likelihood is a numerical integral: dear for each call, and slightly noisy.
+    integrates = False
+    # True if the order of the readings matters.
+    ordered = False
+
     def __init__(self, model: Model) -> None:
         self.model = model
 
@@ -31,7 +36,9 @@ class PredictiveModel:
     def log_likelihood(self, values: Values, size: int, data: Data) -> Array:
         """Return log p(data | particle)."""
         if len(data) == 1:
-            result = log_probability(self.model.predict({**values, **data.settings}), data)
+            result = log_probability(
+                self.model.predict({**values, **data.inputs(self.model)}), data
+            )
             return result if result.shape == (size,) else np.full(size, result)
         total = np.zeros(size)
         for part in data.parts if len(data) else ():
@@ -42,6 +49,21 @@ class PredictiveModel:
     def log_increment(self, values: Values, size: int, old: Data, new: Data) -> Array:
         """Return log p(new | particle, old)."""
         return self.log_likelihood(values, size, new)
+
+    def integration_error(self, values: Values, weights: Array, data: Data) -> tuple[float, str]:
+        """Return the error, in nats, that integrating latent values adds to the log evidence of
+        these weighted particles; and if the integration failed, the cause and the remedy."""
+        return 0.0, ""
+
+    def first_part(self, data: Data, one_in: int) -> Array:
+        """Return which rows to absorb first, if about one in `one_in` should be."""
+        return np.arange(len(data)) % one_in == 0
+
+    def for_data(self, values: Values, data: Data, chosen: Array) -> Values:
+        """Return all that `model.predict` needs for the `chosen` particles at every row of `data`,
+        with latent values, (rows, chosen), drawn given `data`."""
+        own = {name: column[chosen] for name, column in values.items()}
+        return {**self.for_rows(own, data, data), **data.inputs(self.model)}
 
     def for_next(
         self, values: Values, weights: Array, data: Data, given: Values
@@ -64,8 +86,10 @@ class PredictiveModel:
         return {}
 
     def _sum_over_rows(self, values: Values, part: Part) -> Array:
-        prediction = self.model.predict({**values, **part.distinct.settings})
-        if (rows := part.setting_of_row) is not None:
+        if (rows := part.setting_of_row) is None or self.model.reads:
+            prediction = self.model.predict({**values, **part.data.inputs(self.model)})
+        else:
+            prediction = self.model.predict({**values, **part.distinct.settings})
             prediction = prediction.map(lambda a: a[rows] if a.ndim == 2 else a)
         terms = log_probability(prediction, part.data)
         counts = part.counts

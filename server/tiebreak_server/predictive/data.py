@@ -8,6 +8,7 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.model import Model
 from tiebreak_server.modeling.observation import Observation, split
 from tiebreak_server.modeling.variables import encode
 
@@ -61,6 +62,18 @@ class Data:
         start += 2 * self.responses.index(response)
         rows[:, start : start + 2] = side, value
         return Data(self.variables, self.responses, rows)
+
+    def muted(self, which: Array) -> "Data":
+        """Return these rows, of which some add no likelihood but still move a `state`."""
+        rows = self.rows.copy()
+        rows[which, len(self.variables) :: 2] = MISSING
+        return Data(self.variables, self.responses, rows)
+
+    def inputs(self, model: Model) -> dict[str, Array]:
+        """Return the settings, with the readings that the model's formulas name."""
+        if not model.reads:
+            return self.settings
+        return self.settings | {name: self.readings[name][1] for name in model.reads}
 
     @cached
     def _columns(self) -> Array:

@@ -80,6 +80,8 @@ class Integrand:
 class GroupEffects(PredictiveModel):
     """Readings that share, within each group, a parameter drawn for that group."""
 
+    integrates = True
+
     def __init__(self, model: Model) -> None:
         assert model.group
         self.model, self.group, self.grouping = model, model.group, (model.group.given,)

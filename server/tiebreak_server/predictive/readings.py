@@ -1,26 +1,43 @@
-"""The log probability of readings: exact, censored or missing; independent or correlated."""
+"""The log probability of readings: exact, rounded, censored or missing; alone or together."""
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.continuous import Normal
-from tiebreak_server.modeling.distribution import Distribution, scalar
-from tiebreak_server.modeling.model import Prediction
+from tiebreak_server.modeling.distribution import Discrete, Distribution, scalar
+from tiebreak_server.modeling.model_schema import ReadingsSection
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT
+from tiebreak_server.modeling.responses import Prediction, Source, picked
 from tiebreak_server.predictive.data import MISSING, Data
+
+# No reading that is more probable than this has lost digits to a probability near 0 or 1.
+_SUSPECT = np.log(1e-9)
 
 
 def log_probability(prediction: Prediction, data: Data) -> Array:
     """Return log p(row | particle), broadcastable to (rows, particles)."""
-    responses = conditionals(prediction, data).items()
-    first, *rest = [_log_reading(response, *data.readings[name]) for name, response in responses]
-    return sum(rest, first)
+    prediction, total = _given_parents(prediction, data), None
+    for name, distribution in _given_correlated(prediction, data).items():
+        side, y = data.readings[name]
+        term = log_reading(distribution, side, y)
+        if isinstance(distribution, Discrete) and prediction.source:
+            term = _unrounded(term, distribution, side, y, prediction.source, name)
+        total = term if total is None else total + term
+    assert total is not None
+    return total
 
 
-def _log_reading(distribution: Distribution, side: Array, y: Array) -> Array:
+def log_reading(
+    distribution: Distribution, side: Array, y: Array, instrument: ReadingsSection | None = None
+) -> Array:
+    """Return the log density of an exact reading, and the log probability of any other.
+
+    `instrument` is by default the one that the distribution's response has.
+    """
+    result = _log_number(distribution, y, instrument or distribution.instrument)
     if not (side.any() if side.ndim else side):
-        return distribution.log_density(y)
-    result = np.where(side == EXACT, distribution.log_density(y), 0.0)
+        return result
+    result = np.where(side == EXACT, result, 0.0)
     if np.any(side == BELOW):
         strictly_below = np.ceil(y) - 1 if distribution.discrete else y
         result = np.where(side == BELOW, distribution.log_cdf(strictly_below), result)
@@ -29,11 +46,55 @@ def _log_reading(distribution: Distribution, side: Array, y: Array) -> Array:
     return result
 
 
+def _log_number(distribution: Distribution, y: Array, instrument: ReadingsSection | None) -> Array:
+    if instrument and instrument.resolution:
+        return distribution.log_between(*interval(y, instrument))
+    result = distribution.log_density(y)
+    if (point := distribution.is_point()) is False:
+        return result
+    # On a prediction that has no noise the density is infinite, and cannot be compared.
+    return np.where(point & (result > 0), np.nan, result)
+
+
+def interval(y: Array, instrument: ReadingsSection | None) -> tuple[Array, Array]:
+    """Return the values that the instrument reports as the number `y`."""
+    if not (instrument and instrument.resolution):
+        return y, y
+    low, high = y - instrument.resolution / 2, y + instrument.resolution / 2
+    slack = 1e-9 * instrument.resolution
+    if (limit := instrument.below) is not None:
+        low = np.where(limit < high - slack, np.maximum(low, limit), low)
+    if (limit := instrument.above) is not None:
+        high = np.where(limit > low + slack, np.minimum(high, limit), high)
+    return low, high
+
+
+def _unrounded(
+    term: Array, counts: Discrete, side: Array, y: Array, source: Source, name: str
+) -> Array:
+    """Mend `term` where a probability has rounded to 0 or 1. There, nearly all the chance of a
+    censored count is at the outcome next to its limit."""
+    if not np.fmin.reduce(term, None) < _SUSPECT:
+        return term
+    k = np.where(side == BELOW, np.ceil(y) - 1, np.where(side == ABOVE, np.floor(y) + 1, y))
+    if not np.any(lost := counts.rounded_away(k)):
+        return term
+    lost = np.asarray(lost & (term < _SUSPECT) & (k >= 0) & (k == np.floor(k)))
+    own = counts.map(lambda argument: picked(argument, lost))
+    found = own.precise_log_mass(picked(k, lost), source.precise(name, lost))
+    term = np.array(term)
+    term[lost] = np.where(np.isnan(found), term[lost], found)
+    return term
+
+
 def tails(distribution: Distribution, side: Array, y: Array) -> tuple[Array, Array]:
     """Return the probabilities of a reading at most, and at least, as high as this one."""
-    step = 1.0 if distribution.discrete else 0.0
-    up_to = np.where(side == BELOW, np.ceil(y) - 1, y) if step else y
-    at_most, at_least = distribution.cdf(up_to), distribution.sf(y - step * (side == EXACT))
+    low = high = y
+    if distribution.discrete:
+        low, high = y - (side == EXACT), np.where(side == BELOW, np.ceil(y) - 1, y)
+    elif distribution.instrument:
+        low, high = np.where(side == EXACT, interval(y, distribution.instrument), y)
+    at_most, at_least = distribution.cdf(high), distribution.sf(low)
     if not (side.any() if side.ndim else side):
         return at_most, at_least
     unknown = side == MISSING
@@ -46,9 +107,18 @@ def tails(distribution: Distribution, side: Array, y: Array) -> tuple[Array, Arr
 def conditionals(prediction: Prediction, data: Data) -> dict[str, Distribution]:
     """Return distributions whose product is the joint distribution of each row.
 
-    A correlated response is conditioned on the exact readings before it; a censored one, on all
-    the exact readings of its row.
+    A response is conditioned on those that its arguments name. A correlated one is conditioned on
+    the exact readings before it; if it is censored, on all the exact readings of its row.
     """
+    return _given_correlated(_given_parents(prediction, data), data)
+
+
+def _given_parents(prediction: Prediction, data: Data) -> Prediction:
+    awaited = prediction.awaited
+    return prediction.given({n: data.readings[n][1] for n in awaited}) if awaited else prediction
+
+
+def _given_correlated(prediction: Prediction, data: Data) -> dict[str, Distribution]:
     if not prediction.correlations:
         return prediction.responses
     names = [n for n in prediction.responses if any(n in pair for pair in prediction.correlations)]

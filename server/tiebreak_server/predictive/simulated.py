@@ -1,6 +1,7 @@
 """An instrument that follows a model, for rehearsals, demonstrations and tests."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.distribution import scalar
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Model, Prediction
+from tiebreak_server.modeling.model_schema import ReadingsSection
+from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT, Reading
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.variables import Value, encode
 from tiebreak_server.predictive import predictive_model
@@ -35,7 +38,9 @@ def draw_readings(
     """Draw each response, as an array of `shape`, to which the prediction must broadcast."""
     responses = prediction.responses
     linked = [name for name in responses if any(name in pair for pair in prediction.correlations)]
-    readings = {n: d.sample(rng, shape) for n, d in responses.items() if n not in linked}
+    dependent = prediction.source.responses.parents if prediction.source else {}
+    later = {*linked, *dependent}
+    readings = {n: d.sample(rng, shape) for n, d in responses.items() if n not in later}
     if linked:
         matrix = np.tile(np.eye(len(linked)), (*shape, 1, 1))
         for pair, value in prediction.correlations.items():
@@ -45,7 +50,25 @@ def draw_readings(
         noise = np.sqrt(np.maximum(variances, 0)) * rng.standard_normal(variances.shape)
         scores = np.einsum("...ij,...j->i...", directions, noise)
         readings |= {n: responses[n].from_normal(z) for n, z in zip(linked, scores, strict=True)}
+    for name in dict.fromkeys([*prediction.awaited, *dependent]):
+        if name not in readings:
+            known = {n: reported(responses[n].instrument, y)[1] for n, y in readings.items()}
+            readings[name] = prediction.given(known).responses[name].sample(rng, shape)
     return readings
+
+
+def reported(instrument: ReadingsSection | None, values: Array) -> tuple[Array, Array]:
+    """Return the sides, and the numbers or limits, that an instrument shows for true values."""
+    side, shown = np.full(np.shape(values), EXACT), values
+    if instrument is None:
+        return side, shown
+    if instrument.resolution:
+        shown = np.rint(values / instrument.resolution) * instrument.resolution
+    for limit, beyond in ((instrument.below, BELOW), (instrument.above, ABOVE)):
+        if limit is not None:
+            outside = beyond * (values - limit) > 0
+            side, shown = np.where(outside, beyond, side), np.where(outside, limit, shown)
+    return side, shown
 
 
 class Instrument:
@@ -63,16 +86,23 @@ class Instrument:
     @quiet
     def measure(
         self, design: Mapping[str, Value], given: Mapping[str, Value] | None = None
-    ) -> dict[str, float]:
-        """Return one noisy reading of every response. Each group keeps its own parameter."""
+    ) -> dict[str, Any]:
+        """Return one reading of every response, rounded and censored as the file says."""
         values = self._values | {name: scalar(encode(value)) for name, value in design.items()}
         values |= self.experiment.encode_given(self.experiment.check_given(given or {}))
         values |= predictive_model(self.model).draw_latent(values, self._memory, self.rng)
         drawn = draw_readings(self.model.predict(values), self.rng, ())
-        readings = {name: float(drawn[name]) for name in self.experiment.responses}
-        if not all(abs(value) < 1e300 for value in readings.values()):
+        if not all(abs(value) < 1e300 for value in drawn.values()):
             parameters = {name: float(value) for name, value in self._values.items()}
             raise problem(
                 f"Model {self.model.name}", f"is undefined at {design} with {parameters}."
             )
-        return readings
+        return {name: self._shown(name, drawn[name]) for name in self.experiment.responses}
+
+    def _shown(self, response: str, value: Array) -> Reading:
+        if (instrument := self.experiment.readings.get(response)) is None:
+            return float(value)
+        side, shown = reported(instrument, value)
+        # Three steps of 0.1 are shown as 0.3.
+        number = float(f"{shown:.15g}")
+        return number if side == EXACT else f"{'<' if side == BELOW else '>'}{number!r}"
