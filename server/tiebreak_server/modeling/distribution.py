@@ -58,6 +58,13 @@ class Domain:
             inside |= (value == self.limit) | ((value > 0) & (value < TINY))
         return np.where(inside, np.clip(value, self.low, self.high), np.nan)[()]
 
+    def at_limit(self, value: Array) -> Array | bool:
+        """Return where an admitted `value` stands for the `limit`."""
+        edge, extreme = (self.high, np.fmax) if self.limit == np.inf else (self.low, np.fmin)
+        if self.limit is None or (extreme.reduce(value, None) if value.ndim else value) != edge:
+            return False
+        return value == edge
+
 
 REAL = Domain("a finite number", -HUGE, HUGE)
 POSITIVE = Domain("above 0", TINY, HUGE)
@@ -137,9 +144,7 @@ class Distribution:
         found: Array | bool = False
         for domain, value in zip(self.domains.values(), self.arguments, strict=False):
             if domain.limit is not None:
-                edge, extreme = (HUGE, np.fmax) if domain is RATE else (domain.low, np.fmin)
-                if (extreme.reduce(value, None) if value.ndim else value) == edge:
-                    found = found | (value == edge)
+                found = found | domain.at_limit(value)
         return found
 
     @property

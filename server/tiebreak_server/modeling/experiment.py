@@ -1,20 +1,28 @@
 """A whole experiment file, checked and compiled."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tiebreak.errors import InvalidArgument
 from tiebreak_server.modeling import limits, schema
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import scalar
-from tiebreak_server.modeling.formula import parse
+from tiebreak_server.modeling.formula import Call, Formula, Name, Node, parse
 from tiebreak_server.modeling.functions import Plugins
-from tiebreak_server.modeling.model import Model, check_name
+from tiebreak_server.modeling.model import Model, Setting, check_name
 from tiebreak_server.modeling.problems import problem, unknown
 from tiebreak_server.modeling.program import Scope
 from tiebreak_server.modeling.space import DesignSpace
-from tiebreak_server.modeling.variables import Value, design_variable, encode, given_variable
+from tiebreak_server.modeling.variables import (
+    DesignVariable,
+    Value,
+    design_variable,
+    given_variable,
+    plain_label,
+)
 
 _FORMULA_KEYS = ("parameters", "groups", "define", "ode", "responses", "correlation")
 
@@ -26,7 +34,8 @@ class Experiment:
         self.text, self.plugins = text, plugins or {}
         self.file = file = schema.read(text)
         self._check_names()
-        variables = [design_variable(name, section) for name, section in file.design.items()]
+        times = {model.ode.time for model in file.models.values() if model.ode}
+        variables = [design_variable(n, s, endless=n in times) for n, s in file.design.items()]
         grouping = {name for model in file.models.values() for name in model.groups}
         self.given = {
             name: given_variable(name, section, name in grouping)
@@ -34,17 +43,12 @@ class Experiment:
         }
         labels = {variable.name: variable.labels for variable in variables if variable.labels}
         labels |= {name: given.labels for name, given in self.given.items() if given.labelled}
-        scope = Scope([*file.design, *file.given], labels=labels, plugins=self.plugins)
+        scope = Scope([*file.design, *file.given], {}, labels, self.plugins, plain_label)
         self.space = DesignSpace(variables, file.search, scope)
         self.readings = file.readings
+        setting = Setting(self.space, self._with_pieces(scope, times), self.readings)
         self.models = tuple(
-            Model(
-                name,
-                section.in_one_group() if one_group else section,
-                scope,
-                file.design,
-                self.readings,
-            )
+            Model(name, section.in_one_group() if one_group else section, setting)
             for name, section in file.models.items()
         )
         self.responses = tuple(self.models[0].families)
@@ -57,7 +61,9 @@ class Experiment:
         self.goal = file.goal if len(self.models) > 1 else "estimate"
         # True if a model carries `state` from one reading to the next.
         self.ordered = False
-        used = self.space.inputs.union(*(model.inputs for model in self.models))
+        used = self.space.inputs.union(
+            *(model.inputs | model.events.inputs for model in self.models)
+        )
         self.needed_given = [name for name in self.given if name in used]
 
     def _check_names(self) -> None:
@@ -74,6 +80,21 @@ class Experiment:
             if shared := sorted(model.responses.keys() & {*file.design, *file.given}):
                 cause = f"{shared[0]} is both a response and a variable. Rename one of them."
                 raise problem(f"models.{name}.responses", cause)
+
+    def _with_pieces(self, scope: Scope, times: set[str]) -> Scope:
+        """Define each variable that comes in pieces as a step function of the equations' time."""
+        steps = {}
+        for variable in self.space.variables:
+            if variable.kind == "pieces":
+                place = f"design.{variable.name}"
+                clocks = [v for v in self.space.variables if v.name in times]
+                if len(clocks) != 1 or clocks[0] is variable:
+                    cause = "pieces divide the range of ode.time, so the models need one ode.time."
+                    raise problem(place, cause)
+                steps[variable.name] = Formula(
+                    _steps(variable, clocks[0], 0, variable.count), place
+                )
+        return replace(scope, inputs=[*self.space.settings, *self.given], definitions=steps)
 
     def _check_responses(self) -> None:
         first = self.models[0]
@@ -184,7 +205,16 @@ class Experiment:
                     f"Given value {name}",
                     "is missing. Send it with the request, or give it a default under [given].",
                 )
-        return {name: scalar(encode(value)) for name, value in given.items()}
+        return {name: scalar(self.given[name].encode(value)) for name, value in given.items()}
+
+
+def _steps(variable: DesignVariable, time: DesignVariable, first: int, end: int) -> Node:
+    if end - first == 1:
+        return Name(f"{variable.name}[{first}]")
+    middle = (first + end) // 2
+    early = Call("<", (Name(time.name), time.high * middle / variable.count))
+    halves = _steps(variable, time, first, middle), _steps(variable, time, middle, end)
+    return Call("where", (early, *halves))
 
 
 def meaning(text: str) -> dict[str, Any]:
@@ -195,7 +225,11 @@ def meaning(text: str) -> dict[str, Any]:
             return {key: parsed(item) for key, item in value.items()}
         if isinstance(value, list):
             return [parsed(item) for item in value]
-        return None if value is None else parse(value, "The experiment file")
+        try:
+            return parse(value, "The experiment file") if isinstance(value, str | float) else value
+        except InvalidArgument:
+            # A label, which need not be a formula.
+            return value
 
     content = schema.read(text).model_dump()
     content["search"] = parsed(content["search"])

@@ -22,9 +22,10 @@ from tiebreak_server.modeling.prior import (
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
 from tiebreak_server.modeling.responses import Prediction, Responses
+from tiebreak_server.modeling.space import DesignSpace
 
-__all__ = ["Model", "Prediction", "Quantities", "check_name"]
-
+# What tells the runs apart, where each has several points. An effect may vary by it.
+RUN = "run"
 _PERIODIC = ("sin", "cos", "tan", "sinc", "%", "bessel_j0", "bessel_j1")
 
 
@@ -68,15 +69,18 @@ class Quantities:
         return self.program.run(self.completed(values, rough))
 
 
+@dataclass(frozen=True)
+class Setting:
+    """What all the models of an experiment share."""
+
+    space: DesignSpace
+    scope: Scope
+    readings: Mapping[str, ReadingsSection]
+
+
 class Model:
-    def __init__(
-        self,
-        name: str,
-        section: ModelSection,
-        outer: Scope,
-        design_names: Collection[str],
-        instruments: Mapping[str, ReadingsSection],
-    ) -> None:
+    def __init__(self, name: str, section: ModelSection, setting: Setting) -> None:
+        self._space, outer = setting.space, setting.scope
         self.name, self.section, self.place = name, section, f"models.{name}"
         stated = self._parse("parameters", section.parameters)
         priors = {key: formula for key, formula in stated.items() if self._is_prior(formula, outer)}
@@ -92,14 +96,14 @@ class Model:
             for key, value in section.parameters.items()
             if key in freed and not isinstance(value, str)
         }
-        self._design_names, self._variables = design_names, set(outer.inputs)
+        self._variables = {*outer.inputs, *outer.definitions}
         self._scope = scope = self._own_scope(outer)
         self.prior = Prior.build(priors, scope, f"{self.place}.parameters")
-        self.group = self._group(scope, design_names)
-        self._compile_responses(instruments)
+        self.group = self._group(scope, self._space.names)
+        self._compile_responses(setting.readings)
         self.targets: tuple[str, ...] = ()
         self.group_targets: tuple[str, ...] = ()
-        self.events = self.compile([])
+        self.events = self.compile(self._space.events)
         # What is derived from this model and should live as long as it does.
         self.derived: dict[object, Any] = {}
 
@@ -118,7 +122,10 @@ class Model:
         section = self.section
         effects = [name for effect in section.groups.values() for name in effect]
         states = list(section.ode.rates) if section.ode else []
-        taken = set(outer.inputs)
+        taken = set(self._variables)
+        if self._space.series:
+            check_name(RUN, f"design.{self._space.series}", [*taken, *section.responses])
+            taken.add(RUN)
         for name in [*self.parameters, *self.fixed, *effects, *section.define, *states]:
             check_name(name, self.place, taken)
             taken.add(name)
@@ -130,7 +137,11 @@ class Model:
         return replace(
             outer,
             inputs=[*outer.inputs, *self.parameters, *effects, *self.readable],
-            definitions=self.fixed | self._parse("define", section.define),
+            definitions={
+                **outer.definitions,
+                **self.fixed,
+                **self._parse("define", section.define),
+            },
         )
 
     def _group(self, scope: Scope, design_names: Collection[str]) -> GroupEffect | None:
@@ -145,7 +156,9 @@ class Model:
         if len(effects) > 1:
             raise problem(place, "only one parameter of a model can vary by group.")
         given, name, formula = effects[0]
-        if given not in scope.labels or given in design_names:
+        if (given not in scope.labels or given in design_names) and not (
+            given == RUN and self._space.series
+        ):
             givens = [other for other in scope.labels if other not in design_names]
             raise unknown(place, "[given] label", given, givens)
         marginal = Marginal(formula, scope)
@@ -157,7 +170,7 @@ class Model:
     def _dynamics(self, scope: Scope) -> Dynamics | None:
         if not self.section.ode:
             return None
-        return Dynamics(self.section.ode, scope, self._design_names, f"{self.place}.ode")
+        return Dynamics(self.section.ode, scope, self._space.names, f"{self.place}.ode")
 
     def _compile_responses(self, instruments: Mapping[str, ReadingsSection]) -> None:
         self.dynamics = dynamics = self._dynamics(self._scope)
@@ -201,7 +214,7 @@ class Model:
         return not outline.inputs.keys() <= set(self._scope.inputs)
 
     def defines(self, name: str) -> bool:
-        return name in (*self.parameters, *self.effects, *self._scope.definitions)
+        return name in (*self.parameters, *self.effects, *self.fixed, *self.section.define)
 
     def aim_at(self, names: Sequence[str], place: str) -> None:
         """Take as `targets` those of `names` that this model defines."""

@@ -1,7 +1,8 @@
 """One observation as users state it, and the check that puts it in its stored form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.experiment import Experiment
@@ -17,11 +18,22 @@ BELOW, EXACT, ABOVE = -1, 0, 1
 class Observation:
     design: Mapping[str, Value]
     # A response that was not measured is left out.
-    responses: Mapping[str, Reading]
+    # In a run of several points, each is a list with a reading or None for each point.
+    responses: Mapping[str, Any]
     given: Mapping[str, Value] = field(default_factory=dict)
     note: str = ""
     # The line of the file that it came from; 0 if it came from none.
     line: int = 0
+    # What tells this run of several points from the others of its session.
+    run: int = 0
+
+    def points(self) -> Iterator[Mapping[str, Reading]]:
+        """Yield the responses that were measured at each point; at the only one, if no run."""
+        if not isinstance(next(iter(self.responses.values()), None), list):
+            yield self.responses
+            return
+        for readings in zip(*self.responses.values(), strict=True):
+            yield {n: y for n, y in zip(self.responses, readings, strict=True) if y is not None}
 
 
 def split(reading: Reading) -> tuple[int, float]:
@@ -31,8 +43,7 @@ def split(reading: Reading) -> tuple[int, float]:
     return EXACT, reading
 
 
-def _check_reading(name: str, reading: object) -> Reading:
-    place = f"Response {name}"
+def _check_reading(reading: object, place: str) -> Reading:
     if not isinstance(reading, str):
         return finite_number(reading, place)
     text = reading.strip()
@@ -43,6 +54,23 @@ def _check_reading(name: str, reading: object) -> Reading:
             pass
     cause = f"must be a number, or a detection limit such as '<0.05', not {brief(reading)}."
     raise problem(place, cause)
+
+
+def _check_response(experiment: Experiment, name: str, value: Any) -> Any:
+    space, place = experiment.space, f"Response {name}"
+    if not space.series:
+        return _check_reading(value, place)
+    listed = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+    if not listed or len(value) != space.points:
+        raise problem(
+            place,
+            f"must be a list of {space.points} readings, one for each {space.series}, not "
+            f"{len(value) if listed else brief(value)}. Write None for a point that is missing.",
+        )
+    return [
+        None if reading is None else _check_reading(reading, f"{place}, point {i + 1}")
+        for i, reading in enumerate(value)
+    ]
 
 
 def _check_parents(experiment: Experiment, responses: Mapping[str, Reading]) -> None:
@@ -63,15 +91,21 @@ def check_observation(experiment: Experiment, observation: Observation) -> Obser
     for name in observation.responses:
         if name not in experiment.responses:
             raise unknown("The observation", "response", name, experiment.responses)
-    if not observation.responses:
+    responses = {n: _check_response(experiment, n, y) for n, y in observation.responses.items()}
+    points = (
+        list(Observation(design, responses).points()) if experiment.space.series else [responses]
+    )
+    if not any(points):
         wanted = " or ".join(experiment.responses)
         raise problem("The observation", f"has no response. Give a value for {wanted}.")
-    responses = {name: _check_reading(name, value) for name, value in observation.responses.items()}
-    _check_parents(experiment, responses)
+    for point in points:
+        _check_parents(experiment, point)
     given = experiment.check_given(observation.given)
     if len(given) < len(experiment.given):
         absent = next(name for name in experiment.given if name not in given)
         cause = "is missing. Send it with the reading, or give it a default under [given]."
         raise problem(f"Given value {absent}", cause)
     limits.NOTE.check(len(observation.note), "The note")
-    return Observation(design, responses, given, observation.note, observation.line)
+    return Observation(
+        design, responses, given, observation.note, observation.line, observation.run
+    )

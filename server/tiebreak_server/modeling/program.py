@@ -36,6 +36,8 @@ class Scope:
     # Inputs that hold labels, with the labels each allows; empty if it allows any.
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     plugins: Plugins = field(default_factory=dict)
+    # The form in which an input that allows any label holds one.
+    plain_label: Callable[[str], str] = str
     # Forms such as at(state, time). Each returns the name of an input that the caller will supply.
     forms: Mapping[str, Callable[[Call, str], str]] = field(default_factory=dict)
 
@@ -186,7 +188,9 @@ class Program:
                 allowed = self._scope.labels.get(other.id) if isinstance(other, Name) else None
                 if allowed and side not in allowed:
                     raise unknown(place, "label", side, allowed)
-                slots.append(self._constant(label_code(side)))
+                slots.append(
+                    self._constant(label_code(side if allowed else self._scope.plain_label(side)))
+                )
             elif isinstance(side, Name) and side.id in self._scope.labels:
                 slots.append(self._input(side.id))
             elif isinstance(side, Name) and isinstance(other, Name):

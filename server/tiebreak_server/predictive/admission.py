@@ -48,30 +48,40 @@ def _is_defined(prediction: Prediction, noisy: bool) -> Array:
 
 
 def _defined(
-    model: Model, experiment: Experiment, designs: Array, given: Values, noisy: bool = True
+    model: Model, experiment: Experiment, points: Array, given: Values, noisy: bool = True
 ) -> Array:
-    """A design without noise is never suggested, though a censored reading there can count."""
+    """A point without noise is never suggested, though a censored reading there can count."""
 
     def holds(draws: Values, rows: Array) -> Array:
         own = {name: v[rows] if v.ndim else v for name, v in given.items()}
-        settings = experiment.space.columns(designs[rows])
+        settings = _columns(experiment, points[rows])
         return _is_defined(model.predict({**draws, **own, **settings}, rough=True), noisy)
 
-    return _ever(model, len(designs), holds)
+    return _ever(model, len(points), holds)
+
+
+def _columns(experiment: Experiment, points: Array) -> Values:
+    return {name: points[:, i, None] for i, name in enumerate(experiment.space.settings)}
+
+
+def _all_defined(experiment: Experiment, points: Array, given: Values, noisy: bool = True) -> Array:
+    return np.all([_defined(m, experiment, points, given, noisy) for m in experiment.models], 0)
 
 
 def defined(experiment: Experiment, designs: Array, given: Values) -> Array:
-    """Return whether every model is defined at each design."""
-    return np.all([_defined(m, experiment, designs, given) for m in experiment.models], axis=0)
+    """Return whether every model is defined at all the points of each design."""
+    found = _all_defined(experiment, experiment.space.point_rows(designs), given)
+    return found.reshape(len(designs), experiment.space.points).all(axis=1)
 
 
-def refuse_undefined(
-    experiment: Experiment, design: Array, given: Values, place: str = ""
-) -> NoReturn:
-    model = next(
-        m for m in experiment.models if not _defined(m, experiment, design[None], given)[0]
-    )
-    settings = experiment.space.columns(design[None])
+def refuse_undefined(experiment: Experiment, design: Array, given: Values) -> NoReturn:
+    points = experiment.space.point_rows(design[None])
+    _refuse(experiment, points[_all_defined(experiment, points, given).argmin()], given, "")
+
+
+def _refuse(experiment: Experiment, point: Array, given: Values, place: str) -> NoReturn:
+    model = next(m for m in experiment.models if not _defined(m, experiment, point[None], given)[0])
+    settings = _columns(experiment, point[None])
     responses = model.predict({**_prior_draws(model, _DRAWS[1]), **given, **settings}).responses
     causes = [
         f"in {name} = {distribution.signature()}, {argument} must be {domain.description}"
@@ -79,27 +89,25 @@ def refuse_undefined(
         for (argument, domain), value in zip(
             distribution.domains.items(), distribution.arguments, strict=False
         )
-        if not np.isfinite(value).any()
-        or (domain.limit is not None and np.all(distribution.is_point()))
+        if not np.any(np.isfinite(value) & np.logical_not(domain.at_limit(value)))
     ]
     raise InvalidArgument(
-        f"{place}Model {model.name} is undefined at {experiment.space.decode(design)}"
+        f"{place}Model {model.name} is undefined at {experiment.space.decode_point(point)}"
         f"{': ' + causes[0] if causes else ''}. Check the design, its units and the formulas."
     )
 
 
 def check(experiment: Experiment, data: Data, place: Callable[[int], str]) -> None:
     """Raise for the first row that cannot be taken. `place(row)` starts the message."""
-    designs = data.rows[:, : len(experiment.space.names)]
+    points = data.rows[:, : len(experiment.space.settings)]
     given = {name: data.column(name)[:, None] for name in experiment.given}
-    passed = defined(experiment, designs, given)
-    if not passed.all() and (inexact := _has_no_density(experiment, data)).any():
-        anywhere = [_defined(m, experiment, designs, given, False) for m in experiment.models]
-        passed |= inexact & np.all(anywhere, axis=0)
+    passed = _all_defined(experiment, points, given)
+    if not passed.all():
+        passed |= _has_no_density(experiment, data) & _all_defined(experiment, points, given, False)
     if not passed.all():
         row = int(passed.argmin())
         own = {name: column[row, 0] for name, column in given.items()}
-        refuse_undefined(experiment, designs[row], own, place(row))
+        _refuse(experiment, points[row], own, place(row))
     (waiting,) = np.nonzero(passed)
     for model in experiment.models:
         waiting = waiting[~_possible(model, data[waiting])]
@@ -131,7 +139,7 @@ def check_censoring(experiment: Experiment, data: Data, place: Callable[[int], s
 def _possible(model: Model, data: Data) -> Array:
     def holds(draws: Values, rows: Array) -> Array:
         chosen = data[rows]
-        prediction = model.predict({**draws, **chosen.settings}, rough=True)
+        prediction = model.predict({**draws, **chosen.inputs(model)}, rough=True)
         possible = np.atleast_2d(log_probability(prediction, chosen) > -np.inf)
         return possible.any(axis=1, keepdims=True) | _between_supports(prediction, chosen)
 
@@ -160,7 +168,9 @@ def _impossible(experiment: Experiment, row: Data, place: str) -> InvalidArgumen
     alone = {name: row.with_reading(name, *row.readings[name]) for name in measured}
     name = next((name for name in measured if not _possible(model, alone[name])[0]), measured[0])
     side, y = row.readings[name]
-    distribution = model.predict({**_prior_draws(model, _DRAWS[1]), **row.settings}).responses[name]
+    distribution = model.predict({**_prior_draws(model, _DRAWS[1]), **row.inputs(model)}).responses[
+        name
+    ]
     low, high = (limit.item() for limit in _hull(distribution))
     if distribution.discrete and not (low <= y <= high and y == int(y)):
         rule = f"it must be a whole number from 0 {f'to {high:g}' if high < np.inf else 'up'}"
@@ -168,7 +178,7 @@ def _impossible(experiment: Experiment, row: Data, place: str) -> InvalidArgumen
         rule = f"it must be above {low:g}{f' and below {high:g}' if high < np.inf else ''}"
     else:
         rule = "its probability is 0"
-    design = experiment.space.decode(row.rows[0, : len(experiment.space.names)])
+    design = experiment.space.decode_point(row.rows[0, : len(experiment.space.settings)])
     return InvalidArgument(
         f"{place}No model allows {name} {'<=>'[int(side) + 1]} {y:g} at {design}: {rule}. "
         "The session is unchanged; check the value and its units."

@@ -8,7 +8,7 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.experiment import Experiment
-from tiebreak_server.modeling.model import Model
+from tiebreak_server.modeling.model import RUN, Model
 from tiebreak_server.modeling.observation import Observation, split
 from tiebreak_server.modeling.variables import encode
 
@@ -24,33 +24,47 @@ class Data:
     variables: tuple[str, ...]
     responses: tuple[str, ...]
     rows: Array
+    # True if the rows are the points of runs, which the last of the variables tells apart.
+    has_runs: bool = False
+    # How many axes of length 1 follow the rows in `settings` and `readings`.
+    axes: int = 1
 
     @classmethod
     def of(cls, experiment: Experiment, observations: Sequence[Observation]) -> "Data":
-        """Encode checked observations."""
-        names, responses = experiment.space.names, experiment.responses
+        """Encode checked observations. A run gives a row for each point that has a reading."""
+        space, responses = experiment.space, experiment.responses
         rows = []
         for observation in observations:
-            row = [encode(observation.design[name]) for name in names]
-            for name, given in experiment.given.items():
-                # A variable added by an amendment has its default in earlier observations.
-                row.append(encode(observation.given.get(name, given.default or 0.0)))
-            for name in responses:
-                reading = observation.responses.get(name)
-                row += (MISSING, 0.0) if reading is None else split(reading)
-            rows.append(row)
-        variables = (*names, *experiment.given)
-        width = len(variables) + 2 * len(responses)
-        return cls(variables, responses, np.array(rows, dtype=float).reshape(len(rows), width))
+            # A variable added by an amendment has its default in earlier observations.
+            given = [
+                variable.encode(observation.given.get(name, variable.default or 0.0))
+                for name, variable in experiment.given.items()
+            ] + [observation.run] * bool(space.series)
+            if space.has_lists:
+                settings = space.point_rows(space.encode([observation.design])).tolist()
+            else:
+                settings = [[encode(observation.design[name]) for name in space.names]]
+            for setting, point in zip(settings, observation.points(), strict=True):
+                row = setting + given
+                for name in responses:
+                    row += split(point[name]) if name in point else (MISSING, 0.0)
+                if point or not space.series:
+                    rows.append(row)
+        variables = (*space.settings, *experiment.given, *[RUN] * bool(space.series))
+        table = np.array(rows, dtype=float).reshape(len(rows), len(variables) + 2 * len(responses))
+        return cls(variables, responses, table, bool(space.series))
+
+    def _with(self, rows: Array) -> "Data":
+        return Data(self.variables, self.responses, rows, self.has_runs, self.axes)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: Array) -> "Data":
-        return Data(self.variables, self.responses, self.rows[index])
+    def __getitem__(self, index: Array | slice) -> "Data":
+        return self._with(self.rows[index])
 
     def __add__(self, other: "Data") -> "Data":
-        return Data(self.variables, self.responses, np.concatenate([self.rows, other.rows]))
+        return self._with(np.concatenate([self.rows, other.rows]))
 
     def column(self, variable: str) -> Array:
         return self.rows[:, self.variables.index(variable)]
@@ -61,13 +75,13 @@ class Data:
         rows[:, start::2] = MISSING
         start += 2 * self.responses.index(response)
         rows[:, start : start + 2] = side, value
-        return Data(self.variables, self.responses, rows)
+        return self._with(rows)
 
     def muted(self, which: Array) -> "Data":
         """Return these rows, of which some add no likelihood but still move a `state`."""
         rows = self.rows.copy()
         rows[which, len(self.variables) :: 2] = MISSING
-        return Data(self.variables, self.responses, rows)
+        return self._with(rows)
 
     def inputs(self, model: Model) -> dict[str, Array]:
         """Return the settings, with the readings that the model's formulas name."""
@@ -78,7 +92,7 @@ class Data:
     @cached
     def _columns(self) -> Array:
         # Arithmetic on scalars is quicker than on arrays of one element.
-        return self.rows[0] if len(self.rows) == 1 else self.rows.T[:, :, None]
+        return self.rows[0] if len(self.rows) == 1 else self.rows.T[(..., *[None] * self.axes)]
 
     @cached
     def settings(self) -> dict[str, Array]:
@@ -100,11 +114,14 @@ class Data:
         return tuple(self._parts())
 
     def _parts(self) -> Iterator["Part"]:
-        ordered = self.rows[np.lexsort(self.rows.T[::-1])]
+        rows = self.rows.copy()
+        if self.has_runs:
+            rows[:, len(self.variables) - 1] = 0
+        ordered = rows[np.lexsort(rows.T[::-1])]
         (first,) = np.nonzero(_starts(ordered))
         counts = np.diff(first, append=len(ordered)).astype(float)
         for block in blocks(len(first), 1, _MOST_ROWS_AT_ONCE):
-            data = Data(self.variables, self.responses, ordered[first[block]])
+            data = self._with(ordered[first[block]])
             new_setting = _starts(data.rows[:, : len(self.variables)])
             if new_setting.mean() > 0.8:
                 yield Part(data, counts[block], data, None)

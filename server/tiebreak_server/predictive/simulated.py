@@ -1,5 +1,6 @@
 """An instrument that follows a model, for rehearsals, demonstrations and tests."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.distribution import scalar
 from tiebreak_server.modeling.experiment import Experiment
-from tiebreak_server.modeling.model import Model, Prediction
+from tiebreak_server.modeling.model import RUN, Model, Prediction
 from tiebreak_server.modeling.model_schema import ReadingsSection
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT, Reading
 from tiebreak_server.modeling.problems import problem, unknown
-from tiebreak_server.modeling.variables import Value, encode
+from tiebreak_server.modeling.variables import Value
 from tiebreak_server.predictive import predictive_model
 
 
@@ -81,6 +82,7 @@ class Instrument:
     ) -> None:
         self.experiment, self.model, self.rng = experiment, model, rng
         self._values = {name: scalar(value) for name, value in parameters.items()}
+        self._runs = itertools.count()
         self._memory: dict[object, Values] = {}
 
     @quiet
@@ -88,16 +90,22 @@ class Instrument:
         self, design: Mapping[str, Value], given: Mapping[str, Value] | None = None
     ) -> dict[str, Any]:
         """Return one reading of every response, rounded and censored as the file says."""
-        values = self._values | {name: scalar(encode(value)) for name, value in design.items()}
-        values |= self.experiment.encode_given(self.experiment.check_given(given or {}))
+        experiment, space = self.experiment, self.experiment.space
+        values = self._values | experiment.encode_given(experiment.check_given(given or {}))
+        if space.series:
+            values |= space.columns(space.encode([design])) | {RUN: scalar(next(self._runs))}
+        else:
+            values |= zip(space.settings, space.encode([design])[0], strict=True)
         values |= predictive_model(self.model).draw_latent(values, self._memory, self.rng)
-        drawn = draw_readings(self.model.predict(values), self.rng, ())
-        if not all(abs(value) < 1e300 for value in drawn.values()):
+        shape = (space.points, 1) if space.series else ()
+        drawn = draw_readings(self.model.predict(values), self.rng, shape)
+        if not all(np.all(abs(value) < 1e300) for value in drawn.values()):
             parameters = {name: float(value) for name, value in self._values.items()}
             raise problem(
                 f"Model {self.model.name}", f"is undefined at {design} with {parameters}."
             )
-        return {name: self._shown(name, drawn[name]) for name in self.experiment.responses}
+        shown = {n: [self._shown(n, y) for y in np.ravel(drawn[n])] for n in experiment.responses}
+        return {name: listed if space.series else listed[0] for name, listed in shown.items()}
 
     def _shown(self, response: str, value: Array) -> Reading:
         if (instrument := self.experiment.readings.get(response)) is None:
