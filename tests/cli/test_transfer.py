@@ -2,8 +2,11 @@
 
 import csv
 import io
+import os
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas
@@ -119,6 +122,53 @@ def test_a_whole_session_moves_to_another_server_and_is_reported_from_there():
         assert lab.open("moved/here").history() == history()
         run(f"sessions report moved/here --server {site.address}")
         assert lab.open("moved/here").info().message in Path("moved_here.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "next lines.toml --data table.csv --report {}",
+        "check lines.toml --report {}",
+        "sessions report run {}",
+        "sessions export run {}",
+        "sessions export run {} --format csv",
+        "sessions export run {} --draws flat",
+    ],
+)
+def test_no_command_overwrites_its_input_a_database_or_a_file_of_another_kind(command):
+    add(TABLE)
+    Path("mine.html").write_text("<!doctype html><p>My notes")
+    os.link("table.csv", "link.html")
+    for name in ("table.csv", "lines.toml", "lab.db", "mine.html", "link.html"):
+        before = Path(name).read_bytes()
+        with pytest.raises(tiebreak.AlreadyExists, match=f"{name} exists"):
+            run(command.format(name))
+        assert name == "lab.db" or Path(name).read_bytes() == before
+    assert len(history()) == 5
+    for _ in range(2):
+        run(command.format("again.out"))
+
+
+def test_an_import_says_what_it_read_and_left_out():
+    Path("table.csv").write_text("id,x,y\n1,0,0.1\n2,1,NA\n")
+    said = CliRunner().invoke(app, shlex.split("sessions import run table.csv --spec lines.toml"))
+    assert "table.csv: ignored 'id'.\ntable.csv: left out 1 row(s) with no reading" in said.stderr
+
+
+def test_a_label_that_the_console_cannot_show_stops_nothing():
+    Path("greek.toml").write_text(
+        'design.form = { values = ["β"] }\n'
+        'models.one.responses.y = "normal(0, 1)"\nmodels.two.responses.y = "normal(1, 1)"',
+        encoding="utf-8",
+    )
+    main = "from tiebreak_server.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", main, "static", "greek.toml", "--runs", "2"],
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+        capture_output=True,
+    )
+    assert (done.returncode, b"\\u03b2" in done.stdout) == (0, True), done.stderr
+    assert Path("greek-runs.csv").read_bytes().startswith("\ufeffrun,form,y\n1,β,".encode())
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

@@ -64,6 +64,7 @@ FORMS = {
     "units in headings": CLEAN.replace("time,temperature", "Time (s),Temperature [K]"),
     "row of units": CLEAN.replace("remaining\n", "remaining\ns,K,mol/m^3\n"),
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "empty lines around units": CLEAN.replace("g\n", "g\ns,K,-\n").replace("\n", "\r\r\n"),
     "comments": CLEAN.replace("\n", "\n# lamp replaced, 3 pm\n", 2).replace("3 pm", "at 3"),
     "repeated header": CLEAN.replace("112.5", "time,temperature,remaining\n112.5"),
     "other columns": "id,remaining,temperature,time,\n#1,0.118,600,67.5,\n#2,1.295,510,1.125e2,",

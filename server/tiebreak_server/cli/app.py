@@ -10,6 +10,7 @@ import typer
 
 import tiebreak
 from tiebreak_server.cli import (
+    common,
     demo,
     experiment,
     progress,
@@ -73,6 +74,7 @@ app.add_typer(_sessions, name="sessions")
 
 
 def main() -> None:
+    common.forgiving_console()
     # gRPC's own log lines would only repeat our errors, less clearly.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # The matrices are small. A pool of BLAS threads takes time to start and then slows them.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tiebreak.errors import AlreadyExists, InvalidArgument, NotFound
+from tiebreak.errors import AlreadyExists, InvalidArgument
 from tiebreak.spec import spec_text
 
 if TYPE_CHECKING:
@@ -104,21 +104,6 @@ ServerOption = Annotated[
 ]
 
 
-def default_database() -> Path:
-    """It does not depend on the working folder, so a restart from elsewhere finds the sessions."""
-    return Path(typer.get_app_dir("tiebreak")) / "tiebreak.db"
-
-
-def database(db: str | None, *, create: bool = False) -> str:
-    """Return the database that --db means. Unless `create`, a file must be there already."""
-    if db is None and create:
-        default_database().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    location = str(default_database()) if db is None else db
-    if not create and "://" not in location and not Path(location).expanduser().is_file():
-        raise NotFound(f"There is no database at {location}. Name one with --db.")
-    return location
-
-
 def open_lab(
     db: str | None,
     server: str | None,
@@ -129,11 +114,13 @@ def open_lab(
     """Return the lab at --server, or else the one in --db, which may be in use by a server."""
     if server:
         from tiebreak import connect
+        from tiebreak_server.cli.progress import relay
 
-        return connect(server, patience=3)
+        return connect(server, patience=3, progress=relay)
     from tiebreak_server import embedded
+    from tiebreak_server.storage.location import locate
 
-    return embedded(database(db, create=create), plugin)
+    return embedded(locate(db, create=create), plugin)
 
 
 def load_plugins(plugin: Sequence[Path] | None) -> "Plugins":

@@ -10,12 +10,12 @@ These are a grid with letters, a line for each read, and a grid that goes by pos
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import NamedTuple
 
 from tiebreak_server.modeling.problems import brief
-from tiebreak_server.tables.body import is_value
 from tiebreak_server.tables.header import top
+from tiebreak_server.tables.numbers import is_value
 from tiebreak_server.tables.sheets import Cell, Sheet, as_text
 from tiebreak_server.tables.wells import HEIGHTS, LETTERS, well_of
 
@@ -54,11 +54,13 @@ class Block:
     reads: list[Read]
     headings: list[Cell] = field(default_factory=list)
     number: int = 0
+    # Its rows have no letters, and there are too few or too many to tell which is which.
+    damaged: bool = False
 
     @property
     def numeric(self) -> bool:
-        cells = [spot.cell for spot in self.reads[0].wells.values()]
-        return 2 * sum(map(is_value, cells)) >= len(cells)
+        spots = (spot for read in self.reads for spot in read.wells.values())
+        return self.damaged or any(is_value(spot.cell) for spot in spots)
 
     def __str__(self) -> str:
         names = "".join(f", {brief(name)}" for name in dict.fromkeys(self.names) if name)
@@ -72,7 +74,9 @@ def find_blocks(book: Sequence[Sheet]) -> list[Block]:
         if sheet.separator and not any(_runs(cells) or len(cells) > 11 for _, cells in top(sheet)):
             continue
         page = _Page(sheet)
-        blocks += [block for block in [*page.headed()] or page.bare() if block.reads]
+        headed = [block for block in page.headed() if block.reads or block.damaged]
+        # The first row of a bare block may count from 1, as a header does.
+        blocks += headed if any(block.reads for block in headed) else [*page.bare()] or headed
         if blocks and sheet.separator:
             break
     for number, block in enumerate(blocks, 1):
@@ -97,8 +101,9 @@ class _Page:
 
     def __init__(self, sheet: Sheet) -> None:
         self.sheet = sheet
-        self.lines = {line: cells or [] for line, cells in sheet.lines()}
-        self.end = max(self.lines, default=0) + 1
+        found = {line: cells or [] for line, cells in sheet.lines()}
+        self.end = max(found, default=0) + 1
+        self.lines = {line: found.get(line, []) for line in range(1, self.end)}
         self.taken: dict[int, set[int]] = {}
 
     def cell(self, line: int, i: int) -> Cell:
@@ -114,8 +119,12 @@ class _Page:
         found = {w: Spot(line, i, merged.get(i, self.cell(line, i))) for i, w in wells.items()}
         return {well: spot for well, spot in found.items() if spot.cell != ""}
 
-    def row(self, line: int, letter: int, columns: dict[int, int]) -> dict[str, Spot]:
-        return self.spots(line, {i: f"{LETTERS[letter]}{n}" for i, n in columns.items()})
+    def grid(self, lines: dict[int, int], columns: dict[int, int]) -> dict[str, Spot]:
+        """Return the wells on these lines (by row) and in these positions (with their numbers)."""
+        wells = {}
+        for row, line in lines.items():
+            wells |= self.spots(line, {i: f"{LETTERS[row]}{n}" for i, n in columns.items()})
+        return wells
 
     def titles(self, line: int, run: range) -> list[str]:
         """The cells that stand alone above a block, or SoftMax Pro's name for its plate."""
@@ -141,54 +150,56 @@ class _Page:
                 if any(self.cell(line + below, run.start - 1) in _ROWS for below in (1, 2)):
                     yield from self._lettered(line, [*names, as_text(corner)], run, columns)
                 elif columns[run.start] == 1 and len(run) in HEIGHTS:
-                    yield from self._series(line, names, run, self._by_position(line, run, columns))
+                    yield from self._by_position(line, names, run, columns)
 
     def _lettered(
         self, header: int, names: list[str], run: range, columns: dict[int, int]
     ) -> Iterator[Block]:
         """Gen5 gives each letter a line for each quantity, and names that at the right."""
-        starts: dict[int, int] = {}
+        rows: dict[int, list[int]] = {}
         for line in range(header + 1, self.end):
-            margin = self.cell(line, run.start - 1)
-            if margin != "" and _ROWS.get(margin, -1) <= max(starts, default=-1):
+            margin, last = self.cell(line, run.start - 1), max(rows, default=-1)
+            if _ROWS.get(margin, -1) > last:
+                rows[_ROWS[margin]] = [line]
+            elif margin != "" or (not self.filled(line - 1) and run in _runs(self.lines[line])):
                 break
-            if margin != "":
-                starts[_ROWS[margin]] = line
-            elif not self.filled(line - 1) and run in _runs(self.lines.get(line, ())):
-                break
-
-        def lines_of(start: int) -> list[int]:
-            below = range(start + 1, line + (line == self.end - 1 and margin == ""))
-            more = takewhile(lambda n: self.cell(n, run.start - 1) == "" and self.filled(n), below)
-            return [start, *more]
-
-        rows = {letter: lines_of(start) for letter, start in starts.items()}
+            elif rows and rows[last][-1] == line - 1 and self.filled(line):
+                rows[last].append(line)
+        # What follows the last row may be something else, such as the means of the columns.
         depth = max(map(len, [*rows.values()][:-1] or rows.values()), default=0)
-        for k in range(depth):
-            lines = {letter: each[k] for letter, each in rows.items() if k < len(each)}
-            labels = {letter: as_text(self.cell(n, run.stop)) for letter, n in lines.items()}
-            # Beside a single quantity, text at the right is a name only if every row has it.
-            for label in dict.fromkeys(labels.values()) if depth > 1 else [None]:
-                chosen = [letter for letter in lines if label in (None, labels[letter])]
-                wells = {w: s for r in chosen for w, s in self.row(lines[r], r, columns).items()}
-                name = labels[chosen[0]] if len({labels[r] for r in chosen}) == 1 else ""
-                reads = [Read([], wells)] if wells else []
-                yield Block(self.sheet, lines[chosen[0]], [*names, name], reads)
+        quantities: dict[tuple[str, int], dict[int, int]] = {}
+        for letter, lines in rows.items():
+            labels = [as_text(self.cell(line, run.stop)) * (depth > 1) for line in lines[:depth]]
+            for k, label in enumerate(labels):
+                quantities.setdefault((label, labels[:k].count(label)), {})[letter] = lines[k]
+        for chosen in quantities.values():
+            label, *others = {as_text(self.cell(line, run.stop)) for line in chosen.values()}
+            wells = self.grid(chosen, columns)
+            reads, name = [Read([], wells)] * bool(wells), "" if others else label
+            yield Block(self.sheet, min(chosen.values()), [*names, name], reads)
 
-    def _by_position(self, header: int, run: range, columns: dict[int, int]) -> Iterator[Read]:
+    def _by_position(
+        self, header: int, names: list[str], run: range, columns: dict[int, int]
+    ) -> Iterator[Block]:
         """Without letters, a grid must have every row of its plate, and no more."""
-        height, line = HEIGHTS[len(run)], header + 1
-        while line + height <= self.end:
-            lines, after = range(line, line + height), line + height
-            margins = [self.cell(n, i) for n in lines[1:] for i in range(min(run.start, 2))]
-            overrun = any(is_value(self.cell(after, i)) for i in run)
-            if overrun or any(margins) or not (run.start > 1 or self.filled(lines[-1])):
+        if run.start < 2 and len(run) < 12:
+            return
+        reads, height = [], HEIGHTS[len(run)]
+        for first in range(header + 1, self.end, height + 1):
+            lines, after = range(first, first + height), first + height
+            sides = [self._side(n, run) for n in lines]
+            sides = [side for side in sides if any(spot.cell != "" for spot in side)]
+            if first > header + 1 and not (sides and is_value(sides[0][0].cell)):
+                break
+            whole = all(len(self.lines.get(line, ())) > run.start for line in lines)
+            if not whole or len(sides) > 1 or any(is_value(self.cell(after, i)) for i in run):
+                yield Block(self.sheet, first, names, [], damaged=True)
                 return
-            rows = [self.row(n, letter, columns) for letter, n in enumerate(lines)]
-            yield Read(self._side(line, run), {w: spot for row in rows for w, spot in row.items()})
-            line = after + 1
-            if self.filled(after) or not is_value(self.cell(line, 0)):
-                return
+            side = sides[0] if sides else self._side(first, run)
+            reads.append(Read(side, self.grid(dict(enumerate(lines)), columns)))
+            if self.filled(after) or not is_value(side[0].cell if side else ""):
+                break
+        yield from self._series(header, names, run, iter(reads))
 
     def _lines_of_wells(self, header: int, run: range) -> Iterator[Read]:
         wells = {i: well_of(self.cell(header, i)) for i in run}
@@ -244,7 +255,6 @@ class _Page:
             run = range(min(places), max(places) + 1)
             if HEIGHTS.get(len(run)) == len(lines):
                 columns = {i: n for n, i in enumerate(run, 1)}
-                rows = [self.row(n, letter, columns) for letter, n in enumerate(lines)]
-                read = Read([], {well: spot for row in rows for well, spot in row.items()})
+                read = Read([], self.grid(dict(enumerate(lines)), columns))
                 names = [self.sheet.name, *self.titles(lines[0], run)]
                 yield Block(self.sheet, lines[0], names, [read])

@@ -11,15 +11,12 @@ MISSING = {"", "na", "n/a", "nan", "null", "."}
 SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 # Stands in a workbook's cell for a formula that has no value yet.
 UNCALCULATED = "#UNCALCULATED!"
-_SECONDS = {
-    **dict.fromkeys(["ms"], 0.001),
-    **dict.fromkeys(["s", "sec", "second", "seconds"], 1),
-    **dict.fromkeys(["min", "mins", "minute", "minutes"], 60),
-    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
-    **dict.fromkeys(["d", "day", "days"], 86400),
-}
-# 0:00:22, with any days as Python, pandas and .NET write them.
-CLOCK = re.compile(r"(?:(\d{1,6})(?: days?,? |\.))?(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d{1,12})?)")
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
+_SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
+# 0:00:22, with any days as Python and pandas write them, or 0:22.5. But 0:22 could be minutes.
+CLOCK = re.compile(
+    r"(?!\d+:\d+$)(?:(\d{1,6}) days?,? )?(?:(\d{1,6}):)?(\d{1,6}):([0-5]\d(?:[.,]\d{1,12})?)"
+)
 _MINUS_SIGNS = str.maketrans("\u2212\u2013", "--")
 _PLAIN = re.compile(r"[+-]?(?=[.,]?\d)\d*(?:(?P<mark>[.,])\d*)?(?:[eE][+-]?\d+)?")
 # 1,234 and 1.234: three decimals, or a thousand and more?
@@ -28,19 +25,28 @@ _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<group>[.,' \u2019\u00a0\u2009\u202f])\d{3}(?:(?P=group)\d{3})*"
     r"(?:(?!(?P=group))(?P<mark>[.,])\d*)?"
 )
+_STARTS_AS_NUMBER = re.compile(r"[<>]?\s*[-+\u2212]?([.,]?\d|inf(inity)?$)", re.IGNORECASE)
 _OTHER = {".": ",", ",": "."}
 _LONGEST = 400
 
 
+def is_value(cell: str | float) -> bool:
+    """Does the cell hold a number, or stand where one should be?"""
+    if not isinstance(cell, str) or _STARTS_AS_NUMBER.match(cell):
+        return True
+    word = cell.casefold()
+    return bool(word and (word in MISSING or word in TRUTHS or SPREADSHEET_ERROR.fullmatch(cell)))
+
+
 def elapsed(clock: re.Match[str], name: str, unit: str) -> float:
     """Return a time such as 0:00:22 in the unit."""
-    if unit.casefold() not in _SECONDS:
+    if not (size := _SECONDS.get(unit.lower()) or _SECONDS.get(unit.lower().removesuffix("s"))):
         raise ValueError(
             f"{clock[0]} is a time, but in which unit do the models take it? Add --unit {name}=s "
             "(or ms, min, h, d), or put the unit in the heading, as in (min)."
         )
     days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
-    return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) / _SECONDS[unit.casefold()]
+    return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) / size
 
 
 class Notation:

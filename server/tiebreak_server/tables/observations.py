@@ -36,6 +36,7 @@ _REMARKS = [
     Column("status", "remark", False, excuse=_withdrawn),
     Column("MDV", "remark", False, excuse=_not_observed),
     Column("EVID", "remark", False, excuse=_not_observed),
+    Column("well", "remark", False),
     Column("record note", "remark", False),
     Column("note", "remark", False),
 ]
@@ -73,23 +74,27 @@ def read_table(
     source = plan = Source(sheets(data, filename), filename)
     if layout:
         plan = source if layout[0] == data else Source(sheets(*layout), layout[1])
-    try:
-        wanted = _wanted(experiment, only, wells=plan is not source)
-        wanted = with_options(wanted, columns, units)
-        if plan is source:
-            rows = table_rows(source.book, wanted, source.account)
-        else:
-            rows = plate_rows(source, plan, wanted)
-    except NoHeader:
-        if plan is not source or not source.blocks:
-            raise
-        wanted = with_options(_wanted(experiment, only, wells=True), columns, units)
-        rows = plate_rows(source, source, wanted)
+    rows = _rows(source, plan, with_options(_wanted(experiment, only), columns, units))
     if not rows and NO_READING in source.account.left_out:
         raise problem(filename, f"no row has a value for {' or '.join(experiment.responses)}.")
     _note_defaults(experiment, rows, source.account)
     observations = [_observation(experiment, row, source.account) for row in rows]
     return Table(observations, [each.account for each in dict.fromkeys([source, plan])])
+
+
+def _rows(source: Source, plan: Source, wanted: list[Column]) -> list[Row]:
+    if plan is not source:
+        return plate_rows(source, plan, wanted)
+    try:
+        unplated = [c for c in wanted if c.named or (c.name, c.kind) != ("well", "remark")]
+        return table_rows(source.book, unplated, source.account)
+    except NoHeader as as_table:
+        if not source.blocks:
+            raise
+        try:
+            return plate_rows(source, source, wanted)
+        except NoHeader as as_plate:
+            raise NoHeader(f"{as_plate} If it is meant as a table: {as_table}") from None
 
 
 def read_observations(
@@ -98,15 +103,14 @@ def read_observations(
     return read_table(data, filename, experiment, **options).observations
 
 
-def _wanted(experiment: Experiment, only: Mapping[str, str], wells: bool) -> list[Column]:
+def _wanted(experiment: Experiment, only: Mapping[str, str]) -> list[Column]:
     wanted = design_columns(experiment)
     wanted += [Column(name, "reading") for name in experiment.responses]
     for given in experiment.given.values():
         required = given.default is None
         wanted.append(Column(given.name, "text" if given.labelled else "number", required))
     taken = {folded(column.name) for column in wanted}
-    usual = [Column("well", "text")] * wells + _REMARKS
-    wanted += [column for column in usual if folded(column.name) not in taken]
+    wanted += [column for column in _REMARKS if folded(column.name) not in taken]
     for name, value in only.items():
         alike = [c for c in wanted if c.name == name] or [
             c for c in wanted if folded(c.name) == folded(name)

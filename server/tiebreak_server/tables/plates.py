@@ -9,7 +9,7 @@ from tiebreak_server.tables.account import Account, listed
 from tiebreak_server.tables.blocks import Block, Spot, find_blocks
 from tiebreak_server.tables.header import Column, NoHeader, folded, matches, unit_of
 from tiebreak_server.tables.rows import NO_READING, Cells, Row, parse, table_rows
-from tiebreak_server.tables.sheets import Sheet, as_text
+from tiebreak_server.tables.sheets import Sheet, as_text, is_blank
 from tiebreak_server.tables.wells import well_of
 
 
@@ -94,6 +94,11 @@ class Source:
                     + (f". Beside the wells are {beside}." if beside else "."),
                 )
         for column, block in chosen.items():
+            if block.damaged:
+                cause = (
+                    "the block does not have the rows of a whole plate. Start each with its letter."
+                )
+                raise problem(block.sheet.at(block.line), cause)
             if len(block.reads) > 1 and 0 not in sides.values():
                 axis, first = as_text(block.headings[0]), as_text(block.reads[0].moment)
                 raise problem(
@@ -110,6 +115,8 @@ class Source:
         if not self.used:
             return
         self.account.ignored += [str(block) for block in self.blocks if block not in self.used]
+        beside = {as_text(heading): 0 for block in self.used for heading in block.headings}
+        self.account.ignored += [h for h in beside if h and [h] not in self.account.read.values()]
         for sheet in self.book:
             if not (blocks := [block for block in self.used if block.sheet is sheet]):
                 self.account.ignored += [f"sheet {sheet.name}"] * bool(sheet.name)
@@ -117,7 +124,7 @@ class Source:
             inside = {s.line for b in blocks for read in b.reads for s in read.wells.values()}
             reason = "outside the wells that were read" + f", in {sheet.name}" * bool(sheet.name)
             for line, cells in sheet.lines():
-                if line not in inside and (cells is None or cells.count("") < len(cells)):
+                if line not in inside and not is_blank(cells):
                     self.account.leave_out(reason, line)
                 elif line in sheet.hidden and line in inside:
                     self.account.remark("are hidden in the sheet, and count", line)
@@ -125,11 +132,17 @@ class Source:
 
 def plate_rows(data: Source, layout: Source, wanted: Sequence[Column]) -> list[Row]:
     """Return a row for each reading, with its well's settings. The two may be one file."""
-    well = next(column for column in wanted if folded(column.name) == "well")
+    well = next((c for c in wanted if folded(c.name) == "well"), Column("well"))
     rest = [column for column in wanted if column is not well]
+    well = replace(well, kind="text", required=True)
     settings = _settings(data, layout, well, [c for c in rest if c.kind != "reading"])
     known = {name for row in settings.values() for name in row.values}
-    rest = [c for c in rest if c.kind == "reading" or c.name not in known]
+    # What the layout has settled is not needed again, but --only still sifts the readings.
+    rest = [
+        replace(column, required=False, named=False) if column.name in known else column
+        for column in rest
+        if column.name not in known or column.only is not None
+    ]
 
     def unplanned(name: str) -> str:
         return "that the layout does not use" if well_of(name) not in settings else ""
@@ -164,18 +177,23 @@ def _settings(data: Source, layout: Source, well: Column, wanted: list[Column]) 
         elif not (name := well_of(row.values[well.name])):
             raise problem(row.place, f"{brief(row.values[well.name])} is not a well, such as B7.")
         elif settings.setdefault(name, row) is not row:
-            cause = f"well {name} is on line {settings[name].line} too. Read one plate at a time"
-            raise problem(row.place, f"{cause}, as with --only plate=1.")
+            raise _twice(row, name, settings[name].line)
     return settings
+
+
+def _twice(row: Row, well: object, line: int) -> Exception:
+    cause = f"well {well} is on line {line} too. Read one plate at a time, as with --only plate=1."
+    return problem(row.place, cause)
 
 
 def _listed(source: Source, wanted: Sequence[Column]) -> list[Row] | None:
     """Return the rows of a table that has a column of wells, or None if the file has blocks."""
     try:
         return table_rows(source.book, wanted, source.account)
-    except NoHeader:
+    except NoHeader as error:
         if not source.blocks:
-            raise
+            cause = "has no block of wells, with letters at the left and numbers above, nor a list."
+            raise problem(source.filename, f"{cause} {error}") from None
         return None
 
 
@@ -184,11 +202,10 @@ def _drawn(
 ) -> list[Row]:
     chosen = {c: block for c in wanted if c.kind != "remark" and (block := layout.named(c))}
     if not chosen and (alone or not needed):
-        raise problem(
-            layout.filename,
-            f"holds a plate: {listed([*map(str, layout.blocks)])}. Say what was in each well "
-            "with --layout FILE, such as a run sheet with a well column, or name a block for each "
-            "variable with --column NAME=BLOCK.",
+        raise NoHeader(
+            f"{layout.filename} holds a plate: {listed([*map(str, layout.blocks)])}. Say what was "
+            "in each well with --layout FILE, such as a run sheet with a well column, or name a "
+            "block for each variable with --column NAME=BLOCK."
         )
     if not chosen:
         column = next(column for column in wanted if column.name in needed)
@@ -199,9 +216,15 @@ def _drawn(
 
 
 def _readings(data: Source, well: Column, wanted: list[Column]) -> list[Row]:
-    if not data.used and (rows := _listed(data, [well, *wanted])) is not None:
-        return rows
     readings = [column for column in wanted if column.kind == "reading"]
+    if not data.used and (rows := _listed(data, [well, *wanted])) is not None:
+        moments = [c.name for c in wanted if c.kind in ("number", "text")]
+        lines: dict[tuple[object, ...], int] = {}
+        for row in rows:
+            key = (well_of(row.values[well.name]), *map(row.values.get, moments))
+            if lines.setdefault(key, row.line) != row.line:
+                raise _twice(row, key[0], lines[key])
+        return rows
     spare = [b for b in data.blocks if b.numeric and b not in data.used and "Layout" not in b.names]
     chosen = {}
     for column in readings:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.variables import Value
+from tiebreak_server.modeling.work import steps
 from tiebreak_server.tables import numbers
 from tiebreak_server.tables.account import Account, Mark
-from tiebreak_server.tables.body import Body, is_value
+from tiebreak_server.tables.body import Body
 from tiebreak_server.tables.header import Column, Header, find_header, unit_of, with_options
 from tiebreak_server.tables.sheets import Cell, Sheet, as_text
 from tiebreak_server.tables.workbooks import sheets
@@ -55,7 +56,6 @@ def read_rows(
 def table_rows(book: Sequence[Sheet], wanted: Sequence[Column], account: Account) -> list[Row]:
     header = find_header(book, account.place, wanted)
     body, sheet, positions = Body(header, account), header.sheet, header.positions
-    body.list_ignored()
     account.place = sheet.place
     account.read |= {c.name: [as_text(header.cells[i]) for i in at] for c, at in positions.items()}
     account.ignored += [f"sheet {other.name}" for other in book if other.name != sheet.name]
@@ -113,7 +113,7 @@ def parse(
     limits.ROWS.check(len(found), account.place)
     readings = [column for column in columns if column.kind == "reading"]
     rows, unmeasured = [], []
-    for row in found:
+    for row in steps(found, f"Reading {account.place}"):
         absent = [c for c in readings if str(row.cells[c]).casefold() in numbers.MISSING]
         empty = len(absent) == len(readings) if readings else not any(map(str, row.cells.values()))
         values: dict[str, Value] = {}
@@ -196,4 +196,6 @@ def _value(
             " If it was out of range, write the limit, as in <0.05 or >4. If it was not measured, "
             "leave the cell empty."
         )
-        raise ValueError(f"{error}{hint * (not is_value(cell) or cell[0] == '#')}") from None
+        raise ValueError(
+            f"{error}{hint * (not numbers.is_value(cell) or cell[0] == '#')}"
+        ) from None

@@ -51,6 +51,10 @@ def as_text(cell: Cell) -> str:
     return cell if isinstance(cell, str) else f"{cell:.15g}"
 
 
+def is_blank(cells: list[Cell] | None) -> bool:
+    return cells is not None and cells.count("") == len(cells)
+
+
 def text_sheets(data: bytes, filename: str) -> list[Sheet]:
     encoding = chardet.detect(data, max_bytes=FILE_SIZE.most, include_encodings=_ENCODINGS)
     if not encoding["encoding"]:
