@@ -86,6 +86,8 @@ class Live:
         self._base: State | None = None
         self._backlog: list[log.Entry] = []
         self._unsaved = 0.0
+        # The request ids in the log as far as it was read, which spare a new request a query.
+        self.request_ids: set[str | None] = set()
         # What the database has lost, until a change has told its client.
         self.notice = ""
         # The state's size when it was last measured, and when that may be done again.
@@ -132,6 +134,7 @@ class Live:
             record = view.record.after(entries)
             self._base = view.state or self._base
             self._backlog += entries
+            self.request_ids.update(row.request_id for row in rows)
             view = view._replace(
                 record=record, reply=rows[-1].reply, updated=rows[-1].time, state=None
             )
@@ -201,6 +204,7 @@ class Live:
         recorded = len(record.observations)
         row = Row(record.entries, now, request_id or None, recorded, reply, log.dumps(entry))
         self._store.append(view.head, row)
+        self.request_ids.add(row.request_id)
         self.view = View(view.id, view.header, record, reply, now, state, view.load)
         self.notice = ""
         return entry, step

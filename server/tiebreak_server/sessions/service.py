@@ -223,7 +223,9 @@ class Service:
         self, live: Live, change: Change, request_id: str
     ) -> tuple[log.Entry, Step] | None:
         limits.check_label(request_id, "The request id")
-        if not (row := self.store.find(live.synced().id, request_id)):
+        if request_id not in live.request_ids or not (
+            row := self.store.find(live.synced().id, request_id)
+        ):
             return None
         entry, step = log.loads(row.entry), replies.loads(row.reply)
         if not changes.made(change, entry, live.ready().experiment):

@@ -117,19 +117,18 @@ class PostgresStore(Store):
             # As text, a time may be rounded, and then no longer identifies its entry.
             return connection.execute(_native(sql), parameters, binary=True).fetchall()
 
-    def _write(self, sql: str, *parameters: Sequence[Any]) -> int:
-        with self._connection() as connection:
-            # A pipeline is one transaction, and one trip to the server.
-            with connection.pipeline():
-                connection.execute(_DURABLE)
-                cursors = [connection.execute(_native(sql), values) for values in parameters]
-            return sum(cursor.rowcount for cursor in cursors)
+    def _write(self, sql: str, *parameters: Sequence[Any]) -> None:
+        # A pipeline is one transaction, and one trip to the server.
+        with self._connection() as connection, connection.pipeline():
+            connection.execute(_DURABLE)
+            for values in parameters:
+                connection.execute(_native(sql), values)
 
     def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
         with self._connection() as connection, connection.transaction():
             connection.execute(_DURABLE)
             [(session,)] = connection.execute(_native(f"{CREATE} returning id"), header)
-            connection.cursor().executemany(_native(INSERT), [(session, *row) for row in rows])
+            connection.cursor().executemany(_native(INSERT), [(*row, session) for row in rows])
         return session
 
     def close(self) -> None:

@@ -126,14 +126,14 @@ class SqliteStore(Store):
     def _read(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         return self._do(lambda: self._connection.execute(sql, parameters).fetchall())
 
-    def _write(self, sql: str, *parameters: Sequence[Any]) -> int:
+    def _write(self, sql: str, *parameters: Sequence[Any]) -> None:
         run = self._do if len(parameters) == 1 else self._transaction
-        return run(lambda: self._connection.executemany(sql, parameters).rowcount)
+        run(lambda: self._connection.executemany(sql, parameters))
 
     def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
         def insert() -> int:
             session = self._connection.execute(CREATE, header).lastrowid or 0
-            self._connection.executemany(INSERT, [(session, *row) for row in rows])
+            self._connection.executemany(INSERT, [(*row, session) for row in rows])
             return session
 
         return self._transaction(insert)

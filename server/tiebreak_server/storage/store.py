@@ -49,8 +49,8 @@ class Row(NamedTuple):
 
 _ROW = "revision, time, request_id, recorded, reply"
 _LATEST = "(select max(revision) from entries where session = sessions.id)"
-_INSERT = f"insert into entries (session, {_ROW}, entry)"
-INSERT = f"{_INSERT} values (?, ?, ?, ?, ?, ?, ?)"
+_INSERT = f"insert into entries ({_ROW}, entry, session) values (?, ?, ?, ?, ?, ?, {{}})"
+INSERT = _INSERT.format("?")
 CREATE = "insert into sessions (name, seed, spec, created, reply) values (?, ?, ?, ?, ?)"
 _FIND = f"select {_ROW}, entry from entries where session = ? and request_id = ?"
 _LAST_ENTRY = f"sessions left join entries on session = id and revision = {_LATEST}"
@@ -59,11 +59,11 @@ _HEAD = f"""select id, coalesce(revision, 0), coalesce(time, created) from {_LAS
 _IS_ENTRY = "session = ? and revision = ? and time = ?"
 
 
-def _if_stored(head: Head) -> str:
-    """Return the end of a select that gives one row if `head`, its parameters, is in the store."""
+def _session_at(head: Head) -> str:
+    """Return a select, with `head` as its parameters, that gives its session if it is stored."""
     if head.revision:
-        return f"from entries where {_IS_ENTRY}"
-    return "from sessions where id = ? and 0 = ? and created = ?"
+        return f"select session from entries where {_IS_ENTRY}"
+    return "select id from sessions where id = ? and 0 = ? and created = ?"
 
 
 class Store(ABC):
@@ -85,9 +85,8 @@ class Store(ABC):
         """Run one select, with ? for each parameter."""
 
     @abstractmethod
-    def _write(self, sql: str, *parameters: Sequence[Any]) -> int:
-        """Run a statement for each set of parameters, all in one durable transaction. Return how
-        many rows changed."""
+    def _write(self, sql: str, *parameters: Sequence[Any]) -> None:
+        """Run a statement for each set of parameters, all in one durable transaction."""
 
     @abstractmethod
     def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
@@ -98,9 +97,8 @@ class Store(ABC):
 
     def append(self, head: Head, row: Row) -> None:
         """Store the entry that follows `head`."""
-        sql = f"{_INSERT} select ?, ?, ?, ?, ?, ?, ? {_if_stored(head)}"
-        if not self._write(sql, (head.session, *row, *head)):
-            raise Conflict
+        # Without its predecessor, the entry's session is null, which the table refuses.
+        self._write(_INSERT.format(f"({_session_at(head)})"), (*row, *head))
 
     def renumber(self, session: int, moves: Sequence[tuple[int, Row]]) -> None:
         """Replace entries, each given by its old revision, in order. A repeat has no effect."""
@@ -120,7 +118,7 @@ class Store(ABC):
 
     def holds(self, head: Head) -> bool:
         """Return whether a log still runs through what was once its end."""
-        return bool(self._read(f"select 1 {_if_stored(head)}", head))
+        return bool(self._read(_session_at(head), head))
 
     def header(self, session: int) -> Header | None:
         sql = "select name, seed, spec, created, reply from sessions where id = ?"
@@ -167,7 +165,8 @@ class Store(ABC):
 
     def save_snapshot(self, head: Head, data: bytes) -> None:
         """Store the snapshot of the log up to `head`, unless that is gone."""
-        sql = f"""insert into snapshots (session, revision, data) select ?, ?, ? {_if_stored(head)}
+        sql = f"""insert into snapshots (session, revision, data)
+            select ?, ?, ? where exists ({_session_at(head)})
             on conflict (session)
             do update set revision = excluded.revision, data = excluded.data"""
         self._write(sql, (head.session, head.revision, data, *head))
