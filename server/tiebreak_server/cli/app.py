@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -21,6 +22,8 @@ from tiebreak_server.cli import (
     static,
     transfer,
 )
+
+_LOADING_SECONDS = 1.5
 
 
 def _group(summary: str) -> typer.Typer:
@@ -81,6 +84,11 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Otherwise Python searches all of SciPy's and Numba's objects for cycles as it exits.
     atexit.register(gc.freeze)
+    # While modules load, collections find no garbage, and take a fifth of the time.
+    gc.disable()
+    loaded = threading.Timer(_LOADING_SECONDS, gc.enable)
+    loaded.daemon = True
+    loaded.start()
     try:
         with progress.shown():
             app(prog_name="tiebreak")
@@ -92,3 +100,6 @@ def main() -> None:
         sys.exit(
             f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}"
         )
+    finally:
+        loaded.cancel()
+        gc.enable()

@@ -49,8 +49,6 @@ def serve(
 
     # Given a name, gRPC would be content with any one of its addresses, and could share the port.
     access = Access.load("127.0.0.1" if host == "localhost" else host, credentials)
-    # Collections during these imports find no garbage, and take a fifth of the time to start.
-    gc.disable()
     from tiebreak_server.api import server
 
     gc.freeze()

@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from tiebreak_server.modeling.work import Work
 
@@ -29,7 +30,10 @@ class _ExpendableCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # Numba would first import its whole compiler, and SciPy's linear algebra with it. That
+            # takes longer than all the rest, and cached code needs only the runtime.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:
             # Unpickling damaged bytes can raise anything. An empty index replaces the old one.
             with suppress(OSError):
