@@ -1,11 +1,13 @@
 """Restarts, evictions, snapshots and upkeep never change a result."""
 
+import gc
 import threading
+import weakref
 from contextlib import closing
 
 import pytest
 
-from labs import RETENTION, eventually, recall
+from labs import LINES, RETENTION, eventually, recall
 from tiebreak import Lab
 from tiebreak_server import embedded
 from tiebreak_server.adaptive.engine import State
@@ -76,6 +78,29 @@ def test_the_cache_keeps_to_its_budget_and_an_evicted_session_goes_on(uninterrup
                 assert recall(session, first, first + 10) == uninterrupted[first : first + 10]
         eventually(lambda: 0 < service.cache.nbytes <= 2**20)
         assert len(service.cache) < len(sessions)
+
+
+def test_the_budget_counts_a_large_grid_and_deleting_a_session_frees_it():
+    service = Service(open_store(":memory:"), cache_megabytes=20)
+    held = []
+
+    with Lab(Direct(service)) as lab:
+        for number in range(5):
+            lab.open(f"run-{number}", LINES.replace("step = 1", f"points = {999_990 + number}"))
+            experiment = service.state(f"run-{number}").experiment
+            held.append([weakref.ref(part) for part in (experiment, *experiment.models)])
+        del experiment
+
+        def alive():
+            gc.collect()
+            return sum(any(part() for part in parts) for parts in held)
+
+        # Each grid is 8 MB.
+        eventually(lambda: len(service.cache) <= 2)
+        assert alive() <= 2
+        for number in range(5):
+            lab.delete(f"run-{number}", confirm=f"run-{number}")
+        assert alive() == 0
 
 
 def test_a_lab_that_is_dropped_leaves_no_thread_behind():

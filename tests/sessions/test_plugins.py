@@ -29,10 +29,18 @@ def test_a_file_offers_only_its_own_public_functions_or_its_all(tmp_path):
     path.write_text("from math import gamma\ndef own(x): ...\n__all__ = ['gamma']\n")
     assert list(load_plugins(path)) == ["gamma"]
 
+    path.write_text("class Own:\n    logpdf = cdf = abs\nshifted = Own()\n")
+    assert list(load_plugins(path)) == ["Own", "shifted"]
+
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [("def f(:", "SyntaxError"), ("x = 1", "no function"), ("def exp(x): ...", "exp is defined")],
+    [
+        ("def f(:", "SyntaxError"),
+        ("x = 1", "no function"),
+        ("def exp(x): ...", "exp is defined"),
+        ("class weibull: logpdf = abs", "weibull is defined"),
+    ],
 )
 def test_an_unusable_file_is_named(tmp_path, source, cause):
     (tmp_path / "plugin.py").write_text(source)
@@ -71,3 +79,10 @@ def test_a_session_whose_plugin_is_missing_stays_readable(database):
 
     with embedded(database, {"slope": operator.mul}) as lab:
         assert lab.open("run").suggest() == step
+
+
+@pytest.mark.parametrize("name", ["gamma", "weibull", "mixture"])
+def test_a_function_may_have_the_name_of_a_distribution(name):
+    with embedded(":memory:", {name: operator.mul}) as lab:
+        plugged, plain = lab.open("a", PLUGGED.replace("slope(", f"{name}(")), lab.open("b", LINES)
+        assert plugged.observe(*READING) == plain.observe(*READING)

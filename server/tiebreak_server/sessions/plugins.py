@@ -1,4 +1,4 @@
-"""The operator's own functions. They come from files on the server, never over the wire."""
+"""The operator's own functions and distributions. They never come over the wire."""
 
 import inspect
 import os
@@ -8,6 +8,8 @@ from typing import Any
 
 from tiebreak.errors import PluginError
 from tiebreak_server.modeling.functions import FUNCTIONS, Plugins
+from tiebreak_server.modeling.plugins import is_distribution
+from tiebreak_server.modeling.prior import FAMILIES
 
 Source = str | os.PathLike[str] | Callable[..., Any] | Mapping[str, Callable[..., Any]]
 _MODULE = "tiebreak_plugin"
@@ -20,10 +22,12 @@ def load_plugins(sources: Source | Iterable[Source] | None) -> Plugins:
     plugins: dict[str, Callable[..., Any]] = {}
     for source in listed:
         for name, function in _functions(source).items():
-            if not (str(name).isidentifier() and callable(function)):
-                raise PluginError(f"The plugin {name!r} must be a function with a plain name.")
-            if name in plugins or name in FUNCTIONS:
-                raise PluginError(f"The plugin function {name} is defined already. Rename it.")
+            if not (str(name).isidentifier() and (callable(function) or is_distribution(function))):
+                kind = "a function or a distribution"
+                raise PluginError(f"The plugin {name!r} must be {kind}, with a plain name.")
+            family = is_distribution(function) and name in (*FAMILIES, "mixture", "truncated")
+            if name in plugins or name in FUNCTIONS or family:
+                raise PluginError(f"The plugin {name} is defined already. Rename it.")
             plugins[name] = function
     return plugins
 
@@ -47,5 +51,5 @@ def _functions(source: Source) -> Mapping[str, Callable[..., Any]]:
 
 
 def _is_own(name: str, value: object) -> bool:
-    function = callable(value) and not inspect.isclass(value)
-    return function and not name.startswith("_") and getattr(value, "__module__", "") == _MODULE
+    usable = is_distribution(value) or (callable(value) and not inspect.isclass(value))
+    return usable and not name.startswith("_") and getattr(value, "__module__", "") == _MODULE
