@@ -2,7 +2,7 @@
 
 from tiebreak_server.modeling.limits import Limit
 
-STATES = Limit("states of an ODE", 64)
+STATES = Limit("states of an ODE", 160)
 EVENTS = Limit("entries in ode.events", 100)
 SAMPLES = Limit("different times in at(state, time)", 64)
 STEP_SIZE = Limit("operations in one ODE step", 200_000)
