@@ -101,7 +101,9 @@ class Network:
         for name, value in self.values.items():
             if name not in self.rates and name not in self.rules and name not in self.priors:
                 definitions[name] = renamed(value, start)
-        return definitions, {state: renamed(self.values.get(state, math.nan), start) for state in self.rates}
+        return definitions, {
+            state: renamed(self.values.get(state, math.nan), start) for state in self.rates
+        }
 
     def _ode(self, initial: Mapping[str, Node], written: Any) -> dict[str, Any]:
         ode = {"time": TIME.id, "before": self.before}

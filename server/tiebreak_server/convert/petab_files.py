@@ -60,8 +60,9 @@ def _read(path: Path) -> Any:
         raise ValueError(f"version {config['format_version']} cannot be converted, only version 1.")
     if config.get("extensions"):
         raise ValueError(f"the extension {next(iter(config['extensions']))} cannot be converted.")
-    source = petab.Problem.from_yaml(path)
-    source.visualization_df = None
+    for part in config.get("problems", []):
+        part.pop("visualization_files", None)
+    source = petab.Problem.from_yaml(config, base_path=str(path.parent))
     for part in ("model", "parameter_df", "condition_df", "observable_df", "measurement_df"):
         if getattr(source, part) is None:
             raise ValueError(f"it names no {part.removesuffix('_df')} file.")

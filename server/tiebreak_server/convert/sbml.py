@@ -26,16 +26,29 @@ def load(path: Path) -> Any:
 
 def read_network(document: Any, place: str, reserved: Iterable[str]) -> Network:
     """`reserved` has the names that the experiment file needs for itself."""
+    _flatten(document, place)
     _check(document, place)
     return _Reader(document.getModel(), Network(place, Names(reserved))).read()
+
+
+def _flatten(document: Any, place: str) -> None:
+    """Replace a hierarchy of models in one file by a single model."""
+    if (hierarchy := document.getPlugin("comp")) is None or document.getModel() is None:
+        return
+    if hierarchy.getNumExternalModelDefinitions():
+        raise problem(place, "a model in another file cannot be converted. Flatten it first.")
+    options = libsbml.ConversionProperties()
+    options.addOption("flatten comp", True)
+    options.addOption("performValidation", False)
+    if document.convert(options) != libsbml.LIBSBML_OPERATION_SUCCESS:
+        raise problem(place, "libSBML cannot flatten its submodels.")
 
 
 def _check(document: Any, place: str) -> None:
     for index in range(document.getNumPlugins()):
         name = document.getPlugin(index).getPackageName()
         if document.getLevel() > 2 and name not in _CORE and document.getPackageRequired(name):
-            hint = " Flatten the model first." if name == "comp" else ""
-            raise problem(place, f"the SBML package {name} cannot be converted.{hint}")
+            raise problem(place, f"the SBML package {name} cannot be converted.")
     for error in map(document.getError, range(document.getNumErrors())):
         if error.isError() or error.isFatal():
             cause = " ".join(error.getMessage().split())[:400]

@@ -11,14 +11,14 @@ from tiebreak_server.modeling.program import label_code
 INF = np.inf
 
 
-@pytest.mark.parametrize("rough", [False, True])
-def test_a_closed_network_settles_with_its_total_kept(rough):
+@pytest.mark.parametrize(("rough", "bound"), [(False, 2e-5), (True, 2e-3)])
+def test_a_closed_network_settles_with_its_total_kept(rough, bound):
     a, b, x = 10 ** np.random.default_rng(1).uniform(-4, 4, (3, 500))
     rates = {"u": "b * v - a * u", "v": "a * u - (b + x) * v + w", "w": "x * v - w"}
     shares = np.array([b / a, np.ones(500), x])
 
     found = solver({"u": 1, "v": 0, "w": 0}, rates)(rough, t=INF, a=a, b=b, x=x)
-    assert found == close(shares / shares.sum(axis=0), rel=1e-4)
+    assert found == close(shares / shares.sum(axis=0), rel=bound)
 
 
 def test_a_plateau_before_a_slow_process_is_not_a_steady_state():

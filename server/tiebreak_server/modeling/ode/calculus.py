@@ -16,6 +16,7 @@ from tiebreak_server.modeling.ode.terms import (
     greatest,
     is_zero,
     least,
+    sources,
     where,
 )
 from tiebreak_server.modeling.program import Instruction
@@ -123,8 +124,8 @@ def _chain(term: Term, slopes: Sequence[Symbol]) -> Symbol:
 def derivatives(symbols: Vector, by: Term | Mapping[Term, Symbol]) -> list[Symbol]:
     """Differentiate by one input, or along a path on which several change at the rates given."""
     known: dict[Symbol, Symbol] = {by: 1.0} if isinstance(by, Term) else dict(by)
-    for term in ancestors(symbols):
-        if any(operand in known for operand in term.operands):
+    for term in ancestors(symbols, through=sources(known)):
+        if term.operands:
             known[term] = _chain(term, [known.get(operand, 0.0) for operand in term.operands])
     return [known.get(symbol, 0.0) for symbol in symbols]
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiebreak_server.modeling.ode.calculus import derivatives, finite, per_capita
+from tiebreak_server.modeling.ode.linear import Factors
 from tiebreak_server.modeling.ode.system import System
 from tiebreak_server.modeling.ode.terms import (
     Symbol,
@@ -168,7 +169,7 @@ def rodas(field: Field, length: Symbol) -> Trial:
         [finite(entry) * length for entry in field.at(column, start, field.states)]
         for column in field.jacobian
     )
-    factors = _Factors(columns, 1 / _RODAS_DIAGONAL)
+    factors = Factors(columns, 1 / _RODAS_DIAGONAL)
     first_slopes = slopes = field.at(field.slopes, start, field.states)
     drift = _tamed(field, length, slopes, drift)
     stages: list[Vector] = []
@@ -198,36 +199,3 @@ def _tamed(field: Field, length: Symbol, slopes: Vector, drift: Vector) -> list[
         0.0 if is_zero(own) else where(abs(own) <= 10 * (abs(b - a) + abs(c - a)), own, c - a)
         for own, a, b, c in zip(drift, slopes, middle, end, strict=True)
     ]
-
-
-class _Factors:
-    """The LU factors of diagonal * I - A, given the columns of A, with its zeros left out.
-
-    Every solve shares one order of elimination, so there is no pivoting. A poor pivot shows as
-    a large error, and the shorter step that follows makes the diagonal dominate.
-    """
-
-    def __init__(self, columns: Sequence[Vector], diagonal: float) -> None:
-        size = len(columns)
-        # Holds -L below the diagonal, -U above it, and the reciprocal pivots on it.
-        self._rows = rows = [list(row) for row in zip(*columns, strict=True)]
-        # Whether every pivot keeps a few digits. Rates 1e13 times faster than the step leave none.
-        self.sound: Symbol = 1.0
-        for k, pivot_row in enumerate(rows):
-            pivot = diagonal - pivot_row[k]
-            if pivot_row[k] is not columns[k][k]:
-                self.sound *= 1e-13 * abs(columns[k][k]) < abs(pivot)
-            pivot_row[k] = 1.0 / pivot
-            for row in rows[k + 1 :]:
-                if not is_zero(row[k]):
-                    row[k] *= pivot_row[k]
-                    for j in range(k + 1, size):
-                        row[j] += row[k] * pivot_row[j]
-
-    def solve(self, vector: Vector) -> list[Symbol]:
-        x = list(vector)
-        for i, row in enumerate(self._rows):
-            x[i] = sum((row[j] * x[j] for j in range(i)), x[i])
-        for i, row in reversed(list(enumerate(self._rows))):
-            x[i] = sum((row[j] * x[j] for j in range(i + 1, len(x))), x[i]) * row[i]
-        return x

@@ -196,13 +196,16 @@ def weighted_sum(weights: Iterable[float], symbols: Iterable[Symbol]) -> Symbol:
     return parts[0][0] * parts[0][1] + constant if parts else constant
 
 
-def ancestors(symbols: Iterable[Symbol]) -> list[Term]:
-    """Return the terms that `symbols` need, themselves included, each after its operands."""
+def ancestors(symbols: Iterable[Symbol], through: int = 0) -> list[Term]:
+    """Return the terms that `symbols` need, themselves included, each after its operands.
+
+    `through`, if given, keeps only those that depend on some of these inputs.
+    """
     found: set[Term] = set()
     waiting = list(symbols)
     while waiting:
         term = waiting.pop()
-        if isinstance(term, Term) and term not in found:
+        if isinstance(term, Term) and term not in found and (not through or term.sources & through):
             found.add(term)
             waiting += term.operands
     return sorted(found, key=lambda term: term.number)
@@ -211,8 +214,8 @@ def ancestors(symbols: Iterable[Symbol]) -> list[Term]:
 def substitute(symbols: Sequence[Symbol], changes: Mapping[Term, Symbol]) -> list[Symbol]:
     """Return `symbols` with some of their inputs replaced."""
     new = {old: symbol for old, symbol in changes.items() if symbol is not old}
-    for term in ancestors(symbols) if new else ():
-        if term not in new and any(operand in new for operand in term.operands):
+    for term in ancestors(symbols, through=sources(new)) if new else ():
+        if term.operands:
             operands = tuple(new.get(operand, operand) for operand in term.operands)
             new[term] = term.tape.record(term.operation, operands, term.weights)
     return [new.get(symbol, symbol) for symbol in symbols]
