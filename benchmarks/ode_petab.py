@@ -86,7 +86,15 @@ class Reference:
 
     def from_table(self, folder):
         def key(row):
-            return row["observableId"], row["simulationConditionId"], float(row["time"])
+            # Some tables come from a flattened problem, whose ids have suffixes after "__".
+            name = row["observableId"]
+            name = name if name in self.observables else name.partition("__")[0]
+            return (
+                name,
+                row["simulationConditionId"],
+                float(row["time"]),
+                str(row.get("observableParameters")).replace("nan", ""),
+            )
 
         table = petab.get_simulation_df(next(folder.glob("simul*.tsv")))
         means = defaultdict(list)
@@ -150,7 +158,7 @@ def compared(source, ours):
         found.append(f"{name}: {value:.4f}")
         if agree(ours, value):
             return "matches", found
-    return "DIFFERS", found
+    return "DIFFERS" if any(line[-1].isdigit() for line in found) else "unchecked", found
 
 
 def run_suite(suite):
@@ -183,7 +191,12 @@ def run_collection(collection, only):
             f"{folder.name:38}{verdict}  {ours:.4f} in {seconds:.1f} s; {'; '.join(found)}",
             flush=True,
         )
-    print(", ".join(f"{verdicts.count(kind)} {kind}" for kind in ("matches", "refused", "DIFFERS")))
+    print(
+        ", ".join(
+            f"{verdicts.count(kind)} {kind}"
+            for kind in ("matches", "refused", "unchecked", "DIFFERS")
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import typer
 import tiebreak
 from tiebreak_server.cli import (
     common,
+    convert,
     demo,
     experiment,
     progress,
@@ -62,6 +63,7 @@ app.command()(experiment.check)
 app.command("next")(experiment.next_)
 app.command()(static.static)
 app.command()(simulate.simulate)
+app.command()(convert.convert)
 app.command()(server.backup)
 app.command()(server.credentials)
 app.command()(server.health)

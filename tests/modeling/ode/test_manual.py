@@ -20,6 +20,9 @@ DOSED = (250 * np.expm1(0.2) + 100 * np.exp([0.45, 1.25, 2.05]).sum()) * np.exp(
         (0, {"hours": 1, "dose": 35, "ka": 2, "ke": 1}, [np.log(2 * (np.exp(-1) - np.exp(-2)))]),
         (1, {"hours": 50, "dose": 100, "interval": 8, "ke": 0.1, "lag": 0.5}, [DOSED]),
         (2, {"last": 20, "k": 0.2}, [1 / 2, 1 / 3, 1 / 5]),
+        (3, {"minutes": 10 * np.log(1.6 * 1.25), "leak": 0.1}, [4]),
+        (4, {"hours": 2, "inducer": 3, "basal": 1, "decay": 0.5}, [8 - 6 / np.e]),
+        (4, {"hours": np.inf, "inducer": 3, "basal": 1, "decay": 0.5}, [8]),
     ],
 )
 def test_the_manuals_files_match_their_closed_forms(index, values, expected):

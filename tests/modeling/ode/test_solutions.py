@@ -78,6 +78,16 @@ def test_a_long_chain_starts_from_empty_compartments():
     assert solve(t=t, a=1) == close(t**9 * np.exp(-t) / 362_880)
 
 
+@pytest.mark.parametrize("a", [1, 1e7])
+def test_a_rate_that_is_only_rounding_at_first_does_not_stall_the_solve(a):
+    rates = {"u": "t", "v": "1 - 1 / (1 + u^4)", "w": "v", "fast": "a * (u - fast)"}
+    solve = solver(dict.fromkeys(rates, 0), rates, ["v"])
+
+    assert solve(t=[0.2, 3], a=a) == close(
+        [quad(lambda t: t**8 / (16 + t**8), 0, t)[0] for t in (0.2, 3)], 1e-4
+    )
+
+
 ROBERTSON = {"u": "-a * u + 1e4 * v * w", "v": "a * u - 1e4 * v * w - b * v^2", "w": "b * v^2"}
 
 

@@ -150,6 +150,15 @@ def test_a_guard_on_a_state_that_decays_away_is_harmless():
     assert solve(t=1e4, a=spread(8, 1, 1e4, 30), b=spread(9, 1, 1e4, 30)) == close([1] * 30, 1e-4)
 
 
+def test_a_wild_first_step_does_not_mislead_the_search_for_a_switch():
+    rates = {"u": "1e4 * (2 - u^3)", "y1": "u * (u > 1)"} | {
+        f"y{i}": f"y{i - 1}" for i in range(2, 9)
+    }
+
+    found = solver(dict.fromkeys(rates, 0), rates, ["y8"])(t=100)
+    assert found == close(2 ** (1 / 3) * 100**8 / 40320, rel=1e-4)
+
+
 def test_pieces_of_a_profile_are_exact():
     heat, edges = [1, 4, 0.5, 3], [0.1, 0.2, 0.3]
     profile = "where(t < 0.1, 1, where(t < 0.2, 4, where(t < 0.3, 0.5, 3)))"
@@ -218,6 +227,12 @@ def test_a_condition_that_holds_from_the_start_fires_only_if_asked(keys, count):
     events = [{"when": "y > 1", "add": {"n": 1}, **keys}]
 
     assert solver({"y": 2, "n": 0}, {"y": 1, "n": 0}, ["n"], events)(t=[0, 5]) == close([count] * 2)
+
+
+def test_a_condition_that_becomes_true_just_after_the_start_fires():
+    events = [{"when": "t > 0", "add": {"y": 1}}, {"when": "t >= 0", "add": {"y": 10}}]
+
+    assert solver({"y": 0}, {"y": 0}, events=events)(t=1) == close(1)
 
 
 def test_a_switch_does_not_make_a_result_depend_on_other_particles():

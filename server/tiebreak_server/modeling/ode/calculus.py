@@ -12,6 +12,7 @@ from tiebreak_server.modeling.ode.terms import (
     Vector,
     ancestors,
     apply,
+    depends,
     equal,
     greatest,
     is_zero,
@@ -169,8 +170,23 @@ def magnitudes(symbols: Vector, sizes: Mapping[Term, Symbol]) -> list[Symbol]:
         if moving:
             own = [known.get(operand, 0.0) for operand in term.operands]
             parts = (_chain(term, [x * (i == j) for j, x in enumerate(own)]) for i in moving)
-            known[term] = abs(term) + sum(finite(abs(part)) for part in parts)
+            known[term] = known.get(term, abs(term)) + sum(finite(abs(part)) for part in parts)
     return [known.get(symbol, 0.0) for symbol in symbols]
+
+
+def cancellations(symbols: Vector, moving: int) -> list[Symbol]:
+    """Return the magnitudes that come of subtracting a constant, as in 1 - exp(-y).
+
+    Such a difference has a rounding error that does not shrink with it.
+    """
+    constants: dict[Term, Symbol] = {}
+    for term in ancestors(symbols, through=moving):
+        still = [operand for operand in term.operands if not depends(operand, moving)]
+        if term.operation == "affine" and math.prod(term.weights) < 0:
+            constants[term] = abs(term.weights[1])
+        elif term.operation == "-" and still:
+            constants[term] = abs(still[0])
+    return magnitudes(symbols, constants)
 
 
 def finite(derivative: Symbol) -> Symbol:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from tiebreak_server.modeling.ode import limits, machine, steady
 from tiebreak_server.modeling.ode.accuracy import LOST, TRACE, Accuracy, norm
 from tiebreak_server.modeling.ode.assembly import Routine, assemble
+from tiebreak_server.modeling.ode.calculus import cancellations, finite
 from tiebreak_server.modeling.ode.crossings import Crossings, Verdict
 from tiebreak_server.modeling.ode.events import Events
 from tiebreak_server.modeling.ode.methods import (
@@ -32,6 +33,7 @@ from tiebreak_server.modeling.ode.terms import (
     blend,
     depends,
     greatest,
+    is_zero,
     least,
     sources,
     substitute,
@@ -54,8 +56,8 @@ _FINEST = 1e-9
 _OUTSET = 1e-9
 # A method gives up after this many steps that stability limited, if each left more than _FAR to go.
 _STRAINED, _FAR = 24.0, 100.0
-# The rounding error of a rate that slides, as a share of its jump, with a wide margin.
-_CHATTER = 1e-12
+# The rounding error of a rate, as a share of its magnitude and, if it slides, of its jump.
+_ROUNDING, _CHATTER = 1e-15, 1e-12
 
 
 class Method(enum.Enum):
@@ -87,11 +89,13 @@ class Round:
         self.field = Field(replace(system, rates=self.switches.rates_unless(self.cornered)))
         all_peaks = method is Method.STEADY
         self.accuracy = Accuracy(self.field, self.tolerance, self.memory, all_peaks)
-        slack = _LATE * tolerance * self.elapsed
+        self.slack = slack = _LATE * tolerance * self.elapsed
         self.crossings = Crossings(system, self.switches, self._sizes(), slack, self.tolerance)
         # The length that error control proposes, and those that a switch or a pulse demands of the
         # next step and of the next few. 0 stands for none.
-        self.proposal, self.aim, self.leash = (self.memory.new() for _ in range(3))
+        self.proposal = self.memory.new()
+        watches = self.crossings.watches()
+        self.aim, self.leash = (self.memory.new() if watches else 0.0 for _ in range(2))
 
     def routine(self) -> Routine:
         system, memory = self.system, self.memory
@@ -149,8 +153,7 @@ class Round:
         # While the system rests only its time moves, so that rounding cannot make it drift.
         stepper = dormand_prince if self.method is Method.EXPLICIT else rodas
         trial = stepper(self.field, where(resting, 0.0, length))
-        noise = [_CHATTER * jump * length for jump in self.switches.chatter]
-        allowed = self.accuracy.allowed(trial, length, self.span, cornered, noise)
+        allowed = self.accuracy.allowed(trial, length, self.span, cornered, self._noise(length))
         error = self.accuracy.error(trial, allowed)
         verdict = self._verdict(trial, length)
         accepted = where(greatest(verdict.hidden, verdict.share < math.inf), 0.0, error <= 1.0)
@@ -162,6 +165,18 @@ class Round:
         stuck = greatest(stuck, self.endless * (time > steady.NEVER))
         outcome = where(stuck, machine.FAILED, self._strained(trial, allowed, length))
         return now, states, outcome, resting * self._nothing_ahead(target)
+
+    def _noise(self, length: Symbol) -> list[Symbol]:
+        """Return what rounding in the rates adds to a step's error. No shorter step would help."""
+        switches, noise = self.switches, []
+        cancelled = cancellations(switches.rates, switches.moving)
+        for index, (jump, size) in enumerate(zip(switches.chatter, cancelled, strict=True)):
+            own = (_CHATTER * jump + _ROUNDING * size) * length
+            if self.method is not Method.EXPLICIT and not is_zero(own):
+                # A state forgets what is older than its own time scale.
+                own /= 1.0 + length * abs(finite(self.field.jacobian[index][index]))
+            noise.append(own)
+        return noise
 
     def _verdict(self, trial: Trial, length: Symbol) -> Verdict:
         def point(share: float) -> dict[Term, Symbol]:
@@ -178,14 +193,18 @@ class Round:
     ) -> None:
         proposal = length * least(greatest(_SAFETY * blend(1.0, error, -3), _SHRINK), _GROW)
         # A good step that was cut short says little about the next.
-        kept = (error <= 1.0) * (length < wanted) * self.proposal
+        kept = where(error <= 1.0, where(length < wanted, self.proposal, 0.0), 0.0)
         self.memory[self.proposal] = greatest(proposal, kept)
-        overshot = verdict.share < math.inf
-        self.memory[self.aim] = where(overshot, verdict.share * length, 0.0)
+        if is_zero(self.leash):
+            return
+        # An inaccurate step says nothing of where a root is.
+        overshot = (verdict.share < math.inf) * (error <= 1.0)
+        aim = greatest(verdict.share * length, 0.25 * self.slack)
+        self.memory[self.aim] = where(overshot, aim, 0.0)
         # The search narrows even if its aim is poor, and widens again with each good step.
         leash = where(accepted, where(verdict.crossed, 0.0, 2.0 * self.leash), self.leash)
         leash = where(overshot, greatest(verdict.share, 0.25) * length, leash)
-        self.memory[self.leash] = where(verdict.hidden, 0.5 * length, leash)
+        self.memory[self.leash] = where(verdict.hidden * (error <= 1.0), 0.5 * length, leash)
 
     def _resting(self, length: Symbol) -> Symbol:
         if self.method is not Method.STEADY:

@@ -67,11 +67,20 @@ class Crossings:
             found[active] = (push > 0.0) * (abs(gap) <= near)
         return found
 
+    def watches(self) -> bool:
+        """Return whether any step could be found to have passed over something."""
+        start = self._system.point(self._system.time, self._system.states)
+        return bool(
+            self._switches.gaps or [*self._bounds(start, start).pulses(self._switches.rates, [])]
+        )
+
+    def _bounds(self, start: Mapping[Term, Symbol], end: Mapping[Term, Symbol]) -> Bounds:
+        rates = self._system.point(1.0, self._switches.rates)
+        return Bounds(start, end, {x: rate for x, rate in rates.items() if not is_zero(rate)})
+
     def judge(self, length: Symbol, point: Callable[[float], Mapping[Term, Symbol]]) -> Verdict:
         """point: the time and the states at a share of the step."""
-        system, switches = self._system, self._switches
-        rates = {x: f for x, f in system.point(1.0, switches.rates).items() if not is_zero(f)}
-        bounds = Bounds(point(0), point(1), rates)
+        switches, bounds = self._switches, self._bounds(point(0), point(1))
         points = [point(third / 3) for third in range(4)] if switches.gaps else []
         verdicts = [self._verdict(gap, length, points, bounds) for gap in switches.gaps]
         pulses = bounds.pulses(switches.rates, [*switches.gaps])

@@ -98,7 +98,7 @@ class Equations:
         return [parse(source, f"{place}.{key}") for key, source in sources.items()]  # type: ignore[arg-type]
 
     @staticmethod
-    def _condition(event: EventSection, when: str, place: str) -> Formula:
+    def _condition(event: EventSection, when: str | float, place: str) -> Formula:
         for key in ("time", "every", "repeats"):
             if getattr(event, key) is not None:
                 raise problem(place, f"{key} cannot go with when. Put all of it in the condition.")

@@ -9,7 +9,7 @@ class EventSection(Section):
     time: Source | None = None
     every: Source | None = None
     repeats: Source | None = None
-    when: str | None = None
+    when: Source | None = None
     at_start: bool | None = None
     add: dict[str, Source] = {}
     set: dict[str, Source] = {}
