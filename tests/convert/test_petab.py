@@ -44,7 +44,7 @@ def run(*arguments):
 def log_evidence(*sources, out):
     run("convert", *sources, "--out", out, "--nominal")
     step = run("next", out / "experiment.toml", "--data", out / "data.csv", "--json")
-    return {model["name"]: model["log_evidence"] for model in json.loads(step)["models"]}
+    return json.loads(step)["log_evidence"]
 
 
 def test_conditions_scales_noise_and_replicates_give_petabs_log_likelihood(tmp_path):
@@ -54,7 +54,7 @@ def test_conditions_scales_noise_and_replicates_give_petabs_log_likelihood(tmp_p
         observables="""
             observableId observableFormula noiseFormula observableTransformation noiseDistribution
             seen observableParameter1_seen*A+time noiseParameter1_seen lin normal
-            ratio B/k^2 0.1*ratio log10 normal
+            ratio B/k^2 0.1*B/k^2 log10 normal
             rough -log(A) sd lin laplace
             unused A 1 lin normal""",
         measurements="""

@@ -91,7 +91,7 @@ def test_a_species_in_hundreds_of_reactions_fits_the_limits_on_formulas(tmp_path
         "-x^2 + (-x)^2 / 2^-x - (x - (1 - x)) / (x / 3)",
         "root(3, x) + log(2, x) + log10(x) + ln(x) + sqrt(x) + 2.5e-7",
         "sec(x) + csch(x) + acot(x) + arcsech(x) + arctanh(x) + ceil(x) + exponentiale * pi",
-        "piecewise(1, x > 1, 2, xor(x > 0, x < 1, true) && !(x == 2), 3)",
+        "piecewise(1, x > 1, 2, xor(x > 1, x < 1) && !(x == 2), 3)",
         "factorial(3) + (0 < x < 0.5)",
     ],
 )

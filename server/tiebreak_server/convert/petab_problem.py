@@ -159,7 +159,7 @@ class _Problem:
                 and self._tables.document.getModel().getElementBySId(TIME.id) is None
             ):
                 return TIME
-            return Name(mean) if identifier == observable else self._value(identifier)
+            return self._value(identifier)
 
         network.rules[mean] = petab_files.formula(row["observableFormula"], symbol, place)
         noise = petab_files.formula(row["noiseFormula"], symbol, place)

@@ -95,7 +95,7 @@ def test_every_pulse_of_a_smooth_train_counts():
     a = np.array([1e2, 1e4, 1e6])
 
     each = np.sqrt(np.pi) * np.exp(gammaln((a + 1) / 2) - gammaln(a / 2 + 1))
-    assert solve(t=20 * np.pi, a=a) - 1 == close(20 * each, rel=5e-3)
+    assert solve(t=20 * np.pi, a=a) - 1 == close(20 * each, rel=1e-3)
 
 
 def test_a_pulse_that_a_state_passes_through_counts():

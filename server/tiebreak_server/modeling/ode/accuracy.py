@@ -2,7 +2,9 @@
 
 import math
 
+from tiebreak_server.modeling.ode.calculus import cancellations, finite
 from tiebreak_server.modeling.ode.methods import Field, Trial
+from tiebreak_server.modeling.ode.switches import Switches
 from tiebreak_server.modeling.ode.terms import (
     Memory,
     Symbol,
@@ -11,6 +13,7 @@ from tiebreak_server.modeling.ode.terms import (
     apply,
     blend,
     greatest,
+    is_zero,
     sign,
     where,
 )
@@ -28,6 +31,8 @@ _FIRST_STEP, _FIRST_STEP_WITH_SLOPE = 1e-9, 1e-32
 _COARSE_MARGIN = 40.0
 # The error of a step that rounding has spoilt, which makes the next one about four times shorter.
 _SPOILT = 1e3
+# The rounding error of a rate, as a share of its magnitude and, if it slides, of its jump.
+_ROUNDING, _CHATTER = 1e-15, 1e-12
 
 
 class Accuracy:
@@ -91,6 +96,27 @@ class Accuracy:
                 spent = cornered * (abs(moved) < _SPENT * self.peaks[state])
                 states.append(where(where(abs(state) <= side * new, 0.0, spent), 0.0, moved))
         return states
+
+
+def rounding_errors(field: Field, switches: Switches, length: Symbol, stiff: bool) -> Vector:
+    """Return what rounding in the rates adds to a step's error. No shorter step would help."""
+    cancelled = cancellations(switches.rates, switches.moving)
+    noise = [_CHATTER * a + _ROUNDING * b for a, b in zip(switches.chatter, cancelled, strict=True)]
+    if not stiff:
+        return [own * length for own in noise]
+    # Noise passes on to the states that a noisy one feeds, but never round a loop.
+    order = [index for index, own in enumerate(noise) if not is_zero(own)]
+    done: set[int] = set()
+    for source in order:
+        column = field.jacobian[source]
+        # A state forgets what is older than its own time scale.
+        noise[source] *= length / (1.0 + length * abs(finite(column[source])))
+        done.add(source)
+        for target, entry in enumerate(column):
+            if target not in done and not is_zero(entry):
+                order += [target] if target not in order else []
+                noise[target] += abs(finite(entry)) * noise[source]
+    return noise
 
 
 def norm(vector: Vector, scales: Vector) -> Symbol:

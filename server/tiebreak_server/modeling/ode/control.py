@@ -8,9 +8,8 @@ import math
 from dataclasses import replace
 
 from tiebreak_server.modeling.ode import limits, machine, steady
-from tiebreak_server.modeling.ode.accuracy import LOST, TRACE, Accuracy, norm
+from tiebreak_server.modeling.ode.accuracy import LOST, TRACE, Accuracy, norm, rounding_errors
 from tiebreak_server.modeling.ode.assembly import Routine, assemble
-from tiebreak_server.modeling.ode.calculus import cancellations, finite
 from tiebreak_server.modeling.ode.crossings import Crossings, Verdict
 from tiebreak_server.modeling.ode.events import Events
 from tiebreak_server.modeling.ode.methods import (
@@ -56,8 +55,8 @@ _FINEST = 1e-9
 _OUTSET = 1e-9
 # A method gives up after this many steps that stability limited, if each left more than _FAR to go.
 _STRAINED, _FAR = 24.0, 100.0
-# The rounding error of a rate, as a share of its magnitude and, if it slides, of its jump.
-_ROUNDING, _CHATTER = 1e-15, 1e-12
+# How far an estimate may understate the error where only one stage of a step sees a change.
+_UNDERSTATED = 50.0
 
 
 class Method(enum.Enum):
@@ -153,9 +152,12 @@ class Round:
         # While the system rests only its time moves, so that rounding cannot make it drift.
         stepper = dormand_prince if self.method is Method.EXPLICIT else rodas
         trial = stepper(self.field, where(resting, 0.0, length))
-        allowed = self.accuracy.allowed(trial, length, self.span, cornered, self._noise(length))
-        error = self.accuracy.error(trial, allowed)
+        noise = rounding_errors(
+            self.field, self.switches, length, self.method is not Method.EXPLICIT
+        )
+        allowed = self.accuracy.allowed(trial, length, self.span, cornered, noise)
         verdict = self._verdict(trial, length)
+        error = self.accuracy.error(trial, allowed) * where(verdict.rough, _UNDERSTATED, 1.0)
         accepted = where(greatest(verdict.hidden, verdict.share < math.inf), 0.0, error <= 1.0)
         self._plan_next(length, wanted, error, verdict, accepted)
         now = where(accepted, where(arrives, target, time + length), time)
@@ -165,18 +167,6 @@ class Round:
         stuck = greatest(stuck, self.endless * (time > steady.NEVER))
         outcome = where(stuck, machine.FAILED, self._strained(trial, allowed, length))
         return now, states, outcome, resting * self._nothing_ahead(target)
-
-    def _noise(self, length: Symbol) -> list[Symbol]:
-        """Return what rounding in the rates adds to a step's error. No shorter step would help."""
-        switches, noise = self.switches, []
-        cancelled = cancellations(switches.rates, switches.moving)
-        for index, (jump, size) in enumerate(zip(switches.chatter, cancelled, strict=True)):
-            own = (_CHATTER * jump + _ROUNDING * size) * length
-            if self.method is not Method.EXPLICIT and not is_zero(own):
-                # A state forgets what is older than its own time scale.
-                own /= 1.0 + length * abs(finite(self.field.jacobian[index][index]))
-            noise.append(own)
-        return noise
 
     def _verdict(self, trial: Trial, length: Symbol) -> Verdict:
         def point(share: float) -> dict[Term, Symbol]:

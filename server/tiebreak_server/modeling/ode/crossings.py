@@ -42,6 +42,8 @@ class Verdict(NamedTuple):
     share: Symbol
     # Whether a switch or a pulse may hide between the step's ends.
     hidden: Symbol
+    # Whether the step spans a bend in the rates or the foot of a pulse.
+    rough: Symbol = 0.0
 
 
 class Crossings:
@@ -88,6 +90,7 @@ class Crossings:
             greatest(0.0, *(verdict.crossed for verdict in verdicts)),
             least(math.inf, *(verdict.share for verdict in verdicts)),
             greatest(0.0, *(verdict.hidden for verdict in verdicts), *pulses),
+            greatest(0.0, *(verdict.rough for verdict in verdicts), *bounds.feet(switches.rates)),
         )
 
     def _verdict(
@@ -113,7 +116,7 @@ class Crossings:
             unseen = where(sliding.active, abs(after - before) > drift, unseen)
         hidden = greatest(hidden, unseen)
         if not self._switches.gaps[gap]:
-            return Verdict(0.0, math.inf, where(crossed, 0.0, hidden))
+            return Verdict(0.0, math.inf, where(crossed, 0.0, hidden), crossed)
         overshot = crossed * (abs(values[-1]) > hair)
         share = _root([sign(values[-1]) * value - 0.5 * hair for value in values])
         return Verdict(crossed, where(overshot, share, math.inf), where(overshot, 0.0, hidden))

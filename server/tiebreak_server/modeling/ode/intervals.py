@@ -23,6 +23,8 @@ Interval = tuple[Symbol, Symbol]
 
 # A step must end in the upper half of any peak that it meets. Its error estimate then sees it.
 _PEAK_RATIO = 2.0
+# A pulse that changes by more than this factor is felt by the stages at one end alone.
+_FOOT_RATIO = 1e3
 # A sigmoid does most of its rising while its argument is within this of 0.
 _SIGMOID_WIDTH = 1.0
 # The most that the angle of a sine in a switch may change, so that four points show its shape.
@@ -131,6 +133,16 @@ class Bounds:
                 yield abs(after - before) > _MOST_ANGLE
             elif name in ("*", "multiply_add", "/"):
                 yield from self._product_peaks(term, turning)
+
+    def feet(self, rates: Vector) -> Iterator[Symbol]:
+        """Yield tests, any of which is true if only one end of the step is on a pulse."""
+        turning = self._turning(rates)
+        for term in ancestors(rates):
+            name, first = term.operation, 1 if term.operation == "/" else 0
+            shaping = name in ("grow", "^", "/") or callable(name)
+            if shaping and turning.intersection(term.operands[first:]):
+                low, high = _hull([abs(end) for end in self.ends(term)])
+                yield high > _FOOT_RATIO * low
 
     def _peak(self, term: Term) -> Interval:
         return _image(term, [self.range(operand) for operand in term.operands])

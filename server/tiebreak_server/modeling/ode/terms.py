@@ -76,9 +76,6 @@ class Term:
             return self
         if self.operation == "affine" and self.weights[1] == 0:
             return self.operands[0]._affine(slope * self.weights[0], offset)
-        if self.operation == "affine" and slope * self.weights[1] == -offset:
-            # (1 + x) - 1 is x, without the rounding that would hide a small x.
-            return self.operands[0] * (slope * self.weights[0])
         return apply("affine", self, weights=(slope, offset))
 
     def __sub__(self, other: Symbol) -> Symbol:
