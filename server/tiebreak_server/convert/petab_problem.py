@@ -191,7 +191,8 @@ class _Problem:
             self._given[name] = {"default": sorted(entries)[len(entries) // 2]}
             return Name(name)
         labels = {x: x if isinstance(x, str) else f"the number {x!r}" for x in entries}
-        self._columns[match[3]][name] = column = [labels[entry] for entry in entries]
+        column: list[float | str] = [labels[entry] for entry in entries]
+        self._columns[match[3]][name] = column
         self._given[name] = {
             "values": [*labels.values()],
             "default": Counter(column).most_common(1)[0][0],

@@ -244,7 +244,7 @@ class _Reader:
     def _read_before_writing(self) -> None:
         """Our events apply one after another, but SBML's take their values when they are triggered.
         So a value that an earlier event could spoil is first put aside in a state of its own."""
-        network, written, saving = self._network, set[str](), []
+        network, written, saving = self._network, set[str](), list[Event]()
         for event in network.events:
             saved = Event(event.timing, {})
             for name, value in event.assignments.items():

@@ -94,7 +94,8 @@ class Round:
         # next step and of the next few. 0 stands for none.
         self.proposal = self.memory.new()
         watches = self.crossings.watches()
-        self.aim, self.leash = (self.memory.new() if watches else 0.0 for _ in range(2))
+        self.aim: Symbol = self.memory.new() if watches else 0.0
+        self.leash: Symbol = self.memory.new() if watches else 0.0
 
     def routine(self) -> Routine:
         system, memory = self.system, self.memory

@@ -33,7 +33,7 @@ class Dynamics:
         )
         equations = Equations(section, self._inner_scope, place)
         before = settling(section, self._inner_scope, place)
-        self._solver = Solver(equations, before and Solver(before))
+        self._solver = Solver(equations, Solver(before) if before else None)
         self._times: dict[Node, Program] = {}
         # What each sample reads, and when, by the name under which it is supplied.
         self._samples: dict[str, tuple[Program, Node]] = {}

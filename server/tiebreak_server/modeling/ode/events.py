@@ -22,7 +22,7 @@ class Events:
             for dose, given in zip(system.doses, self._given, strict=True)
         ]
         # After a trigger fires, a round of no length gives the others their turn.
-        self._calm = memory.new() if system.triggers else 1.0
+        self._calm: Symbol = memory.new() if system.triggers else 1.0
         self.times.append(where(self._calm, math.inf, system.time))
         # What `apply` finds: whether no trigger fired, and whether one fired too soon.
         self.calm: Symbol = 1.0

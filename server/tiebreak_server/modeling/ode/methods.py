@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.ode.calculus import derivatives, finite, per_capita
 from tiebreak_server.modeling.ode.linear import Factors
 from tiebreak_server.modeling.ode.system import System
@@ -87,13 +88,15 @@ def _combine(weights: Sequence[float], vectors: Sequence[Vector]) -> list[Symbol
 
 
 def _dense_output(
-    field: Field, length: Symbol, stages: Sequence[Vector], rows: Sequence[Sequence[float]]
+    field: Field, length: Symbol, stages: Sequence[Vector], rows: Sequence[Vector | Array]
 ) -> Callable[[float], Vector]:
     """At a share s, the stages' weights are s (rows[0] + (1 - s) (rows[1] + s (rows[2] + ...)))."""
 
     def between(share: float) -> Vector:
         factors = np.cumprod([share, 1 - share] * 2)[: len(rows)]
-        return field.moved(length, _combine(factors @ rows, stages)) if share else field.states
+        return (
+            field.moved(length, _combine(list(factors @ rows), stages)) if share else field.states
+        )
 
     return between
 

@@ -93,7 +93,7 @@ class Switches:
         a, b = (*term.operands, 0.0)[:2]
         # a < b and b < a share a mode.
         swap = not isinstance(a, Term) or (isinstance(b, Term) and b.number > a.number)
-        gap = b - a if swap else a - b
+        gap: Symbol = b - a if swap else a - b
         if term.operation in _KINKS and self._speed(gap) is None:
             # The rates are continuous here, so error control suffices once a step meets the bend.
             self.gaps.setdefault(gap, False)
