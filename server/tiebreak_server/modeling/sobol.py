@@ -1,6 +1,7 @@
 """Scrambled Sobol points. Every leading power of two of them is itself evenly spread."""
 
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from scipy import special
@@ -8,6 +9,9 @@ from scipy import special
 from tiebreak_server.modeling.arrays import Array
 
 _BITS = 30
+# Importing scipy.stats would double the time of a command. So sobol.npy holds points 0, 1, 2, 4, 8
+# and so on of SciPy's nets, a row for each axis of each net up to these sizes.
+_TABULATED, _TABULATED_BITS = 16, 18
 
 
 def power_of_two(count: int) -> int:
@@ -17,12 +21,23 @@ def power_of_two(count: int) -> int:
 
 @lru_cache(maxsize=48)
 def _net(dimensions: int, size: int) -> Array:
-    # Imported here because it is slow to load, and a server should be listening by then.
+    """The scramble is fixed. A random digital shift makes each use independent and unbiased."""
+    if dimensions <= _TABULATED and size <= 2**_TABULATED_BITS:
+        return _from_table(dimensions, size)
     from scipy.stats import qmc
 
-    # The scramble is fixed; a random digital shift then makes each use independent and unbiased.
     points = qmc.Sobol(dimensions, bits=_BITS, rng=dimensions).random(power_of_two(size))[:size]
     return np.ascontiguousarray((points.T * 2**_BITS).astype(np.int32))
+
+
+def _from_table(dimensions: int, size: int) -> Array:
+    """In Gray code order, each doubling of a net is a reflection of the points before it."""
+    first = dimensions * (dimensions - 1) // 2
+    table = np.load(Path(__file__).with_suffix(".npy"))[first : first + dimensions]
+    points = table[:, :1]
+    for k in range(1, power_of_two(size).bit_length()):
+        points = np.hstack([points, points[:, ::-1] ^ points[:, -1:] ^ table[:, k : k + 1]])
+    return np.ascontiguousarray(points[:, :size])
 
 
 def uniform(dimensions: int, size: int, rng: np.random.Generator | None = None) -> Array:
