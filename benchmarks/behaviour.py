@@ -56,7 +56,7 @@ def outliers(size):
         for name, wrong in {"45": 45, "10 sd up": honest + 0.5, "10 sd down": honest - 0.5}.items():
             after = state.observe([Observation(step.design, {"remaining": wrong})])[0].standing()
             moves = [
-                abs(p - step.standing.probabilities[m]) for m, p in after.probabilities.items()
+                abs(p - step.probabilities[m]) for m, p in after.probabilities.items()
             ]
             unmoved[name] += max(moves) <= 0.01
     print(f"of {runs} wrong readings, these moved no probability by over 0.01: {dict(unmoved)}")

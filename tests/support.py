@@ -47,13 +47,18 @@ def reference_cases():
 def reference_observations(case, experiment):
     name = Path(case["data"]).name
     path = real_data(name) if case["data"].startswith("data/") else CASES / "adaptive" / name
-    rows = list(csv.DictReader(path.read_text().splitlines()))[: case["rows"]]
+    return table_rows(path, experiment)[: case["rows"]]
+
+
+def table_rows(path, experiment):
+    """Read a plain CSV file of numbers."""
     return [
         Observation(
             {name: float(row[name]) for name in experiment.space.names},
             {name: float(row[name]) for name in experiment.responses},
+            line=line,
         )
-        for row in rows
+        for line, row in enumerate(csv.DictReader(path.read_text().splitlines()), 2)
     ]
 
 

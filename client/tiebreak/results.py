@@ -31,6 +31,14 @@ class Result:
 
 
 @dataclass
+class HeldPoint(Result):
+    """A wild point that is held out of a run which counts. Both are numbered from 1."""
+
+    observation: int
+    point: int
+
+
+@dataclass
 class Step(Result):
     """Where an experiment stands, and what to measure next. The dicts are by model."""
 
@@ -66,6 +74,7 @@ class Step(Result):
     unreliable: dict[str, str] = field(default_factory=dict)
     # True if a model would win, and `design` is chosen to test it.
     confirming: bool = False
+    held_points: list[HeldPoint] = field(default_factory=list)
 
     def _repr_html_(self) -> str:
         rows = "".join(

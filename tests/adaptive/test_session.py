@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import case_text, closed_loop, experiment_of, fitted, model_of
-from tiebreak.errors import InvalidArgument, PluginError
+from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import log
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
@@ -36,9 +36,9 @@ def test_a_wild_reading_is_held_and_its_design_asked_for_again(wrong):
     step = held.step()
     repeated = observe(held, HOT, **instrument.measure(HOT)).step()
 
-    assert step.standing.probabilities == before.standing().probabilities
-    assert (step.design, step.repeat, step.standing.held, step.reason) == (HOT, True, (11,), None)
-    assert (repeated.standing.held, repeated.standing.observations) == ((11,), 11)
+    assert step.probabilities == before.standing().probabilities
+    assert (step.design, step.repeat, step.held, step.reason) == (HOT, True, [11], None)
+    assert (repeated.held, repeated.observations) == ([11], 11)
     assert not repeated.repeat
 
 
@@ -50,12 +50,12 @@ def test_a_repeat_that_agrees_makes_both_count_and_no_model_fit():
 
 
 def test_three_held_readings_that_disagree_need_review_until_one_is_dealt_with():
-    state, _ = kinetics_run()
+    state, _ = kinetics_run(30)
     for value in (45, -7, 300):
         state = observe(state, HOT, remaining=value)
 
     assert state.verdict() == "needs_review"
-    assert state.retract([11, 12, 13])[0].verdict() == "decided"
+    assert state.retract([31, 32, 33])[0].verdict() == "decided"
 
 
 @pytest.mark.parametrize(("z", "held"), [(4.3, ()), (4.55, (1,)), (-4.55, (1,))])
@@ -95,9 +95,9 @@ def test_a_table_counts_its_surprising_rows_and_names_them_by_line(noise):
     )
     step = state.step()
 
-    assert (step.reason, step.standing.flagged, step.standing.observations) == (
+    assert (step.reason, step.flagged, step.observations) == (
         "needs_review",
-        (7,),
+        [7],
         15,
     )
     assert "line 10" in step.message
@@ -130,8 +130,8 @@ def test_an_amendment_fits_a_new_rival_and_leaves_the_others_as_they_were():
     step = state.amend(text)[0].step()
     fresh = fitted(Experiment(text), state.record.observations, 5).standing()
 
-    assert step.standing.log_evidence == pytest.approx(fresh.log_evidence, abs=0.02)
-    assert step.standing.log_evidence["first"] == state.standing().log_evidence["first"]
+    assert step.log_evidence == pytest.approx(fresh.log_evidence, abs=0.02)
+    assert step.log_evidence["first"] == state.standing().log_evidence["first"]
     assert step.design["time"] <= 30
 
 
@@ -217,7 +217,7 @@ def test_a_model_that_cannot_give_a_reading_drops_out_and_the_rest_go_on():
     )
     state = observe(observe(fitted(experiment, []), {"x": 0}, y=-0.5), {"x": 9}, y=0.5)
 
-    assert state.step().standing.probabilities == {"positive": 0, "any": 1}
+    assert state.step().probabilities == {"positive": 0, "any": 1}
     assert list(state.posterior()) == ["any"]
 
 
@@ -232,7 +232,7 @@ def test_a_given_value_is_used_and_is_asked_for_when_missing():
     with pytest.raises(InvalidArgument, match="error: is missing"):
         state.step()
     assert state.step(Request({"error": 0.1})).information == pytest.approx(np.log(2), abs=1e-3)
-    assert after.step().standing.probabilities["a"] == pytest.approx(1 / (1 + np.exp(-2)))
+    assert after.step().probabilities["a"] == pytest.approx(1 / (1 + np.exp(-2)))
 
 
 def test_a_plugin_is_called_on_arrays_and_its_failure_is_reported():
@@ -246,5 +246,6 @@ def test_a_plugin_is_called_on_arrays_and_its_failure_is_reported():
 
     found = observe(state, {"x": 1}, y=0.0).standing().log_evidence["m"]
     assert found == pytest.approx(-np.log(2 * np.pi * 5) / 2, abs=0.003)
-    with pytest.raises(PluginError, match="ramp raised ValueError: off the table"):
-        observe(state, {"x": 6}, y=0.0)
+    step = observe(state, {"x": 6}, y=0.0).step()
+    assert (step.reason, step.recorded, step.observations) == ("needs_review", 1, 0)
+    assert "ramp raised ValueError: off the table" in step.message

@@ -20,7 +20,7 @@ def run(experiment, truth, seed, parameters=None, steps=300):
 
 
 def test_verdicts_at_95_percent_are_right_that_often():
-    experiment = Experiment(case_text("kinetics") + "[stop]\nprobability = 0.95")
+    experiment = Experiment(case_text("kinetics") + "[stop]\nprobability = 0.95\nconfirm = false")
     truths = [model.name for model in experiment.models] * 25
     states = [run(experiment, truth, seed, steps=30) for seed, truth in enumerate(truths)]
     right = [

@@ -12,8 +12,12 @@ from tiebreak_server.adaptive.engine import State
 from tiebreak_server.design.box_hill import BoxHill
 from tiebreak_server.design.information import FINE
 from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.predictive.simulated import Instrument
 from tiebreak_server.studies import Run, Summary
 from tiebreak_server.studies.strategies import STRATEGIES
+
+
+AT_ONCE = {"confirm": False}
 
 
 def spec(up="normal(x, 1)", down="normal(-x, 1)", parameters=None, **more):
@@ -31,20 +35,21 @@ def study(content, **options):
 
 def spied(content, **options):
     """Return the designs at which the instrument was read, and the study."""
-    designs = []
+    designs, measure = [], Instrument.measure
 
-    def spy(x, slope):
-        if len(x) == 1 and slope[0] == 1:
-            designs.append(x[0])
-        return x * slope
+    def spy(instrument, design, given):
+        designs.append(design["x"])
+        return measure(instrument, design, given)
 
-    content = spec("normal(spy(x, s), 1)", parameters={"s": "uniform(0.5, 0.9)"}, **content)
+    content = spec("normal(x * s, 1)", parameters={"s": "uniform(0.5, 0.9)"}, **content)
     options |= {"truth": "up", "values": {"s": 1}, "runs": 1, "stop": 1}
-    return designs, study(content, plugins={"spy": spy}, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Instrument, "measure", spy)
+        return designs, study(content, **options)
 
 
 def test_the_shares_after_one_reading_match_the_normal_distribution():
-    found = study(spec(), runs=500, steps=1, stop=0.8).strategies["information"]
+    found = study(spec(stop=AT_ONCE), runs=500, steps=1, stop=0.8).strategies["information"]
 
     threshold = math.log(4) / 2
     assert abs(found.correct - stats.norm.sf(threshold - 1)) < 3.5 * found.correct_error < 0.08
@@ -87,7 +92,7 @@ def test_truths_follow_the_models_prior_probabilities():
 
 
 def test_a_run_decided_by_the_warm_up_counts_nothing():
-    found = study(spec("normal(x + 9, 1)"), warmup=2).strategies["information"]
+    found = study(spec("normal(x + 9, 1)", stop=AT_ONCE), warmup=2).strategies["information"]
 
     assert (found.correct, found.mean_observations, found.mean_cost) == (1, 0, 0)
     assert found.decided_within[0] == 1

@@ -50,8 +50,16 @@ class NamedText(_message.Message):
     value: str
     def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
+class HeldPoint(_message.Message):
+    __slots__ = ("observation", "point")
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    POINT_FIELD_NUMBER: _ClassVar[int]
+    observation: int
+    point: int
+    def __init__(self, observation: _Optional[int] = ..., point: _Optional[int] = ...) -> None: ...
+
 class Step(_message.Message):
-    __slots__ = ("design", "information", "cost", "probabilities", "log_evidence", "log_evidence_error", "undefined", "observations", "done", "reason", "message", "repeat", "held", "flagged", "recorded", "duplicate", "given", "unreliable", "confirming")
+    __slots__ = ("design", "information", "cost", "probabilities", "log_evidence", "log_evidence_error", "undefined", "observations", "done", "reason", "message", "repeat", "held", "flagged", "recorded", "duplicate", "given", "unreliable", "confirming", "held_points")
     DESIGN_FIELD_NUMBER: _ClassVar[int]
     INFORMATION_FIELD_NUMBER: _ClassVar[int]
     COST_FIELD_NUMBER: _ClassVar[int]
@@ -71,6 +79,7 @@ class Step(_message.Message):
     GIVEN_FIELD_NUMBER: _ClassVar[int]
     UNRELIABLE_FIELD_NUMBER: _ClassVar[int]
     CONFIRMING_FIELD_NUMBER: _ClassVar[int]
+    HELD_POINTS_FIELD_NUMBER: _ClassVar[int]
     design: _containers.RepeatedCompositeFieldContainer[Value]
     information: float
     cost: float
@@ -90,7 +99,8 @@ class Step(_message.Message):
     given: _containers.RepeatedCompositeFieldContainer[Value]
     unreliable: _containers.RepeatedCompositeFieldContainer[NamedText]
     confirming: bool
-    def __init__(self, design: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., information: _Optional[float] = ..., cost: _Optional[float] = ..., probabilities: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., log_evidence: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., log_evidence_error: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., undefined: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., observations: _Optional[int] = ..., done: bool = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., repeat: bool = ..., held: _Optional[_Iterable[int]] = ..., flagged: _Optional[_Iterable[int]] = ..., recorded: _Optional[int] = ..., duplicate: bool = ..., given: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., unreliable: _Optional[_Iterable[_Union[NamedText, _Mapping]]] = ..., confirming: bool = ...) -> None: ...
+    held_points: _containers.RepeatedCompositeFieldContainer[HeldPoint]
+    def __init__(self, design: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., information: _Optional[float] = ..., cost: _Optional[float] = ..., probabilities: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., log_evidence: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., log_evidence_error: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., undefined: _Optional[_Iterable[_Union[NamedNumber, _Mapping]]] = ..., observations: _Optional[int] = ..., done: bool = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., repeat: bool = ..., held: _Optional[_Iterable[int]] = ..., flagged: _Optional[_Iterable[int]] = ..., recorded: _Optional[int] = ..., duplicate: bool = ..., given: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., unreliable: _Optional[_Iterable[_Union[NamedText, _Mapping]]] = ..., confirming: bool = ..., held_points: _Optional[_Iterable[_Union[HeldPoint, _Mapping]]] = ...) -> None: ...
 
 class SessionInfo(_message.Message):
     __slots__ = ("name", "spec", "seed", "create_time", "update_time", "revision", "observations", "probabilities", "reason", "message")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tiebreak_server.adaptive.belief import Belief
+from tiebreak_server.adaptive.intake import numbers_by_row
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.modeling.experiment import Experiment, meaning
 from tiebreak_server.modeling.problems import problem
@@ -20,8 +21,8 @@ def check(old: Experiment, new: Experiment, seed: int, record: Record) -> None:
     if _kinds(old) != _kinds(new):
         raise problem(
             place,
-            "the design variables must keep their names and kinds, since the record uses them: "
-            f"{', '.join(old.space.names)}. To stop varying one, give it a single value.",
+            "the design variables must keep their names, kinds and lengths, since the record "
+            f"uses them: {', '.join(old.space.names)}. To stop varying one, give it one value.",
         )
     if absent := [name for name in old.responses if name not in new.responses]:
         raise problem(place, f"the response {absent[0]} cannot be removed. Start a new session.")
@@ -33,16 +34,17 @@ def check(old: Experiment, new: Experiment, seed: int, record: Record) -> None:
     numbers = [n for n in range(1, len(record.observations) + 1) if record.status(n) != "retracted"]
     if numbers:
         data = Data.of(new, [record.observations[n - 1] for n in numbers])
+        by_row = numbers_by_row(data, numbers)
 
         def name_row(row: int) -> str:
-            return f"{place} does not suit observation {numbers[row]}. "
+            return f"{place} does not suit observation {by_row[row]}. "
 
         admission.check_censoring(new, data, name_row)
         admission.check(new, data, name_row)
 
 
-def _kinds(experiment: Experiment) -> dict[str, bool]:
-    return {variable.name: bool(variable.labels) for variable in experiment.space.variables}
+def _kinds(experiment: Experiment) -> dict[str, tuple[bool, str, int]]:
+    return {v.name: (bool(v.labels), v.kind, v.count) for v in experiment.space.variables}
 
 
 def amended(belief: Belief, new: Experiment, seed: int, record: Record) -> Belief:
@@ -51,7 +53,7 @@ def amended(belief: Belief, new: Experiment, seed: int, record: Record) -> Belie
     before, after = meaning(belief.experiment.text), meaning(new.text)
     for model in (*before["models"].values(), *after["models"].values()):
         del model["probability"]
-    same_ground = all(before[key] == after[key] for key in ("particles", "given"))
+    same_ground = all(before[key] == after[key] for key in ("particles", "given", "readings"))
     known = [
         replace(posterior, model=new.model(name), data=data)
         for posterior in belief.posteriors

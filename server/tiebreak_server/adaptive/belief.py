@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import stopping
-from tiebreak_server.adaptive.stopping import FitCheck
+from tiebreak_server.adaptive.fit import FitCheck, check
+from tiebreak_server.checking.examination import Examination
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, Values
@@ -35,6 +36,7 @@ class Belief:
     log_prob: list[float]
     goal_is_met: bool
     fit: FitCheck
+    _examinations: dict[int, Examination] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -48,9 +50,10 @@ class Belief:
             )
         log_prob = log_probabilities(experiment, posteriors)
         met = stopping.goal_is_met(experiment, posteriors, log_prob)
-        if not fit or fit.is_due(len(posteriors[0].data), log_prob.index(max(log_prob)), met):
-            fit = stopping.check_fit(posteriors, log_prob, met)
-        return cls(experiment, tuple(posteriors), log_prob, met, fit)
+        belief = cls(experiment, tuple(posteriors), log_prob, met, fit or FitCheck())
+        if fit and not fit.is_due(len(belief.data), belief.leader, met):
+            return belief
+        return replace(belief, fit=check(experiment, posteriors, log_prob, met, belief.examine))
 
     @classmethod
     def from_data(
@@ -61,8 +64,15 @@ class Belief:
         for model in experiment.models:
             if model.name not in posteriors:
                 prior = Posterior.prior(model, seed, experiment.file.particles, data[:0])
-                posteriors[model.name] = prior.update(data, data) if len(data) else prior
+                posteriors[model.name] = (
+                    prior.update(data, data, table=True) if len(data) else prior
+                )
         return cls.of(experiment, [posteriors[model.name] for model in experiment.models])
+
+    def examine(self, model: int) -> Examination:
+        if model not in self._examinations:
+            self._examinations[model] = Examination(self.experiment, self.posteriors[model])
+        return self._examinations[model]
 
     @property
     def data(self) -> Data:
@@ -73,12 +83,18 @@ class Belief:
         return self.log_prob.index(max(self.log_prob))
 
     def after(
-        self, new: Data, both: Data | None = None, increments: Sequence[Array] = ()
+        self,
+        new: Data,
+        both: Data | None = None,
+        increments: Sequence[Array] = (),
+        table: bool = False,
     ) -> "Belief":
         """Absorb `new`. `both` is all the data, if not in this order. `increments` may be known."""
         both = both or self.data + new
         known = increments or [None] * len(self.posteriors)
-        posteriors = [p.update(new, both, g) for p, g in zip(self.posteriors, known, strict=True)]
+        posteriors = [
+            p.update(new, both, g, table) for p, g in zip(self.posteriors, known, strict=True)
+        ]
         before = self.posteriors[leader := self.leader].cloud.log_evidence
         change = posteriors[leader].cloud.log_evidence - before
         routine = len(new) == 1 and change > before / max(len(self.data), 1) - _JOLT

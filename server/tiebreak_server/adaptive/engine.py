@@ -1,32 +1,50 @@
 """The pure engine: a state and a call give a new state and the log entry that records the call."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from tiebreak.results import Band, Reason, Summary
-from tiebreak_server.adaptive import advice, amendment, intake, log, messages, predictions
+from tiebreak.errors import Error, InvalidArgument
+from tiebreak.results import Band, Fit, HeldPoint, Reason, Sensitivity, Step, Summary
+from tiebreak_server.adaptive import (
+    advice,
+    amendment,
+    estimates,
+    intake,
+    live,
+    log,
+    messages,
+    predictions,
+    reservations,
+)
 from tiebreak_server.adaptive import snapshot as snapshots
 from tiebreak_server.adaptive.belief import Belief
+from tiebreak_server.adaptive.intake import numbers_by_row
 from tiebreak_server.adaptive.record import Record
-from tiebreak_server.adaptive.results import Request, Standing, Step
+from tiebreak_server.adaptive.results import Request, Standing, Suggestion
 from tiebreak_server.adaptive.verdict import verdict
-from tiebreak_server.modeling import limits
-from tiebreak_server.modeling.arrays import Array, quiet
+from tiebreak_server.checking import findings, priors
+from tiebreak_server.checking.exposure import Exposure
+from tiebreak_server.modeling import limits, work
+from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import problem
-from tiebreak_server.modeling.variables import Value
+from tiebreak_server.modeling.variables import Value, encode
 from tiebreak_server.predictive import admission
 from tiebreak_server.predictive.data import Data
 
 Design = Mapping[str, Value]
-_NO_REQUEST = Request()
+_NO_REQUEST, _NO_SUGGESTION = Request(), Suggestion({}, {})
 _BYTES_PER_OBSERVATION = 700
 
 
@@ -67,15 +85,39 @@ class State:
         # Damage shows as an error of almost any kind, and the log can always stand in.
         with contextlib.suppress(Exception):
             saved = snapshots.Snapshot(snapshot) if snapshot else None
-        if saved and saved.belongs_to(seed, record := Record(text).after(entries[: saved.entries])):
-            experiment = Experiment(record.text, plugins)
-            data = Data.of(experiment, record.counted())
-            state = cls(seed, record, saved.belief(experiment, seed, data))
-        else:
-            state = cls.start(Experiment(text, plugins), seed)
-        for entry in entries[state.record.entries :]:
+        state = saved and cls._restored(
+            saved, seed, Record(text).after(entries[: saved.entries]), plugins
+        )
+        state = state or cls._earliest(text, seed, entries, plugins)
+        for entry in work.steps(entries[state.record.entries :], "Replaying the log"):
             state = state.apply(entry)
         return state
+
+    @classmethod
+    def _restored(
+        cls, saved: snapshots.Snapshot, seed: int, record: Record, plugins: Plugins | None
+    ) -> "State | None":
+        if not (saved.belongs_to(seed, record) and _compiles(record.text, plugins)):
+            return None
+        experiment = Experiment(record.text, plugins)
+        belief = saved.belief(experiment, seed, Data.of(experiment, record.counted()))
+        return belief and cls(seed, record, belief)
+
+    @classmethod
+    def _earliest(
+        cls, text: str, seed: int, entries: Sequence[log.Entry], plugins: Plugins | None
+    ) -> "State":
+        """Start at the first file, or else after the last one that needs a plugin which is gone."""
+        files = {0: text} | {
+            n: e.text for n, e in enumerate(entries, 1) if isinstance(e, log.Amended)
+        }
+        superseded = reversed(list(pairwise(files)))
+        start = next((later for n, later in superseded if not _compiles(files[n], plugins)), 0)
+        experiment, record = Experiment(files[start], plugins), Record(text).after(entries[:start])
+        if not start:
+            return cls.start(experiment, seed)
+        data = Data.of(experiment, record.counted())
+        return cls(seed, record, Belief.from_data(experiment, seed, data))
 
     @quiet
     def apply(self, entry: log.Entry) -> "State":
@@ -85,9 +127,8 @@ class State:
             case log.Observed():
                 belief = self._absorb(entry, record)
             case log.Retracted() | log.Accepted():
-                counted = record.counted()
-                if len(counted) != len(belief.data):
-                    belief = Belief.from_data(experiment, self.seed, Data.of(experiment, counted))
+                if len(data := Data.of(experiment, record.counted())) != len(belief.data):
+                    belief = Belief.from_data(experiment, self.seed, data)
             case log.Amended(text):
                 belief = amendment.amended(
                     belief, Experiment(text, experiment.plugins), self.seed, record
@@ -97,14 +138,14 @@ class State:
     def _absorb(self, entry: log.Observed, record: Record) -> Belief:
         belief, experiment = self.belief, self.experiment
         numbers = range(len(self.record.observations) + 1, len(record.observations) + 1)
-        counted = [*entry.released, *(number for number in numbers if number not in entry.held)]
-        data = Data.of(experiment, [record.observations[number - 1] for number in counted])
+        held = set(entry.held)
+        counted = [record.as_counted(n) for n in (*entry.released, *numbers) if n not in held]
         if entry.released:
-            return belief.after(data, Data.of(experiment, record.counted()))
+            return belief.after(Data.of(experiment, counted), Data.of(experiment, record.counted()))
         if entry.table:
-            return belief.after(data)
-        for row in range(len(data)):
-            belief = belief.after(data[row : row + 1])
+            return belief.after(Data.of(experiment, counted), table=True)
+        for observation in counted:
+            belief = belief.after(Data.of(experiment, [observation]))
         return belief
 
     def _after(self, entry: log.Entry, belief: Belief | None = None) -> "State":
@@ -113,14 +154,28 @@ class State:
     @quiet
     def observe(self, observations: Sequence[Observation]) -> tuple["State", log.Observed]:
         """Take live readings (one, or replicates) in turn, holding surprising ones."""
-        entry, belief = intake.take_live(self.belief, self.record, observations)
-        return self._after(entry, belief), entry
+        return self._taken(live.take_live, observations)
 
     @quiet
     def observe_table(self, observations: Sequence[Observation]) -> tuple["State", log.Observed]:
         """Count all rows or none, flagging surprising ones. Errors name `line`, or else the row."""
-        entry, belief = intake.take_table(self.belief, self.record, observations)
-        return self._after(entry, belief), entry
+        return self._taken(intake.take_table, observations)
+
+    def _taken(
+        self, take: intake.Taker, observations: Sequence[Observation]
+    ) -> tuple["State", log.Observed]:
+        """If computing fails for any cause but the readings themselves, they are kept, held out."""
+        rows = intake.checked(self.experiment, self.record, observations)
+        try:
+            entry, belief = take(self.belief, self.record, rows)
+            return self._after(entry, belief), entry
+        except InvalidArgument:
+            raise
+        except Exception as error:
+            if not isinstance(error, Error):
+                logging.getLogger(__name__).exception("The models could not take in a reading")
+            entry = intake.uncomputed(self.experiment, self.record, rows, error)
+            return self._after(entry, self.belief), entry
 
     def retract(self, numbers: Sequence[int]) -> tuple["State", log.Retracted]:
         entry = log.Retracted(self.record.check_numbers(numbers, unless="retracted"))
@@ -132,7 +187,8 @@ class State:
         entry = log.Accepted(self.record.check_numbers(numbers, unless="counted"))
         # An amendment since the retraction may have made one impossible.
         data = Data.of(self.experiment, [self.record.observations[n - 1] for n in entry.numbers])
-        admission.check(self.experiment, data, lambda row: f"Observation {entry.numbers[row]}: ")
+        numbers = numbers_by_row(data, entry.numbers)
+        admission.check(self.experiment, data, lambda row: f"Observation {numbers[row]}: ")
         return self.apply(entry), entry
 
     @quiet
@@ -156,18 +212,23 @@ class State:
         entry = log.Reserved(designs, adviser.stated_given)
         return self.apply(entry), entry
 
-    def abandon(self, numbers: Sequence[int]) -> tuple["State", log.Abandoned]:
+    def abandon(
+        self, numbers: Sequence[int], designs: Sequence[Design] = ()
+    ) -> tuple["State", log.Abandoned]:
+        numbers = reservations.named(self.record, numbers, designs)
         entry = log.Abandoned(self.record.check_reservations(numbers))
         return self.apply(entry), entry
 
     def _adviser(self, request: Request | None) -> advice.Adviser:
         if request is None:
             return self._usual_adviser
-        return advice.Adviser(self.belief, self.record, self.seed, request)
+        belief = self.belief
+        test = partial(Exposure, belief.examine(belief.leader)) if belief.fit.confirming else None
+        return advice.Adviser(belief, self.record, self.seed, request, test)
 
     @cached
     def _usual_adviser(self) -> advice.Adviser:
-        return advice.Adviser(self.belief, self.record, self.seed, _NO_REQUEST)
+        return self._adviser(_NO_REQUEST)
 
     def standing(self) -> Standing:
         """Cheap, and needs no given values."""
@@ -176,9 +237,10 @@ class State:
         return Standing(
             dict(zip(named, map(math.exp, belief.log_prob), strict=True)),
             {name: posterior.cloud.log_evidence for name, posterior in named.items()},
-            {name: posterior.cloud.error for name, posterior in named.items()},
+            {name: posterior.error for name, posterior in named.items()},
             {name: posterior.undefined for name, posterior in named.items()},
-            len(belief.data),
+            {name: p.unreliable for name, p in named.items() if p.unreliable},
+            record.count,
             record.numbers("held") if record.exceptions else (),
             record.numbers("flagged") if record.exceptions else (),
         )
@@ -193,22 +255,53 @@ class State:
         return verdict(self.belief, self.record, lambda: self._usual_adviser)
 
     def step(self, request: Request | None = None) -> Step:
-        """Cached when there is no request. Before the first observation, it raises if a given
-        value with no default is not in the request."""
-        return self._usual_step if request in (None, _NO_REQUEST) else self._step(request)
+        """The search is cached when there is no request. Before the first observation, it raises
+        if a given value with no default is not in the request."""
+        usual = request in (None, _NO_REQUEST)
+        suggestion, reason = (
+            self._usual_suggestion if usual else self._suggest(request),
+            self.verdict(),
+        )
+        words = messages.message(self.belief, self.record, self.standing(), reason)
+        return self.bare_step(reason, f"{words} {suggestion.remark}".rstrip(), suggestion)
+
+    def bare_step(
+        self, reason: Reason | None, message: str, suggestion: Suggestion = _NO_SUGGESTION
+    ) -> Step:
+        """Return the standing as a step, with no search. Its caller may change it freely."""
+        standing = self.standing()
+        return Step(
+            **vars(standing) | {"held": list(standing.held), "flagged": list(standing.flagged)},
+            design={name: copy(value) for name, value in suggestion.design.items()},
+            given=dict(suggestion.given),
+            information=suggestion.information,
+            cost=suggestion.cost,
+            repeat=suggestion.repeat,
+            confirming=suggestion.confirming,
+            done=reason is not None,
+            reason=reason,
+            message=message,
+            recorded=len(self.record.observations),
+            held_points=[
+                HeldPoint(n, p + 1) for n, points in self.record.held_points.items() for p in points
+            ],
+        )
 
     @cached
-    def _usual_step(self) -> Step:
-        return self._step(None)
+    def _usual_suggestion(self) -> Suggestion:
+        return self._suggest(None)
 
     @quiet
-    def _step(self, request: Request | None) -> Step:
+    def _suggest(self, request: Request | None) -> Suggestion:
         adviser, space = self._adviser(request), self.experiment.space
         design, nats, repeat = adviser.suggest()
+        if self.belief.fit.confirming:
+            nats = float(adviser.information(design[None])[0])
         cost = space.cost(design[None], adviser.given, adviser.previous)[0] if space.has_cost else 1
-        standing, reason = self.standing(), self.verdict()
-        message = messages.message(self.belief, self.record, standing, reason)
-        return Step(standing, space.decode(design), nats, float(cost), repeat, reason, message)
+        confirming = self.belief.fit.confirming and not repeat
+        return Suggestion(
+            space.decode(design), adviser.stated_given, nats, float(cost), repeat, confirming
+        )
 
     def _scoring(
         self, designs: Sequence[Design], given: Design | None
@@ -242,31 +335,45 @@ class State:
         }
 
     @quiet
-    def posterior(self) -> dict[str, dict[str, Summary]]:
-        """By model, then by parameter. Models that the data rule out entirely are left out."""
-        return {
-            p.model.name: {name: predictions.summarise(p, name) for name in p.model.prior.names}
-            for p in self.belief.posteriors
-            if p.cloud.alive
-        }
+    def posterior(self, given: Design | None = None) -> dict[str, dict[str, Summary]]:
+        """By model, then by name. Models that the data rule out entirely are left out."""
+        return estimates.summaries(self.belief, self._group(given))
 
-    def draws(self, model: str, count: int) -> dict[str, Array]:
-        """Equally weighted posterior draws, by parameter."""
-        posterior = self.belief.posteriors[
-            self.experiment.models.index(self.experiment.model(model))
-        ]
+    @quiet
+    def draws(self, model: str, count: int, given: Design | None = None) -> dict[str, Array]:
+        """Equally weighted posterior draws, by name."""
         limits.DRAWS.check(count, "The request")
         if count < 1:
             raise problem("The request", f"must ask for at least 1 draw, not {count}.")
-        if not posterior.cloud.alive:
-            raise problem(f"Model {model}", "has no posterior: it cannot give these observations.")
-        return predictions.draws(posterior, count)
+        return estimates.draws(self.belief, model, count, self._group(given))
+
+    def _group(self, given: Design | None) -> Values:
+        checked = self.experiment.check_given(given or {})
+        return {name: np.array(encode(checked[name])) for name in given or ()}
+
+    @quiet
+    def fit(self) -> dict[str, Fit]:
+        """By model. Models that the data rule out entirely are left out."""
+        numbers, posteriors = self.record.counted_numbers(), self.belief.posteriors
+        numbers = numbers_by_row(self.belief.data, numbers)
+        return {
+            p.model.name: findings.fit(self.belief.examine(m), numbers)
+            if numbers
+            else findings.no_data()
+            for m, p in enumerate(posteriors)
+            if p.cloud.alive
+        }
+
+    @quiet
+    def sensitivity(self) -> Sensitivity:
+        return priors.sensitivity(self.belief.posteriors, self.belief.log_prob)
 
     def prepare(self) -> None:
         """Do now the particle upkeep that the next observation would do. No result changes."""
         for posterior in self.belief.posteriors:
             _ = posterior.settled
 
+    @quiet
     def snapshot(self) -> bytes:
         return snapshots.dump(self.belief, self.seed, self.record)
 
@@ -275,6 +382,12 @@ class State:
         """About how much memory the state and its caches hold."""
         particles = sum(posterior.nbytes for posterior in self.belief.posteriors)
         return particles + _BYTES_PER_OBSERVATION * len(self.record.observations)
+
+
+def _compiles(text: str, plugins: Plugins | None) -> bool:
+    with contextlib.suppress(InvalidArgument):
+        return bool(Experiment(text, plugins))
+    return False
 
 
 # Between them, these use every kernel.

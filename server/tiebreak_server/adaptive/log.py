@@ -5,6 +5,7 @@ replay never decides again. Observations and reservations are numbered from 1 in
 """
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,10 @@ class Observed:
     completed: tuple[int, ...] = ()
     # True if the observations came as a table, and so are absorbed in one update.
     table: bool = False
+    # Wild points that are held out of runs which count: the observation, and the point from 0.
+    held_points: tuple[tuple[int, int], ...] = ()
+    # If not empty, the observations are held because computing failed, for this reason.
+    failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,13 @@ _KINDS: dict[str, type[Entry]] = {
     "abandoned": Abandoned,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
+_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
+
+
+def strict_json(text: str) -> str:
+    """JSON has no Infinity, the time of a steady state, but 1e999 is read back as that."""
+    return _INFINITY.sub(lambda found: found[1] or "1e999", text) if "Infinity" in text else text
 
 
 def dumps(entry: Entry) -> str:
@@ -78,7 +89,7 @@ def dumps(entry: Entry) -> str:
             {key: value for key in Observation.__slots__ if (value := getattr(observation, key))}
             for observation in entry.observations
         ]
-    return _ENCODER.encode(content)
+    return strict_json(_ENCODER.encode(content))
 
 
 def loads(text: str) -> Entry:
@@ -86,5 +97,6 @@ def loads(text: str) -> Entry:
     kind = _KINDS[content.pop("kind")]
     if kind is Observed:
         content["observations"] = [Observation(**fields) for fields in content["observations"]]
+        content["held_points"] = [tuple(pair) for pair in content.get("held_points", ())]
     fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in content.items()}
     return kind(**fields)

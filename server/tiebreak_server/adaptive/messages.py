@@ -1,36 +1,55 @@
 """A session's verdict in words."""
 
+from tiebreak.errors import Error
+from tiebreak.results import Reason
 from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
-from tiebreak_server.adaptive.results import Reason, Standing
+from tiebreak_server.adaptive.results import Standing
+
+# A message names at most this many observations, and any larger share that was undefined.
+_MOST_NAMED, _NOTABLE_SHARE = 10, 0.01
+_LONGEST_CAUSE = 700
 
 
 def message(belief: Belief, record: Record, standing: Standing, reason: Reason | None) -> str:
-    if reason == "needs_review":
-        return _review(record, standing)
-    sentence = _verdict(belief, standing, reason)
-    if record.streak:
-        sentence = (
+    sentences = []
+    if record.streak and reason != "needs_review":
+        sentences.append(
             f"Observation {record.streak[-1]} is very improbable under every model, so it is "
-            f"stored but held out. Measure that design again, or accept it. {sentence}"
+            "stored but held out. Measure that design again, or accept it."
         )
+    if points := record.held_points.get(latest := len(record.observations)):
+        sentences.append(
+            f"Observation {latest} counts without its very improbable point(s) "
+            f"{', '.join(str(p + 1) for p in points[:_MOST_NAMED])}. Accept it to count them all."
+        )
+    if reason == "budget_spent":
+        sentences.append("The budget is spent.")
+    review = reason == "needs_review"
+    sentences.append(_review(record, standing) if review else _verdict(belief, standing, reason))
+    if review and belief.fit.misfit:
+        sentences.append(f"The models may be at fault, since none fits. {belief.fit.misfit}")
+    for name, why in standing.unreliable.items():
+        sentences.append(f"The evidence of {name} is unreliable, so there is no verdict. {why}")
     for name, share in standing.undefined.items():
-        if share > 0.01:
-            sentence += f" {name} was undefined for {share:.0%} of its weight, which was dropped."
-    return sentence
+        if share > _NOTABLE_SHARE and not review:
+            sentences.append(
+                f"{name} was undefined for {share:.0%} of its weight, which was dropped."
+            )
+    return " ".join(sentences)
 
 
 def _verdict(belief: Belief, standing: Standing, reason: Reason | None) -> str:
-    experiment, count = belief.experiment, standing.observations
+    experiment, count, fit = belief.experiment, standing.observations, belief.fit
     leader = experiment.models[belief.leader].name
     probability = standing.probabilities[leader]
     odds = "probability above 0.9999" if probability > 0.9999 else f"probability {probability:.4g}"
     so_far = f"after {count} observation{'s' * (count != 1)}"
     if reason == "no_model_fits":
         return (
-            f"No model fits the data {so_far} (p = {belief.fit.of_best:.1g}), so their "
-            "probabilities mean little. Check the readings and the noise, or add a rival."
+            f"No model fits the data {so_far}, so their probabilities mean little. {fit.misfit} "
+            "Check the readings and the noise, or add a rival."
         )
     if reason == "indistinguishable":
         models = stopping.contenders(belief.log_prob, experiment.file.stop.probability)
@@ -45,25 +64,46 @@ def _verdict(belief: Belief, standing: Standing, reason: Reason | None) -> str:
         sentence = f"{done if reason == 'decided' else 'Estimating the parameters'} {so_far}."
     else:
         sentence = f"{leader} {'wins' if reason == 'decided' else 'leads'} with {odds} {so_far}."
-    if belief.fit.of_leader < stopping.DOUBTFUL:
-        sentence += f" Its fit to the data is doubtful (p = {belief.fit.of_leader:.1g})."
-    return f"The budget is spent. {sentence}" if reason == "budget_spent" else sentence
+    if fit.doubt:
+        sentence += f" The fit of {leader} is doubtful: {fit.doubt}."
+    if fit.confirming:
+        sentence += " Before it wins, it must survive a test at the designs that could expose it."
+    return f"{sentence} {fit.vagueness}".rstrip()
+
+
+def cause(error: Exception) -> str:
+    text = str(error) if isinstance(error, Error) else f"{type(error).__name__} {error}"
+    return text.strip()[:_LONGEST_CAUSE].encode(errors="replace").decode()
+
+
+def uncomputed(record: Record) -> str:
+    numbers, why = list(record.uncomputed), [*record.uncomputed.values()][-1]
+    return (
+        f"Stored, but held out because computing failed: {_named(record, numbers)}. "
+        f"{why.rstrip('.')}. Do not send them again: mend the cause, then accept them."
+    )
 
 
 def _review(record: Record, standing: Standing) -> str:
-    if not standing.flagged:
+    if record.uncomputed:
+        return uncomputed(record)
+    if standing.flagged:
         return (
-            f"Observations {', '.join(map(str, record.streak[-10:]))} are all very improbable, and "
-            "disagree. Check the instrument, then accept or retract them."
+            f"Very improbable, given the other rows: {_named(record, list(standing.flagged))}. "
+            "They count for now; accept or retract each one."
         )
+    return (
+        f"Observations {', '.join(map(str, record.streak[-_MOST_NAMED:]))} are all very "
+        "improbable, and disagree. Check the instrument, then accept or retract them."
+    )
+
+
+def _named(record: Record, numbers: list[int]) -> str:
     places = [
         f"line {line} (observation {n})"
         if (line := record.observations[n - 1].line)
         else f"observation {n}"
-        for n in standing.flagged[:10]
+        for n in numbers[:_MOST_NAMED]
     ]
-    more = f" and {len(standing.flagged) - 10} more" if len(standing.flagged) > 10 else ""
-    return (
-        f"Very improbable, given the other rows: {', '.join(places)}{more}. "
-        "They count for now; accept or retract each one."
-    )
+    more = f" and {len(numbers) - _MOST_NAMED} more" if len(numbers) > _MOST_NAMED else ""
+    return ", ".join(places) + more

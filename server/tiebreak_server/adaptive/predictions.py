@@ -1,10 +1,10 @@
-"""Summaries of one model's posterior: its parameters, and its predictions at any design."""
+"""One model's predictions at any design, with credible bands."""
 
 from operator import itemgetter
 
 import numpy as np
 
-from tiebreak.results import Band, Summary
+from tiebreak.results import Band
 from tiebreak_server.design.information.base import table
 from tiebreak_server.design.posterior_predictive import thin
 from tiebreak_server.inference.cloud import quantiles, weighted_moments
@@ -17,20 +17,6 @@ from tiebreak_server.modeling.space import DesignSpace
 _PARTICLES = 2048
 
 
-def summarise(posterior: Posterior, name: str) -> Summary:
-    cloud = posterior.cloud
-    values = cloud.points.values[name]
-    mean, variance = weighted_moments(values[None], cloud.weights)
-    low, median, high = quantiles(values, cloud.weights, [0.025, 0.5, 0.975]).tolist()
-    return Summary(float(mean[0]), float(np.sqrt(variance[0])), low, median, high)
-
-
-def draws(posterior: Posterior, count: int) -> dict[str, Array]:
-    rng = np.random.default_rng([posterior.seed, len(posterior.data), count])
-    chosen = rng.permutation(posterior.cloud.resample(count, rng.random()))
-    return {name: values[chosen] for name, values in posterior.cloud.points.values.items()}
-
-
 def bands(
     posterior: Posterior, space: DesignSpace, designs: Array, given: Values, level: float
 ) -> dict[str, Band]:
@@ -40,10 +26,12 @@ def bands(
     weights = np.resize(sample.weights, size)
     values = {name: np.resize(v, size) if v.ndim else v for name, v in sample.values.items()}
     noise = sobol.normal(len(posterior.model.prior.names) + 3, size)[-1]
-    levels = [(1 - level) / 2, (1 + level) / 2]
-    found = {name: np.empty((5, len(designs))) for name in posterior.model.families}
-    for block in blocks(len(designs), size):
-        prediction = posterior.model.predict(values | space.columns(designs[block]))
+    levels = np.array([1 - level, 1 + level]) / 2
+    settings = space.point_rows(designs)
+    found = {name: np.empty((5, len(settings))) for name in posterior.model.families}
+    for block in blocks(len(settings), size):
+        columns = dict(zip(space.settings, settings[block].T[:, :, None], strict=True))
+        prediction = posterior.model.predict(values | columns)
         for name, distribution in prediction.responses.items():
             expected = table(distribution.mean_sd()[0], block.stop - block.start, size)
             readings = _readings(distribution, noise, len(expected))

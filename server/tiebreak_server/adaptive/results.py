@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tiebreak.results import Reason
+from tiebreak.results import Step as Step
 from tiebreak_server.modeling.variables import Value
 
 
@@ -29,6 +30,8 @@ class Standing:
     log_evidence_error: dict[str, float]
     # The largest share of each model's weight that one update found undefined and set to zero.
     undefined: dict[str, float]
+    # The models whose evidence could not be verified, each with the cause and the remedy.
+    unreliable: dict[str, str]
     # How many observations count.
     observations: int
     # The numbers of the observations that are held out, and of those that await review.
@@ -36,16 +39,14 @@ class Standing:
     flagged: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Step:
-    standing: Standing
-    design: dict[str, Value]
-    # What `design` is expected to teach about the goal, in nats, and what it costs (1 by default).
-    information: float
-    cost: float
-    # True if `design` is asked for again because its latest reading was held.
-    repeat: bool
-    # Why to stop; None to go on.
-    reason: Reason | None
-    # The verdict so far and anything to act on, in a sentence or two.
-    message: str
+class Suggestion(NamedTuple):
+    """The part of a step that comes from the search."""
+
+    design: Mapping[str, Value]
+    given: Mapping[str, Value]
+    information: float = 0.0
+    cost: float = 1.0
+    repeat: bool = False
+    confirming: bool = False
+    # Why there is no design, if there is none.
+    remark: str = ""

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from tiebreak_server.adaptive import adequacy
-from tiebreak_server.adaptive.predictions import summarise
+from tiebreak_server.adaptive.fit import PLAUSIBLE
+from tiebreak_server.adaptive.quantities import quantities, summarise
 from tiebreak_server.design import information
 from tiebreak_server.design.candidates import Candidates
 from tiebreak_server.design.information import moments
@@ -17,10 +16,6 @@ from tiebreak_server.modeling.experiment import Experiment
 
 # This many held readings in a row need review.
 MOST_HELD = 3
-# A model does not fit below the first p-value, and is not declared the winner below the second.
-MISFIT, DOUBTFUL = 1e-4, 5e-3
-# Models less probable than this are not checked for fit, nor held to a target precision.
-_PLAUSIBLE = math.log(1e-3)
 # Models cannot be told apart if, over the rest of the budget, the best design is expected to move
 # their log odds by less than these: through the shape of the noise, and through their predictions.
 _SHAPE_NATS, _PREDICTION_NATS = 1.0, 0.05
@@ -28,40 +23,11 @@ _SCREENING_ERROR = 4e-3
 _LEAST_HORIZON, _LEAST_OBSERVATIONS = 1_000, 8
 
 
-@dataclass(frozen=True)
-class FitCheck:
-    """The latest predictive check. It is repeated when there is cause, not at every step."""
-
-    observations: int = 0
-    leader: int = -1
-    decided: bool = False
-    # The p-value of the leader, and the greatest of any plausible model.
-    of_leader: float = 1.0
-    of_best: float = 1.0
-
-    def is_due(self, observations: int, leader: int, decided: bool) -> bool:
-        worried = self.of_leader < 10 * DOUBTFUL
-        if (decided and not self.decided) or (leader != self.leader and (decided or worried)):
-            return True
-        return observations >= max(self.observations * (1.02 if worried else 2), 8 * (not worried))
-
-
-def check_fit(
-    posteriors: Sequence[Posterior], log_prob: Sequence[float], decided: bool
-) -> FitCheck:
-    leader, *rivals = sorted(range(len(log_prob)), key=log_prob.__getitem__, reverse=True)
-    of_leader = of_best = adequacy.p_value(posteriors[leader])
-    for m in rivals:
-        if of_best < MISFIT and log_prob[m] > _PLAUSIBLE:
-            of_best = max(of_best, adequacy.p_value(posteriors[m]))
-    return FitCheck(len(posteriors[0].data), leader, decided, of_leader, of_best)
-
-
 def goal_is_met(
     experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
 ) -> bool:
     stop, goal = experiment.file.stop, experiment.goal
-    if not len(posteriors[0].data):
+    if not len(posteriors[0].data) or any(posterior.unreliable for posterior in posteriors):
         return False
     if goal != "estimate" and not _has_winner(posteriors, log_prob, stop.probability):
         return False
@@ -73,12 +39,14 @@ def goal_is_met(
 def _is_precise(
     experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
 ) -> bool:
-    found = [
-        summarise(posterior, name).sd <= target
-        for posterior, log_p in zip(posteriors, log_prob, strict=True)
-        for name, target in experiment.file.stop.precision.items()
-        if log_p > _PLAUSIBLE and name in posterior.model.prior.names
-    ]
+    data, wanted = posteriors[0].data, experiment.file.stop.precision
+    # A target that is one group's value is that of the latest reading's group.
+    latest = {name: data[-1:].settings[name] for name in experiment.given}
+    found = []
+    for posterior, log_p in zip(posteriors, log_prob, strict=True):
+        if log_p > PLAUSIBLE:
+            values, weights = quantities(posterior, latest if posterior.model.group_targets else {})
+            found += [summarise(values[n], weights).sd <= wanted[n] for n in wanted if n in values]
     return all(found) and (bool(found) or experiment.goal == "both")
 
 
@@ -89,9 +57,7 @@ def _has_winner(posteriors: Sequence[Posterior], log_prob: Sequence[float], want
         return False
     leader = log_prob.index(top)
     against = sum(
-        math.exp(
-            min(log_p - top + 2 * math.hypot(p.cloud.error, posteriors[leader].cloud.error), 9)
-        )
+        math.exp(min(log_p - top + 2 * math.hypot(p.error, posteriors[leader].error), 9))
         for m, (p, log_p) in enumerate(zip(posteriors, log_prob, strict=True))
         if m != leader
     )
@@ -115,6 +81,8 @@ def worth_comparing(
     """Return whether there are rivals left, and enough data to ask if they can be told apart."""
     stop = experiment.file.stop
     if experiment.goal == "estimate" or stop.probability == 1:
+        return False
+    if any(posterior.unreliable for posterior in posteriors):
         return False
     if (
         experiment.goal == "both"

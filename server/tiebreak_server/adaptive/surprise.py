@@ -1,19 +1,21 @@
 """Judge whether a reading is too improbable to count without a second look."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from tiebreak_server.adaptive import adequacy
 from tiebreak_server.design.information.base import table
 from tiebreak_server.design.posterior_predictive import Sample, thin
-from tiebreak_server.inference.cloud import weighted_mean
+from tiebreak_server.inference.cloud import weighted_mean, weighted_moments
 from tiebreak_server.inference.posterior import Posterior
-from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.model import Model
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT
+from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.data import MISSING, Data
-from tiebreak_server.predictive.readings import log_probability, tails
+from tiebreak_server.predictive.readings import conditionals, tails
 
 # A reading is surprising if its two-sided tail probability, averaged over models, is below this.
 THRESHOLD = 1e-5
@@ -21,26 +23,31 @@ THRESHOLD = 1e-5
 _PLAINLY_ORDINARY = 1e-3
 # Two readings agree if they differ by less than this many sds of such a difference.
 _AGREEMENT = 3.3
-_MOST_REFITS = 12
-
-Fit = tuple[Sequence[Posterior], Sequence[float]]
+# A reading is absurd if it is this many times further from what the priors predict than those
+# predictions are wide. Most readings pass on a few draws, and only the rest are tried on more.
+_ABSURD, _PRIOR_DRAWS = 1e9, (4, 256)
 
 
 def _sample_at(posterior: Posterior, row: Data, count: int) -> Sample:
-    return thin(posterior, row.settings, count)
+    return thin(posterior, row.inputs(posterior.model), count)
 
 
-def is_surprising(posteriors: Sequence[Posterior], log_prob: Sequence[float], row: Data) -> bool:
+def is_surprising(
+    posteriors: Sequence[Posterior],
+    log_prob: Sequence[float],
+    row: Data,
+    threshold: float = THRESHOLD,
+) -> bool:
     measured = [name for name in row.responses if row.readings[name][0] != MISSING]
     ranked = sorted(range(len(log_prob)), key=log_prob.__getitem__, reverse=True)
-    ranked = [m for m in ranked if log_prob[m] > math.log(THRESHOLD / 100)]
+    ranked = [m for m in ranked if log_prob[m] > math.log(threshold / 100)]
     rough: dict[int, dict[str, tuple[float, float]]] = {}
     for m in ranked:
         rough[m] = _rough_tails(_sample_at(posteriors[m], row, 256), row, measured)
         if math.exp(log_prob[m]) * min(map(min, rough[m].values())) > _PLAINLY_ORDINARY:
             return False
     # Each response gets an equal share of the threshold.
-    threshold = THRESHOLD / len(measured)
+    threshold /= len(measured)
     for name in measured:
         tail = 0.0
         for m in ranked:
@@ -55,6 +62,21 @@ def is_surprising(posteriors: Sequence[Posterior], log_prob: Sequence[float], ro
         else:
             return True
     return False
+
+
+def distances(posterior: Posterior, run: Data) -> Array:
+    """Return how many predictive sds each point of a run lies from its prediction."""
+    sample, found = _sample_at(posterior, run[:1], 64), np.zeros(len(run))
+    for name, distribution in sample.predict(run.inputs(posterior.model)).responses.items():
+        (side, y), axis = run.readings[name], distribution.axis
+        location, scale = (
+            table(a, len(run), len(sample)) for a in distribution.location_scale(axis)
+        )
+        mean, variance = weighted_moments(location, sample.weights)
+        spread = np.sqrt(variance + weighted_mean(scale**2, sample.weights))
+        distance = abs(np.ravel(axis.forward(y)) - mean) / spread
+        found = np.fmax(found, np.where(np.ravel(side) == EXACT, distance, 0.0))
+    return found
 
 
 def _rough_tails(sample: Sample, row: Data, names: list[str]) -> dict[str, tuple[float, float]]:
@@ -100,51 +122,25 @@ def agree(leader: Posterior, first: Data, second: Data) -> bool:
     return compared
 
 
-def surprising_rows(fit: Fit, new: Data, refit: Callable[[Data], Fit]) -> list[int]:
-    """Return the rows of `new` that are surprising, each given all the other data.
-
-    fit: the models with all of `new`. refit: the models with only some of its rows.
-    """
-    kept, cleared = np.ones(len(new), dtype=bool), np.zeros(len(new), dtype=bool)
-    for _ in range(_MOST_REFITS):
-        suspects, chances = _suspects(fit, new, kept, cleared)
-        if not len(suspects):
-            break
-        kept[suspects[0]] = False
-        without = refit(new[kept])
-        if is_surprising(*without, new[suspects[:1]]):
-            fit = without
-        else:
-            kept[suspects[0]] = cleared[suspects[0]] = True
-            if cleared.sum() == 2:
-                break
-    else:
-        suspects, chances = _suspects(fit, new, kept, cleared)
-        kept[suspects[chances < THRESHOLD]] = False
-    return np.flatnonzero(~kept).tolist()
+def absurd_rows(experiment: Experiment, data: Data) -> Array:
+    """Return the rows with a reading that no measurement could be, such as an overload code."""
+    rows = np.arange(len(data))
+    for draws in _PRIOR_DRAWS:
+        for model in experiment.models:
+            far = [
+                _far_outside(model, data[rows[part]], draws) for part in blocks(len(rows), draws)
+            ]
+            rows = rows[np.concatenate(far)] if far else rows
+    return rows
 
 
-def _suspects(fit: Fit, new: Data, kept: Array, cleared: Array) -> tuple[Array, Array]:
-    """Return the rows that may be surprising, worst first, with rough tail probabilities."""
-    leader = fit[0][int(np.argmax(fit[1]))]
-    (rows,) = np.nonzero(kept & ~cleared)
-    if not len(rows):
-        return rows, np.zeros(0)
-    scores = np.fmax.reduce(abs(adequacy.normal_scores(leader, new[rows], None)), axis=1)
-    order = np.argsort(-scores, kind="stable")[:1000]
-    rows = rows[order[scores[order] > 1.8]]
-    chances = np.array([_left_out_tail(leader, new[row : row + 1]) for row in rows])
-    return rows[chances < 30 * THRESHOLD], chances[chances < 30 * THRESHOLD]
-
-
-def _left_out_tail(leader: Posterior, row: Data) -> float:
-    """Take a row out again by importance weights. Where that fails, the row gets a closer look."""
-    sample = _sample_at(leader, row, 1024)
-    log_weights = np.log(sample.weights) - log_probability(sample.predict({}), row)
-    log_weights[~np.isfinite(log_weights) | (sample.weights < 1e-30)] = -np.inf
-    weights = np.exp(log_weights - log_weights.max())
-    measured = [name for name in row.responses if row.readings[name][0] != MISSING]
-    left_out = Sample(sample.model, sample.values, weights / weights.sum())
-    tail = 2 * min(map(min, _rough_tails(left_out, row, measured).values()))
-    reliable = (left_out.weights**2).sum() < 10 * (sample.weights**2).sum()
-    return tail if reliable else min(tail, 10 * THRESHOLD)
+def _far_outside(model: Model, data: Data, draws: int) -> Array:
+    values = {**predictive_model(model).prior_draws(draws), **data.inputs(model)}
+    far = np.zeros((len(data), 1), dtype=bool)
+    for name, distribution in conditionals(model.predict(values, rough=True), data).items():
+        (side, y), (mean, sd) = data.readings[name], distribution.mean_sd()
+        low = np.fmin.reduce(np.atleast_2d(mean - sd), axis=1, keepdims=True)
+        high = np.fmax.reduce(np.atleast_2d(mean + sd), axis=1, keepdims=True)
+        reach = _ABSURD * (high - low + distribution.discrete)
+        far |= (side == EXACT) & (np.maximum(low - y, y - high) > reach)
+    return far[:, 0]

@@ -11,11 +11,11 @@ from tiebreak_server.adaptive.record import Record
 
 def verdict(belief: Belief, record: Record, adviser: Callable[[], Adviser]) -> Reason | None:
     experiment, statuses = belief.experiment, list(record.exceptions.values())
-    if len(record.streak) >= stopping.MOST_HELD or "flagged" in statuses:
+    if len(record.streak) >= stopping.MOST_HELD or "flagged" in statuses or record.uncomputed:
         return "needs_review"
-    if belief.fit.of_best < stopping.MISFIT:
+    if belief.fit.misfit:
         return "no_model_fits"
-    if belief.goal_is_met and belief.fit.of_leader >= stopping.DOUBTFUL and not record.streak:
+    if belief.goal_is_met and belief.fit.allows_verdict and not record.streak:
         return "decided"
     spent = len(record.observations) - statuses.count("retracted")
     remaining = experiment.file.stop.max_observations - spent

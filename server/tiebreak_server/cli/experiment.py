@@ -10,11 +10,13 @@ from tiebreak_server.cli.common import (
     ColumnOption,
     GivenOption,
     JsonOption,
+    LayoutOption,
     OnlyOption,
     PluginOption,
     ReportOption,
     SeedOption,
     SpecArgument,
+    UnitOption,
     pairs,
     print_json,
     print_table,
@@ -40,6 +42,8 @@ def next_(
     ] = None,
     column: ColumnOption = None,
     only: OnlyOption = None,
+    layout: LayoutOption = None,
+    unit: UnitOption = None,
     given: GivenOption = None,
     fix: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Hold a design variable.")
@@ -51,15 +55,15 @@ def next_(
 ) -> None:
     """Give the model probabilities and the next design, for a table of data."""
     experiment = read_experiment(spec, plugin)
-    from tiebreak_server.sessions.replies import reply
-
     state, request = _start(experiment, seed), _request(experiment, given, fix)
     if data:
-        if rows := read_table(data, experiment, column, only):
+        if rows := read_table(data, experiment, column, only, layout, unit):
             state, _ = state.observe_table(rows)
-    elif column or only:
-        raise InvalidArgument("--column and --only are for a table. Give the table with --data.")
-    step = reply(state, state.step(request))
+    elif column or only or layout or unit:
+        raise InvalidArgument(
+            "--column, --only, --layout and --unit need a table. Give it with --data."
+        )
+    step = state.step(request)
     if as_json:
         print_json(step)
     else:
@@ -157,17 +161,20 @@ def _prior_predictions(state: "State", request: "Request | None") -> dict[str, A
             raise
         needed = [name for name, value in experiment.given.items() if value.default is None]
         return {**content, "remark": f"For predictions, add --given {needed[0]}=VALUE."}
-    diagonal = np.linspace(0, np.ones(len(space.names)), _SHOWN_DESIGNS)
+    diagonal = np.linspace(0, np.ones(len(space.coordinates)), _SHOWN_DESIGNS)
     points = np.unique(space.from_unit(diagonal), axis=0)
     step = state.step(request)
     designs = [space.decode(point) for point in points[space.allows(points, encoded)]]
     designs += [] if step.design in designs else [step.design]
+    settings = space.point_rows(space.encode(designs))
+    rows = np.linspace(0, len(settings) - 1, min(len(settings), 2 * _SHOWN_DESIGNS), dtype=int)
+    shown = [(row, space.decode_point(settings[row])) for row in rows.tolist()]
     predictions = [
         {"design": design, "model": model, "response": response}
         | {key: float(values[index]) for key, values in vars(band).items()}
         for model, bands in state.predict(designs, checked).items()
         for response, band in bands.items()
-        for index, design in enumerate(designs)
+        for index, design in shown
     ]
     first = {"design": step.design, "information": step.information, "message": step.message}
     return {**content, "predictions": predictions, "first": first}

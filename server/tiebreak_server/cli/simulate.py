@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,6 +29,12 @@ StopOption = Annotated[
 WarmupOption = Annotated[int, typer.Option(metavar="N", help="Random observations to make first.")]
 TruthOption = Annotated[
     str | None, typer.Option(metavar="MODEL", help="The true model. Default: drawn for each run.")
+]
+TruthFileOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Take the true model from this file instead.")
+]
+GroupSizeOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Start a new group after every N readings.")
 ]
 SetOption = Annotated[
     list[str] | None,
@@ -56,6 +63,8 @@ def simulate(
     stop: StopOption = None,
     warmup: WarmupOption = 0,
     truth: TruthOption = None,
+    truth_file: TruthFileOption = None,
+    group_size: GroupSizeOption = None,
     values: SetOption = None,
     strategy: StrategyOption = None,
     seed: common.SeedOption = None,
@@ -79,6 +88,8 @@ def simulate(
             stop=stop,
             warmup=warmup,
             truth=truth,
+            truth_file=truth_file,
+            group_size=group_size,
             values={name: _value(experiment, name, text) for name, text in stated.items()},
             strategies=strategy or "information",
             workers=workers,
@@ -154,8 +165,11 @@ def _print(study: "Study", has_cost: bool) -> None:
             if study.truth in (None, truth)
         ]
     )
+    _print_estimates(study)
     print()
     for name, summary in study.strategies.items():
+        if summary.unreliable:
+            print(f"Under {name}, {summary.unreliable:,} run(s) ended with unreliable evidence.")
         if reasons := [f"{n} {why}" for why, n in summary.reasons.items() if why != "decided"]:
             print(f"Undecided under {name}: {', '.join(reasons)}.")
     rule = f"stopping at {study.stop:g}" if study.stop < 1 else "with stopping off"
@@ -163,3 +177,19 @@ def _print(study: "Study", has_cost: bool) -> None:
     print(f"{study.runs:,} runs of at most {study.steps:,} observations{warmup}, {rule}.")
     print(f"An undecided run counts {study.steps:,}. Each +/- is one standard error.")
     print(f"Seed: {study.seed}")
+
+
+def _print_estimates(study: "Study") -> None:
+    if rows := [
+        {
+            "strategy": name,
+            "target": target,
+            "bias": f"{own.bias:.3g} +/- {own.bias_error:.2g}",
+            "RMSE": f"{own.rmse:.3g}",
+            "95% intervals cover": f"{own.coverage:.1%} +/- {own.coverage_error:.1%}",
+        }
+        for name, summary in study.strategies.items()
+        for target, own in summary.estimates.items()
+    ]:
+        print()
+        common.print_table(rows)

@@ -1,39 +1,23 @@
 """The step that answers a call, and its stored form, which a repeated request gets back."""
 
+import logging
+import math
 from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from tiebreak.errors import InvalidArgument
-from tiebreak.results import SessionInfo, Step
-from tiebreak_server.adaptive import results
+from tiebreak.errors import Error
+from tiebreak.results import Reason, SessionInfo, Step
+from tiebreak_server.adaptive import log, messages
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.storage import Header
 
 _STEP = TypeAdapter(Step)
 
 
-def reply(state: State, step: results.Step) -> Step:
-    """Copy an engine's step, so that a caller who edits it cannot reach the engine's cache."""
-    standing = step.standing
-    return Step(
-        dict(step.design),
-        step.information,
-        step.cost,
-        dict(standing.probabilities),
-        dict(standing.log_evidence),
-        dict(standing.log_evidence_error),
-        dict(standing.undefined),
-        standing.observations,
-        step.reason is not None,
-        step.reason,
-        step.message,
-        step.repeat,
-        list(standing.held),
-        list(standing.flagged),
-        len(state.record.observations),
-    )
+def reply(state: State, step: Step) -> Step:
+    return step
 
 
 def after_file(state: State) -> Step:
@@ -41,26 +25,32 @@ def after_file(state: State) -> Step:
     if state.record.observations or all(
         given.default is not None for given in state.experiment.given.values()
     ):
-        return reply(state, state.step())
+        return state.step()
     message = "No observations yet. Ask for a suggestion, with the [given] values."
-    return _without_design(state, None, message)
+    return state.bare_step(None, message)
 
 
 def after_data(state: State) -> Step:
     """Return the step after the data changed. A sound reading is kept even if nothing can follow
-    it, as when a ramp under `x > previous(x)` reaches its end."""
+    it, as when a ramp under `x > previous(x)` reaches its end, or the search fails."""
     try:
-        return reply(state, state.step())
-    except InvalidArgument as error:
-        message = f"This was stored, but no next design can be suggested. {error}"
-        return _without_design(state, "needs_review", message)
+        return state.step()
+    except Exception as error:
+        if not isinstance(error, Error):
+            logging.getLogger(__name__).exception("The search for a design failed")
+        kept = messages.uncomputed(state.record) if state.record.uncomputed else "This was stored."
+        message = f"{kept} No next design can be suggested. {messages.cause(error)}"
+        return state.bare_step("needs_review", message)
 
 
-def _without_design(state: State, reason: results.Reason | None, message: str) -> Step:
-    return reply(state, results.Step(state.standing(), {}, 0.0, 1.0, False, reason, message))
+def _without_design(state: State, reason: Reason | None, message: str) -> Step:
+    return state.bare_step(reason, message)
 
 
 def dumps(step: Step) -> str:
+    # In a design, the text "Infinity" would be read back as a label.
+    if any(math.inf in (x if isinstance(x, list) else [x]) for x in step.design.values()):
+        return log.strict_json(to_json(vars(step), inf_nan_mode="constants").decode())
     return to_json(vars(step), inf_nan_mode="strings").decode()
 
 

@@ -7,12 +7,15 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tiebreak.errors import InvalidArgument, LimitExceeded
+from tiebreak.errors import FailedPrecondition, InvalidArgument, LimitExceeded
+from tiebreak.results import AVERAGED
 from tiebreak_server.adaptive.engine import Design, State
+from tiebreak_server.adaptive.log import Observed
+from tiebreak_server.modeling.arrays import quiet
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 from tiebreak_server.studies import strategies
-from tiebreak_server.studies.result import Run
+from tiebreak_server.studies.result import Miss, Run
 from tiebreak_server.studies.setting import Setting
 
 # A run's random streams.
@@ -32,26 +35,34 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def _computed(result: tuple[State, Observed]) -> tuple[State, Observed]:
+    """A session keeps a reading that it could not compute with. A study would be void."""
+    if failure := result[1].failure:
+        raise FailedPrecondition(failure)
+    return result
+
+
 class _Rehearsal:
     def __init__(self, setting: Setting, index: int) -> None:
         self.setting, self.index, self.experiment = setting, index, setting.experiment
-        rng, models = self._stream(_TRUTH), self.experiment.models
-        drawn = models[rng.choice(len(models), p=np.exp(self.experiment.log_prior))]
-        self.truth = drawn if setting.truth is None else self.experiment.model(setting.truth)
+        rng, world = self._stream(_TRUTH), setting.world
+        drawn = world.models[rng.choice(len(world.models), p=np.exp(world.log_prior))]
+        self.truth = drawn if setting.truth is None else world.model(setting.truth)
         fixed = {k: v for k, v in setting.parameters.items() if k in self.truth.prior.names}
         self.all_set = len(fixed) == len(self.truth.prior.names)
-        parameters = draw_parameters(self.truth, rng, fixed)
-        self.instrument = Instrument(self.experiment, self.truth, parameters, self._stream(_NOISE))
+        self.parameters = draw_parameters(self.truth, rng, fixed)
+        self.instrument = Instrument(world, self.truth, self.parameters, self._stream(_NOISE))
         self.state = self._warmed_up()
 
     def _stream(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.setting.seed, self.index, purpose])
 
-    def _measure(self, instrument: Instrument, design: Design) -> Observation | None:
+    def _measure(self, instrument: Instrument, design: Design, index: int) -> Observation | None:
         """Take a reading, or return None if the drawn truth is undefined at `design`."""
-        given = self.setting.given
+        given = self.setting.given_at(index)
+        known = {name: given[name] for name in self.setting.world.given}
         try:
-            return Observation(design, instrument.measure(design, given), given)
+            return Observation(design, instrument.measure(design, known), given)
         except InvalidArgument as error:
             if self.all_set or isinstance(error, LimitExceeded):
                 raise
@@ -63,32 +74,35 @@ class _Rehearsal:
         designs = strategies.random(self.setting, self._stream(_WARMUP))
         table: list[Observation] = []
         for _ in range(self.setting.warmup):
-            if observation := self._measure(self.instrument, designs.after(table)):
+            if observation := self._measure(self.instrument, designs.after(table), len(table)):
                 table.append(observation)
         if not table:
             return state
-        state, entry = state.observe_table(table)
+        state, entry = _computed(state.observe_table(table))
         return state.accept(entry.flagged)[0] if entry.flagged else state
 
     def run(self, strategy: str) -> Run:
         setting, state = self.setting, self.state
         choose = strategies.STRATEGIES[strategy](setting, self._stream(_DESIGNS))
         # Every strategy meets the same noise, and the same group effect.
-        shared = {id(part): part for part in (self.experiment, self.truth)}
+        shared = {id(part): part for part in (setting.world, self.truth)}
         instrument = copy.deepcopy(self.instrument, shared)
         stopping = self.experiment.file.stop.probability < 1
         for _ in range(setting.steps):
             if stopping and (reason := state.verdict()):
                 return self._outcome(state, reason)
             # As in a session, a reading that was held is taken again.
-            design = state.record.observations[-1].design if state.record.streak else choose(state)
-            if not (observation := self._measure(instrument, design)):
+            made = state.record.observations
+            if not (design := made[-1].design if state.record.streak else choose(state)):
+                return self._outcome(state, "no_design")
+            if not (observation := self._measure(instrument, design, len(made))):
                 return self._outcome(state, "truth_undefined")
-            state = state.observe([observation])[0]
+            state = _computed(state.observe([observation]))[0]
         return self._outcome(state, (stopping and state.verdict()) or "budget_spent")
 
     def _outcome(self, state: State, reason: str) -> Run:
-        probabilities = state.standing().probabilities
+        standing = state.standing()
+        probabilities = standing.probabilities
         leader = max(probabilities, key=probabilities.__getitem__)
         costs = self._costs(state)
         if reason == "decided":
@@ -97,8 +111,24 @@ class _Rehearsal:
             # The steps not taken are charged at the run's mean cost.
             verdict, count = None, self.setting.steps
             cost = count * statistics.fmean(costs or self._costs(state, 0) or [1.0])
-        truth = self.truth.name
-        return Run(truth, verdict, reason, count, cost, leader, probabilities[truth])
+        truth, unreliable = self.truth.name, bool(standing.unreliable)
+        found = (leader, probabilities.get(truth, 0.0), unreliable, self._misses(state, leader))
+        return Run(truth, verdict, reason, count, cost, *found)
+
+    @quiet
+    def _misses(self, state: State, leader: str) -> dict[str, Miss]:
+        """Compare the true targets with their average over the models, or else the leader's."""
+        if self.experiment.goal == "discriminate":
+            return {}
+        summaries = state.posterior()
+        estimates = summaries.get(AVERAGED) or summaries[leader]
+        values = {name: np.array(value) for name, value in self.parameters.items()}
+        true = {name: float(v) for name, v in (values | self.truth.target_values(values)).items()}
+        return {
+            name: Miss(own.mean - true[name], own.low <= true[name] <= own.high)
+            for name in self.experiment.targets
+            if name in true and (own := estimates.get(name))
+        }
 
     def _costs(self, state: State, first: int | None = None) -> list[float]:
         """Return the cost of each observation from index `first`, or after the warm-up."""

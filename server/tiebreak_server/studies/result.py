@@ -4,11 +4,35 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiebreak_server.modeling.variables import Value
+
+
+class Miss(NamedTuple):
+    """A target's posterior mean less its true value, and whether its 95% interval held that."""
+
+    error: float
+    covered: bool
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How well one target was estimated, over the runs whose truth defines it."""
+
+    bias: float
+    bias_error: float
+    rmse: float
+    coverage: float
+    coverage_error: float
+
+    @classmethod
+    def of(cls, misses: Sequence[Miss]) -> "Accuracy":
+        errors = [miss.error for miss in misses]
+        rmse = math.hypot(*errors) / math.sqrt(len(errors))
+        return cls(*_mean(errors), rmse, *_share([miss.covered for miss in misses]))
 
 
 @dataclass(frozen=True)
@@ -25,6 +49,10 @@ class Run:
     # The most probable model at the end, and the probability of the true one.
     leader: str
     truth_probability: float
+    # True if some model's evidence could not be verified at the end.
+    unreliable: bool = False
+    # By target, unless the goal is only to discriminate.
+    misses: dict[str, Miss] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -53,9 +81,17 @@ class Summary:
     reasons: dict[str, int]
     # The share of runs decided within 0, 1, ..., `steps` observations.
     decided_within: tuple[float, ...]
+    # The number of runs that ended with some model's evidence unverified, and so undecided.
+    unreliable: int
+    # By target, unless the goal is only to discriminate.
+    estimates: dict[str, Accuracy]
 
     @classmethod
-    def of(cls, runs: Sequence[Run], models: Sequence[str], steps: int) -> "Summary":
+    def of(
+        cls, runs: Sequence[Run], models: Sequence[str], steps: int, truths: Sequence[str] = ()
+    ) -> "Summary":
+        """`truths` are the models that made the readings, if not `models` themselves."""
+        truths, targets = truths or models, dict.fromkeys(n for run in runs for n in run.misses)
         pairs = Counter((run.truth, run.verdict) for run in runs)
         lengths = Counter(run.observations for run in runs if run.verdict is not None)
         decided = accumulate(lengths[count] for count in range(steps + 1))
@@ -67,10 +103,14 @@ class Summary:
             *_mean([run.cost for run in runs]),
             *_share([run.leader == run.truth for run in runs]),
             *_mean([run.truth_probability for run in runs]),
-            confusion={truth: {name: pairs[truth, name] for name in models} for truth in models},
-            undecided_by_truth={truth: pairs[truth, None] for truth in models},
+            confusion={truth: {name: pairs[truth, name] for name in models} for truth in truths},
+            undecided_by_truth={truth: pairs[truth, None] for truth in truths},
             reasons=dict(Counter(run.reason for run in runs).most_common()),
             decided_within=tuple(count / len(runs) for count in decided),
+            unreliable=sum(run.unreliable for run in runs),
+            estimates={
+                n: Accuracy.of([r.misses[n] for r in runs if n in r.misses]) for n in targets
+            },
         )
 
 

@@ -35,7 +35,7 @@ class DesignStream:
     def __init__(self, setting: Setting, draw: Callable[[int], Array]) -> None:
         self._experiment, self._draw = setting.experiment, draw
         self._space, self._given = setting.experiment.space, setting.encoded_given
-        self._waiting = np.empty((0, len(self._space.names)))
+        self._waiting = np.empty((0, self._space.width))
 
     def __call__(self, state: State) -> Mapping[str, Value]:
         return self.after(state.record.observations)
@@ -55,20 +55,25 @@ class DesignStream:
         return self._space.decode(design)
 
 
+def _request(setting: Setting, state: State) -> Request:
+    return Request(setting.given_at(len(state.record.observations)))
+
+
 def information(setting: Setting, rng: np.random.Generator) -> Chooser:
-    request = Request(given=setting.given) if setting.given else None
-    return lambda state: state.step(request).design
+    return lambda state: state.step(_request(setting, state)).design
 
 
 def random(setting: Setting, rng: np.random.Generator) -> DesignStream:
-    dimensions = len(setting.experiment.space.names)
+    dimensions = len(setting.experiment.space.coordinates)
     return DesignStream(setting, lambda count: rng.random((count, dimensions)))
 
 
 def space_filling(setting: Setting, rng: np.random.Generator) -> Chooser:
     from scipy.stats import qmc
 
-    return DesignStream(setting, qmc.Halton(len(setting.experiment.space.names), rng=rng).random)
+    return DesignStream(
+        setting, qmc.Halton(len(setting.experiment.space.coordinates), rng=rng).random
+    )
 
 
 def static(setting: Setting, rng: np.random.Generator) -> Chooser:
@@ -88,7 +93,7 @@ def static(setting: Setting, rng: np.random.Generator) -> Chooser:
 def box_hill(setting: Setting, rng: np.random.Generator) -> Chooser:
     @quiet
     def choose(state: State) -> Mapping[str, Value]:
-        adviser = Adviser(state.belief, state.record, state.seed, Request(setting.given), BoxHill)
+        adviser = Adviser(state.belief, state.record, state.seed, _request(setting, state), BoxHill)
         return adviser.space.decode(adviser.suggest()[0])
 
     return choose

@@ -16,7 +16,7 @@ from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.variables import Value, finite_number
 from tiebreak_server.studies import workers as engines
 from tiebreak_server.studies.result import Run, Study, Summary
-from tiebreak_server.studies.setting import Setting, split_values, with_stop
+from tiebreak_server.studies.setting import Setting, check_world, split_values, with_stop
 from tiebreak_server.studies.strategies import STRATEGIES
 
 RUNS = Limit("runs in a study", 1_000_000)
@@ -34,6 +34,8 @@ def simulate(
     stop: float | None = None,
     warmup: int = 0,
     truth: str | None = None,
+    truth_file: Spec | None = None,
+    group_size: int | None = None,
     values: Mapping[str, Value] | None = None,
     strategies: str | Iterable[str] = "information",
     workers: int | None = None,
@@ -45,14 +47,20 @@ def simulate(
 
     A run makes `warmup` random observations, and then at most `steps` more, until a model's
     probability reaches `stop` (1 turns stopping off). The true model is `truth` and its parameters
-    are `values`; what these leave open is drawn from the priors. `progress` gets the number of
-    runs finished. After Ctrl-C, the result covers those runs.
+    are `values`; what these leave open is drawn from the priors. With a `truth_file`, the true
+    model is one of that file's. With a `group_size`, a new group starts after that many readings.
+    `progress` gets the number of runs finished. After Ctrl-C, the result covers those runs.
     """
     started = time.perf_counter()
     runs = _whole("runs", runs, 1, RUNS)
     experiment = spec if isinstance(spec, Experiment) else Experiment(spec_text(spec), plugins)
     stop = _probability(experiment, stop)
-    setting = _setting(experiment, steps, seed, stop, warmup, truth, values or {}, strategies)
+    setting = _setting(experiment, steps, seed, stop, warmup, strategies)
+    setting = _with_truth(setting, truth_file, truth, values or {}, group_size)
+    if "static" in setting.strategies:
+        # The last 1% of efficiency can take most of a solve, and no study could see it.
+        design = static.solve(setting.experiment, seed=setting.seed, target=0.99)
+        setting = replace(setting, static_points=tuple(design.points))
     if scheduler is None:
         count = None if workers is None else _whole("workers", workers, 1, WORKERS)
         results = engines.local(setting, runs, count)
@@ -62,9 +70,11 @@ def simulate(
         raise problem("workers", "counts local processes, so it cannot go with a scheduler.")
     finished = _collect(results, progress)
     outcomes = {name: tuple(run[name] for run in finished) for name in setting.strategies}
-    models = tuple(experiment.file.models)
+    models, truths = tuple(experiment.file.models), tuple(setting.world.file.models)
     return Study(
-        strategies={name: Summary.of(own, models, setting.steps) for name, own in outcomes.items()},
+        strategies={
+            name: Summary.of(own, models, setting.steps, truths) for name, own in outcomes.items()
+        },
         outcomes=outcomes,
         models=models,
         runs=len(finished),
@@ -115,8 +125,6 @@ def _setting(
     seed: int | None,
     stop: float,
     warmup: int,
-    truth: str | None,
-    values: Mapping[str, Value],
     strategies: str | Iterable[str],
 ) -> Setting:
     experiment.require_priors()
@@ -132,13 +140,22 @@ def _setting(
     for name in names or ("",):
         if name not in STRATEGIES:
             raise unknown("strategy", "strategy", name, STRATEGIES)
-    parameters, given = split_values(experiment, truth, values)
     text = with_stop(experiment, stop, warmup + steps)
-    setting = Setting(
-        text, experiment.plugins, seed, steps, warmup, names, truth, parameters, given
+    return Setting(text, experiment.plugins, seed, steps, warmup, names, None, {}, {})
+
+
+def _with_truth(
+    setting: Setting,
+    file: Spec | None,
+    truth: str | None,
+    values: Mapping[str, Value],
+    group_size: int | None,
+) -> Setting:
+    size = None if group_size is None else _whole("group size", group_size, 1, STEPS)
+    experiment, text = setting.experiment, None if file is None else spec_text(file)
+    setting = replace(
+        setting, truth_text=text, group_size=size or experiment.file.static.group_size
     )
-    if "static" in names:
-        # The last 1% of efficiency can take most of a solve, and no study could see it.
-        design = static.solve(setting.experiment, seed=seed, target=0.99)
-        return replace(setting, static_points=design.points)
-    return setting
+    check_world(experiment, setting.world, size)
+    parameters, given = split_values(experiment, setting.world, truth, values)
+    return replace(setting, truth=truth, parameters=parameters, given=given)

@@ -1,36 +1,32 @@
-"""A predictive check: could even this model's best parameters have given the data?"""
+"""A significance test: could even this model's best parameters have given the data?
+
+Sessions with `confirm = false` use it in place of the examination.
+"""
 
 import numpy as np
 from scipy import special
 
+from tiebreak_server.checking.linearisation import best_particle
 from tiebreak_server.inference.posterior import Posterior
-from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.predictive.data import MISSING, Data
 from tiebreak_server.predictive.readings import conditionals, tails
 
 
-def _best_values(posterior: Posterior, data: Data) -> Values:
-    """Return the settings of `data` with the particle of highest posterior density."""
-    cloud = posterior.cloud
-    scores = cloud.points.scores
-    best = (cloud.log_likelihood - np.einsum("ij,ij->j", scores, scores) / 2).argmax()
-    values = {name: column[best : best + 1] for name, column in cloud.points.values.items()}
-    return {**posterior.predictive.for_rows(values, posterior.data, data), **data.settings}
-
-
-def normal_scores(posterior: Posterior, data: Data, rng: np.random.Generator | None) -> Array:
+def _normal_scores(posterior: Posterior, data: Data, rng: np.random.Generator) -> Array:
     """Return each reading's quantile as a normal score, (rows, responses); NaN where missing.
 
-    A count or a censored reading spans a range of quantiles. With `rng` one is drawn from it, so
-    that the scores are exactly normal if the model is right; without, the middle is taken.
+    A count or a censored reading spans a range of quantiles. One is drawn from it, so that the
+    scores are exactly normal if the model is right.
     """
-    prediction = posterior.model.predict(_best_values(posterior, data))
+    particles, best = posterior.cloud.points.values, np.array([best_particle(posterior)])
+    prediction = posterior.model.predict(posterior.predictive.for_data(particles, data, best))
     distributions = conditionals(prediction, data)
     scores = np.empty((len(data), len(data.responses)))
     for r, name in enumerate(data.responses):
         side, y = data.readings[name]
         at_most, at_least = tails(distributions[name], side, y)
-        share = rng.random((len(data), 1)) if rng else 0.5
+        share = rng.random((len(data), 1))
         overlap = np.maximum(at_most + at_least - 1, 0)
         below, above = at_most - (1 - share) * overlap, at_least - share * overlap
         score = special.ndtri(np.fmax(np.minimum(below, above), 1e-300)) * np.sign(above - below)
@@ -46,7 +42,7 @@ def p_value(posterior: Posterior) -> float:
     data = posterior.data
     if not len(data):
         return 1.0
-    scores = normal_scores(posterior, data, np.random.default_rng([posterior.seed, len(data)]))
+    scores = _normal_scores(posterior, data, np.random.default_rng([posterior.seed, len(data)]))
     measured = ~np.isnan(scores)
     scores = np.where(measured, scores, 0.0)
     count, total = int(measured.sum()), float((scores * scores).sum())
@@ -73,8 +69,7 @@ def _groupings(data: Data) -> list[Array]:
             ranks = ordered.searchsorted(column) + ordered.searchsorted(column, side="right")
             groupings.append(ranks * bins // (2 * rows))
     if len(groupings) > 1:
-        cells = np.unique(sum(g * 13**i for i, g in enumerate(groupings)), return_inverse=True)[1]
-        groupings.append(cells)
+        groupings.append(np.unique(groupings, axis=1, return_inverse=True)[1].ravel())
     return groupings
 
 

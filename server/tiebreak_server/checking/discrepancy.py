@@ -1,0 +1,237 @@
+"""Weigh a model against the same model with a discrepancy, in the sense of Kennedy and O'Hagan.
+
+The normal scores of one response are z = G u + f(x) + s e. G u is what a change in the parameters
+would do, f is a Gaussian process over some coordinates x of the readings, and e is standard normal.
+A hypothesis fixes the kernel and the amplitude of f, and the scale s of the noise. Everything is
+normal, so each hypothesis has an evidence in closed form. Readings are pooled into a few cells,
+which bounds the cost.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from tiebreak_server.checking.coordinates import farthest_points, squared_distances
+from tiebreak_server.checking.linearisation import Linearisation, Residuals, Response
+from tiebreak_server.modeling.arrays import Array
+
+_MOST_CELLS = 48
+# The hypotheses form an array of shape (kernels, amplitudes, scales). The first amplitude is too
+# small to matter, and so are the first `_TOLERABLE` scales: every real model is slightly wrong.
+_SLIGHT, _GROSS = 0.25, 8.0
+SCALES, _TOLERABLE = np.array([0.2, 0.45, 0.75, 1.0, 1.15, 1.6, 2.2, 3.5, 8.0]), 5
+_SCALE_PRIOR = np.array([0.04, 0.06, 0.1, 0.65, 0.15, 0.35, 0.35, 0.2, 0.1])
+_LOG_PRIOR = np.log(np.array([1.0, 0.9, 0.1])[:, None] * _SCALE_PRIOR)
+# In measuring a misfit, parameters may move by a prior sd to remove this much of its mean square.
+_PRICE_OF_MOVING = 0.01
+
+
+class Kernel(NamedTuple):
+    """A squared-exponential covariance, over a reading's coordinates and its predicted level."""
+
+    # The distances over which it varies, as shares of their ranges; inf for one that it ignores.
+    length: float
+    level_length: float
+    # In noise sds.
+    amplitude: float
+
+    def correlation(self, first: Array, second: Array) -> Array:
+        """The last column of each set of points is the level."""
+        lengths = np.append(np.full(first.shape[1] - 1, self.length), self.level_length)
+        return np.exp(squared_distances(first / lengths, second / lengths) / -2)
+
+
+class Field(NamedTuple):
+    """A Gaussian process at some points. Its covariance is prior - minus minus' + plus plus'."""
+
+    mean: Array
+    points: Array
+    kernel: Kernel
+    amplitude: float
+    minus: Array
+    plus: Array
+
+    def variance(self) -> Array:
+        change = (self.plus**2).sum(axis=1) - (self.minus**2).sum(axis=1)
+        return np.maximum(self.amplitude**2 + change, 0.0)
+
+    def covariance(self, columns: slice = slice(None)) -> Array:
+        prior = self.amplitude**2 * self.kernel.correlation(self.points, self.points[columns])
+        return prior - self.minus @ self.minus[columns].T + self.plus @ self.plus[columns].T
+
+
+def _sufficient(model: Linearisation, residuals: Residuals, cell: Array, cells: int) -> Array:
+    """Return X' C^-1 X for X = [cell indicators, G, z], with C the covariance of the noise.
+
+    That includes the group effects, which Woodbury's identity removes one group at a time.
+    """
+    score, precision, _, (_, slopes, effect_slopes, _) = residuals
+    z = score / np.maximum(precision, 1e-9) + np.einsum("ij,ij->i", effect_slopes, model.effects)
+    columns = np.hstack([np.eye(cells)[cell], slopes, z[:, None]])
+    gram = (columns.T * precision) @ columns
+    if count := effect_slopes.shape[1]:
+        order = np.argsort(model.group, kind="stable")
+        starts = np.unique(model.group[order], return_index=True)[1]
+        weighted = (effect_slopes * precision[:, None])[:, :, None]
+        products = weighted * np.hstack([effect_slopes, columns])[:, None]
+        own, shared = np.split(np.add.reduceat(products[order], starts), [count], axis=2)
+        gram -= np.einsum("gei,gej->ij", shared, np.linalg.solve(own + np.eye(count), shared))
+    return gram
+
+
+class Hypotheses:
+    """The hypotheses about one response."""
+
+    def __init__(
+        self, gram: Array, freedom: float, centres: Array, kernels: Sequence[Kernel]
+    ) -> None:
+        cells, self.kernels = len(centres), kernels
+        self._amplitudes = np.array([[_SLIGHT, k.amplitude, _GROSS * k.amplitude] for k in kernels])
+        self.centres, self.weight = centres, np.diagonal(gram)[:cells]
+        root = np.linalg.cholesky(gram[:cells, :cells] + 1e-7 * np.eye(cells))
+        pooled = np.linalg.solve(root, gram[:cells, cells:])
+        within = gram[cells:, cells:] - pooled.T @ pooled
+        # In the eigenvectors of each kernel, the covariance of every hypothesis is diagonal.
+        correlations = np.array([kernel.correlation(centres, centres) for kernel in kernels])
+        eigenvalues, vectors = np.linalg.eigh(root.T @ correlations @ root)
+        self._basis, self._pooled = root @ vectors, vectors.swapaxes(1, 2) @ pooled
+        signal = self._amplitudes[:, :, None] ** 2 * np.maximum(eigenvalues, 0)[:, None]
+        self._variances = signal[:, :, None] + SCALES[:, None] ** 2
+        between = self._pooled.swapaxes(1, 2)[:, None, None] / self._variances[..., None, :]
+        # [G, z]' covariance^-1 [G, z], and the log determinant of that covariance.
+        self.form = between @ self._pooled[:, None, None] + within / SCALES[:, None, None] ** 2
+        self._log_determinant = np.log(self._variances).sum(axis=3)
+        self._log_determinant += 2 * (freedom - cells) * np.log(SCALES)
+        # The sum of the scores in each cell, and its mean slopes.
+        self.scores = gram[:cells, -1]
+        self.slopes = gram[:cells, cells:-1] / np.maximum(self.weight, 1e-9)[:, None]
+
+    def weigh(self, others: Array) -> None:
+        """Integrate over u. `others` is the quadratic form of the prior and the other responses."""
+        form = self.form + others
+        self._precision, pull = form[..., :-1, :-1], form[..., :-1, -1:]
+        self._shift = np.linalg.solve(self._precision, pull)[..., 0]
+        deviance = form[..., -1, -1] - (self._shift * pull[..., 0]).sum(axis=-1)
+        deviance += self._log_determinant + np.linalg.slogdet(self._precision)[1]
+        self.log_weights = _LOG_PRIOR - (deviance - deviance.min()) / 2
+        # Far below any odds that are acted on, yet no ratio overflows.
+        weights = np.exp(np.maximum(self.log_weights, -600))
+        self.sound = weights[:, 0, :_TOLERABLE].sum()
+        self.noisy = weights[:, :, _TOLERABLE:].sum(axis=(0, 2))
+        # The weight of a large discrepancy under tolerable noise, by kernel.
+        self.discrepant = weights[:, 1:, :_TOLERABLE].sum(axis=(1, 2))
+
+    def likeliest(self, kernel: int | None, large: bool | None) -> tuple[int, int, int]:
+        """Return the index of the best hypothesis; None leaves a choice open."""
+        chosen = np.full(self.log_weights.shape, -np.inf)
+        kernels = slice(None) if kernel is None else kernel
+        amplitudes = slice(None) if large is None else slice(1, None) if large else 0
+        chosen[kernels, amplitudes] = self.log_weights[kernels, amplitudes]
+        first, second, third = np.unravel_index(chosen.argmax(), chosen.shape)
+        return int(first), int(second), int(third)
+
+    def field(self, index: tuple[int, int, int], points: Array, slopes: Array | float = 0) -> Field:
+        """Return the posterior of f at `points` under one hypothesis; with slopes, of G u + f."""
+        kernel, amplitude = self.kernels[index[0]], self._amplitudes[index[:2]]
+        root = np.sqrt(self._variances[index])
+        minus = kernel.correlation(points, self.centres) @ self._basis[index[0]]
+        minus *= amplitude**2 / root
+        smoothed = minus @ (self._pooled[index[0]] / root[:, None])
+        leverage = slopes - smoothed[:, :-1]
+        plus = leverage @ np.linalg.inv(np.linalg.cholesky(self._precision[index])).T
+        mean = smoothed[:, -1] + leverage @ self._shift[index]
+        return Field(mean, points, kernel, amplitude, minus, plus)
+
+
+class Gauge(NamedTuple):
+    """Measures a misfit at some points: its root mean square, once the parameters are refitted."""
+
+    points: Array
+    # Takes values at the points to what is left of them, weighted, with one more row a parameter.
+    projection: Array
+
+    @classmethod
+    def of(cls, points: Array, weight: Array, slopes: Array, price: Array) -> "Gauge":
+        root = np.sqrt(weight)
+        ridge = np.linalg.cholesky(price + 1e-10 * np.eye(len(price))).T
+        basis = np.linalg.qr(np.vstack([slopes * root[:, None], ridge]))[0]
+        projection = np.eye(len(basis), len(root)) - basis @ basis[: len(root)].T
+        return cls(points, projection * root)
+
+    def chance_above(self, field: Field, size: float) -> float:
+        """Return P(misfit > size), by Satterthwaite's gamma approximation to its square."""
+        mean = self.projection @ field.mean
+        covariance = self.projection @ field.covariance() @ self.projection.T
+        expected = mean @ mean + max(covariance.trace(), 0.0) + 1e-12
+        variance = abs(2 * (covariance**2).sum() + 4 * mean @ covariance @ mean) + 1e-24
+        return float(special.gammaincc(expected**2 / variance, size**2 * expected / variance))
+
+
+class Discrepancy:
+    """The hypotheses about every response, along one set of coordinates."""
+
+    def __init__(
+        self,
+        model: Linearisation,
+        coordinates: Array,
+        levels: Sequence[Array],
+        kernels: Sequence[Kernel],
+    ) -> None:
+        """`levels` has each response's predicted level at each reading."""
+        self._price = _PRICE_OF_MOVING * model.prior_precision
+        self.centre_rows, cell = farthest_points(np.ascontiguousarray(coordinates), _MOST_CELLS)
+        self.counts = np.bincount(cell)
+        self.responses = {}
+        for (name, own), level in zip(model.residuals.items(), levels, strict=True):
+            gram = _sufficient(model, own, cell, len(self.counts))
+            centres = np.column_stack(
+                [coordinates[self.centre_rows], np.bincount(cell, level) / self.counts]
+            )
+            self.responses[name] = Hypotheses(gram, own.freedom.sum(), centres, kernels)
+        # While one response is in question, the others are taken to be as the model says.
+        stated = [own.form[-1, 0, SCALES.searchsorted(1)] for own in self.responses.values()]
+        everything = np.sum(stated, axis=0)
+        everything[:-1, :-1] += model.prior_precision
+        everything[:-1, -1] += model.prior_pull
+        for own, form in zip(self.responses.values(), stated, strict=True):
+            own.weigh(everything - form)
+
+    def gauges(
+        self, points: Sequence[Array], shares: Array, responses: Sequence[Response]
+    ) -> list[Gauge]:
+        """Return a gauge for each response. Refitting one must not spoil the others."""
+        weights = [shares * response.information for response in responses]
+        forms = [(r.slopes.T * w) @ r.slopes for r, w in zip(responses, weights, strict=True)]
+        total = self._price + np.sum(forms, axis=0)
+        return [
+            Gauge.of(points[r], weights[r], response.slopes, total - forms[r])
+            for r, response in enumerate(responses)
+        ]
+
+    def measured_gauges(self) -> list[Gauge]:
+        """Return gauges that weigh each cell by its readings."""
+        every, counts = list(self.responses.values()), self.counts
+        responses = [
+            Response(own.weight / counts, own.slopes, own.slopes[:, :0], own.centres[:, -1])
+            for own in every
+        ]
+        return self.gauges([own.centres for own in every], counts / counts.sum(), responses)
+
+    def odds(self, gauges: Sequence[Gauge] | None = None, size: float = 0.0) -> Array:
+        """Return the odds for a misfit above `size`, or else for any; (responses, kernels)."""
+        found = []
+        for r, own in enumerate(self.responses.values()):
+            chances = np.ones(len(own.kernels))
+            for k in range(len(chances)) if gauges else ():
+                assert gauges
+                field = own.field(own.likeliest(k, large=True), gauges[r].points)
+                chances[k] = gauges[r].chance_above(field, size)
+            found.append(own.discrepant * chances / (own.sound + own.discrepant @ (1 - chances)))
+        return np.array(found)
+
+    def noise_odds(self) -> Array:
+        """Return the odds for noise that is too large, by response."""
+        every = self.responses.values()
+        return np.array([own.noisy[0] / own.sound for own in every])

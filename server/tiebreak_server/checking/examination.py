@@ -1,0 +1,171 @@
+"""Test one model's fit: across the designs, along the given values, in its noise and over time."""
+
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tiebreak_server.checking import coordinates
+from tiebreak_server.checking.discrepancy import Discrepancy, Kernel
+from tiebreak_server.checking.linearisation import Linearisation, Response
+from tiebreak_server.design.candidates import Candidates, spread
+from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.caching import cached
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.space import DesignSpace
+
+Cause = Literal["designs", "given", "noise", "drift"]
+
+# A model fails at these odds for a misfit. A right model reaches odds of k with a chance of at
+# most 1 / k, however often it is tested (Ville's inequality).
+FAILED, DOUBTFUL = 200.0, 10.0
+# It passes once the odds for a misfit anywhere in the region are below the first of these, and
+# those for any kind of misfit in the readings are below the second.
+_SURVIVED, _UNSUSPECTED = 1 / 40, 1.0
+# A model passes if its misfit is below the first size, in noise sds, and fails if it is above the
+# second. The overlap lets every test end.
+_PASSABLE, _MATERIAL = 0.5, 0.38
+# The prior shares of the kinds of misfit.
+_SHARES: dict[Cause, float] = {"designs": 0.4, "given": 0.1, "noise": 0.25, "drift": 0.25}
+# A misfit may be smooth in the design, and change fastest where the prediction does. Or the model
+# may have the wrong link: then the misfit is a function of the predicted level alone.
+_ACROSS_DESIGNS = (Kernel(0.36, 0.4, 2.0), Kernel(np.inf, 0.25, 2.5))
+_ALONG_ONE_AXIS = (Kernel(0.2, np.inf, 1.5), Kernel(0.6, np.inf, 3.0))
+# Longer records are thinned to the latest rows and an even sample of the rest.
+_MOST_ROWS, _LATEST_ROWS = 4096, 256
+# The designs that stand for the region, and those of them at which a misfit is measured.
+_SPREAD, _REFERENCE_POINTS = 512, 32
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Suspicion(NamedTuple):
+    """The odds for one kind of misfit, and where they were found."""
+
+    odds: float
+    cause: Cause
+    response: str
+    discrepancy: Discrepancy
+    # The variable along which it was sought; empty for the whole design, or the order of the runs.
+    variable: str = ""
+
+
+def _some_rows(count: int) -> Array | None:
+    if count <= _MOST_ROWS:
+        return None
+    # An irrational stride cannot fall into step with designs that come round in turn.
+    place = np.arange(count)
+    return (place * _GOLDEN % 1 < (_MOST_ROWS - _LATEST_ROWS) / count) | (
+        place >= count - _LATEST_ROWS
+    )
+
+
+@lru_cache(maxsize=64)
+def _spread(space: DesignSpace, candidates: Candidates) -> tuple[Array, Array]:
+    """Return settings that stand for the region, and their coordinates."""
+    settings = coordinates.some_points(space, candidates.designs).reshape(-1, len(space.settings))
+    points = coordinates.of_points(space, settings)
+    rows = coordinates.farthest_points(points, _SPREAD)[0]
+    return settings[rows], points[rows]
+
+
+class Examination:
+    """Each part is computed when it is first asked for. Call them `quiet`."""
+
+    def __init__(self, experiment: Experiment, posterior: Posterior) -> None:
+        self.experiment, self.posterior, space = experiment, posterior, experiment.space
+        self.chosen = _some_rows(len(posterior.data))
+        self.model = Linearisation(posterior, self.chosen)
+        self.rows = self.model.rows
+        self.settings = self.rows.rows[:, : len(space.settings)]
+        latest = self.rows[-1:].settings
+        given = {name: latest[name] for name in experiment.given}
+        settings, self._region_points = _spread(space, spread(experiment, given))
+        self._region = self.predict(settings, given)
+        levels = [self.level(name, own.response) for name, own in self.model.residuals.items()]
+        points = coordinates.of_points(space, self.settings)
+        self.across_designs = Discrepancy(self.model, points, levels, _ACROSS_DESIGNS)
+
+    def predict(self, settings: Array, given: Values) -> dict[str, Response]:
+        columns = dict(zip(self.experiment.space.settings, settings.T[:, :, None], strict=True))
+        return self.model.at({**given, **columns}, len(settings))
+
+    def level(self, name: str, response: Response) -> Array:
+        """Return predictions as shares of the range that they have over the region."""
+        everywhere = self._region[name].location
+        low, high = np.fmin.reduce(everywhere), np.fmax.reduce(everywhere)
+        share = (response.location - low) / (high - low if high > low else np.inf)
+        return np.where(abs(share) < 1e3, share, 0.0)
+
+    @cached
+    def region_odds(self) -> Array:
+        """The odds for a misfit anywhere in the region, (responses, kernels)."""
+        levels = [self.level(name, response) for name, response in self._region.items()]
+        joint = np.column_stack([self._region_points, np.transpose(levels) / len(levels) ** 0.5])
+        rows = coordinates.farthest_points(joint, _REFERENCE_POINTS)[0]
+        gauges = self.across_designs.gauges(
+            [np.column_stack([self._region_points, level])[rows] for level in levels],
+            np.full(len(rows), 1 / len(rows)),
+            [Response(*(part[rows] for part in own)) for own in self._region.values()],
+        )
+        return self.across_designs.odds(gauges, _PASSABLE)
+
+    @cached
+    def suspicions(self) -> list[Suspicion]:
+        """Each kind of misfit, with its odds multiplied by its prior share."""
+        across = self.across_designs
+        found = self._suspicions("designs", across)
+        names, noise = list(across.responses), across.noise_odds()
+        found.append(Suspicion(float(noise.mean()), "noise", names[noise.argmax()], across))
+        found += self._suspicions("drift", self._along(self._order()))
+        for variable, points in self._single_variables():
+            cause: Cause = "given" if variable in self.experiment.given else "designs"
+            found += self._suspicions(cause, self._along(points), variable)
+        causes = [suspicion.cause for suspicion in found]
+        return [s._replace(odds=s.odds * _SHARES[s.cause] / causes.count(s.cause)) for s in found]
+
+    def _order(self) -> Array:
+        """Return each row's place in the order of the runs. The points of a run share theirs."""
+        if self.experiment.space.series:
+            return coordinates.of_ranks(self.rows.column("run"))
+        place = np.arange(count := len(self.posterior.data))
+        return (place if self.chosen is None else place[self.chosen])[:, None] / count
+
+    def _along(self, points: Array) -> Discrepancy:
+        levels = np.zeros((len(self.model.residuals), len(points)))
+        return Discrepancy(self.model, points, list(levels), _ALONG_ONE_AXIS)
+
+    @staticmethod
+    def _suspicions(cause: Cause, discrepancy: Discrepancy, variable: str = "") -> list[Suspicion]:
+        odds = discrepancy.odds().sum(axis=1)
+        # Only a suspicion that could decide something is worth measuring.
+        if odds.mean() > _UNSUSPECTED / 2:
+            odds = discrepancy.odds(discrepancy.measured_gauges(), _MATERIAL).sum(axis=1)
+        response = list(discrepancy.responses)[odds.argmax()]
+        return [Suspicion(float(odds.mean()), cause, response, discrepancy, variable)]
+
+    def _single_variables(self) -> list[tuple[str, Array]]:
+        """Return the given variables that vary, and the design's if cells would blur them."""
+        experiment, found = self.experiment, []
+        labelled = {v.name for v in experiment.space.variables if v.labels}
+        labelled |= {name for name, given in experiment.given.items() if given.labelled}
+        many = experiment.space.settings if len(experiment.space.settings) > 2 else ()
+        for name in (*many, *experiment.given):
+            column = self.rows.column(name)
+            if column.min() < column.max() and name not in self.posterior.predictive.grouping:
+                known = np.unique(column)
+                found.append(
+                    (name, coordinates.of_labels(column, known))
+                    if name in labelled
+                    else (name, coordinates.of_ranks(column))
+                )
+        return found
+
+    @property
+    def odds(self) -> float:
+        """The odds that the readings show a misfit that matters."""
+        return sum(suspicion.odds for suspicion in self.suspicions)
+
+    @property
+    def passed(self) -> bool:
+        return self.region_odds.sum(axis=1).mean() < _SURVIVED and self.odds < _UNSUSPECTED

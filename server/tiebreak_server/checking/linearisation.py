@@ -1,0 +1,180 @@
+"""A model as a linear regression of normal scores, around its most probable particle.
+
+A reading y has the normal score z = ndtri(F(y)), which is N(0, 1) if the model is right, whatever
+its family. A misfit, or a change in the parameters, shifts z. A count, or a rounded or censored
+reading, only places z in an interval; its log likelihood for a shift f is then taken to second
+order, as f * score - f^2 * precision / 2.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, TINY, Distribution
+from tiebreak_server.modeling.observation import EXACT
+from tiebreak_server.predictive.data import MISSING
+from tiebreak_server.predictive.readings import conditionals, tails
+
+# The step of the finite differences, in posterior sds: far above an ODE solver's error.
+_STEP = 0.01
+# A count of variance v holds about v / (v + this) of the information of its normal score. The
+# value makes that exact for a fair coin, and right to 30% for any other.
+_LOST_TO_COUNTING = 0.14
+# An outcome that was all but certain still rules out a large shift one way, and a shift the other
+# way could never be seen. So every reading has at least this precision.
+LEAST_PRECISION = 0.1
+# A reading with this much of its score's information also says how large the noise is.
+_GRADED = 0.85
+# Tails underflow at about this probability and score. Further out, distances in sds stand in.
+_LEAST_TAIL, _LARGEST_SCORE = 1e-290, 36.0
+
+
+class Response(NamedTuple):
+    """How one response behaves at some settings."""
+
+    # The information that a reading holds about a shift of its score, (rows,).
+    information: Array
+    # The shift for one posterior sd along each axis of the parameters, (rows, parameters), and for
+    # one prior sd of each effect of the reading's group, (rows, effects).
+    slopes: Array
+    effect_slopes: Array
+    # The predicted reading, on the axis of its family, (rows,).
+    location: Array
+
+
+class Residuals(NamedTuple):
+    """One response's readings. Each array has a row for each; one that is missing weighs 0."""
+
+    score: Array
+    precision: Array
+    # What each adds to the degrees of freedom of the noise.
+    freedom: Array
+    response: Response
+
+
+def best_particle(posterior: Posterior) -> int:
+    cloud = posterior.cloud
+    scores = cloud.points.scores
+    return int((cloud.log_likelihood - np.einsum("ij,ij->j", scores, scores) / 2).argmax())
+
+
+def interval_scores(at_most: Array, at_least: Array) -> tuple[Array, Array]:
+    """Return E[z] and 1 - Var[z] for a standard normal z, given a reading with these tails."""
+    near = np.maximum(np.minimum(at_most, at_least), _LEAST_TAIL)
+    beyond = np.clip(1 - np.maximum(at_most, at_least), 0, near)
+    mass, sign = near - beyond, np.where(at_most < at_least, 1.0, -1.0)
+    edges = special.ndtri(np.clip([beyond, near], TINY, 1 - 1e-16))
+    heights = np.exp(-(edges**2) / 2 - LOG_SQRT_2PI) / mass
+    mean = heights[0] - heights[1]
+    precision = mean**2 + edges[1] * heights[1] - edges[0] * heights[0]
+    exact = mass < 1e-4 * near
+    return sign * np.where(exact, edges[1], mean), np.where(exact, 1.0, np.minimum(precision, 1))
+
+
+class Linearisation:
+    """The parameters' normal scores are `centre + axes @ u`, where u has unit posterior variance.
+
+    The prior is then exp(u @ prior_pull - u @ prior_precision @ u / 2).
+    """
+
+    def __init__(self, posterior: Posterior, chosen: Array | None = None) -> None:
+        """`chosen` picks rows of the data; by default, all of them."""
+        self.model, rows = (
+            posterior.model,
+            posterior.data if chosen is None else posterior.data[chosen],
+        )
+        self.rows = rows
+        scores, weights = posterior.cloud.points.scores, posterior.cloud.weights
+        centre = scores[:, best_particle(posterior)]
+        offsets = scores - (scores @ weights)[:, None]
+        variances, directions = np.linalg.eigh((offsets * weights) @ offsets.T)
+        axes = directions * np.sqrt(np.maximum(variances, 1e-22))
+        self.prior_precision, self.prior_pull = axes.T @ axes, -axes.T @ centre
+        self._values = self._perturbed(posterior, centre, axes)
+        if chosen is not None:
+            self._values = {n: v[chosen] if v.ndim == 2 else v for n, v in self._values.items()}
+            self.group, self.effects = self.group[chosen], self.effects[chosen]
+        prediction = self.model.predict(self._values)
+        self.residuals = {
+            name: self._residuals(distribution, *rows.readings[name])
+            for name, distribution in conditionals(prediction, rows).items()
+        }
+
+    def _perturbed(self, posterior: Posterior, centre: Array, axes: Array) -> Values:
+        """Return the best particle, and one more for a step along each axis and each effect."""
+        data, predictive, population = (
+            posterior.data,
+            posterior.predictive,
+            getattr(self.model, "population", None),
+        )
+        population = population if hasattr(predictive, "effect_scores") else None
+        count = len(population.names) if population else 0
+        steps = _STEP * np.eye(len(centre) + count, 1 + len(centre) + count, 1)
+        values = self.model.prior.from_normal(centre[:, None] + axes @ steps[: len(centre)])
+        # The group of each row, and its effects as normal scores, (rows, effects).
+        self.group, self.effects = np.zeros(len(data), np.intp), np.zeros((len(data), 0))
+        if not population:
+            return predictive.for_data(values, data, np.arange(steps.shape[1]))
+        particles = posterior.cloud.points.values
+        labels, effects = predictive.effect_scores(particles, data, best_particle(posterior))
+        self.group = labels.searchsorted(data.column(population.given))
+        self.effects = effects.T[self.group]
+        scores = self.effects.T[:, :, None] + steps[len(centre) :, None]
+        return predictive.at_scores(values, scores, data)
+
+    def at(self, settings: Values, count: int) -> dict[str, Response]:
+        """Return how each response would behave at `count` settings, after the latest reading."""
+        latest = {name: v[-1] if v.ndim == 2 else v for name, v in self._values.items()}
+        latest = {name: v for name, v in latest.items() if name not in self.rows.responses}
+        prediction = self.model.predict({**latest, **settings})
+        return {name: self._response(d, count) for name, d in prediction.responses.items()}
+
+    def deletion_residuals(self) -> dict[str, Array]:
+        """Return each reading's score as the other readings would predict it; NaN if missing."""
+        precision, pull = self.prior_precision.copy(), self.prior_pull.copy()
+        for score, weight, _, response in self.residuals.values():
+            precision += (response.slopes.T * weight) @ response.slopes
+            pull += score @ response.slopes
+        covariance, found = np.linalg.pinv(precision, hermitian=True), {}
+        for name, (score, weight, _, (_, slopes, effect_slopes, _)) in self.residuals.items():
+            own = weight * (effect_slopes**2).sum(axis=1)
+            leverage = weight * ((slopes @ covariance) * slopes).sum(axis=1)
+            left = (1 - leverage) * (1 - own / (1 + np.bincount(self.group, own)[self.group]))
+            residual = (score - weight * (slopes @ covariance @ pull)) / np.sqrt(
+                np.fmax(left, 1e-9)
+            )
+            found[name] = np.where(weight > 0, residual, np.nan)
+        return found
+
+    def _response(self, distribution: Distribution, count: int) -> Response:
+        parameters = len(self.prior_pull)
+        location, scale = np.empty((2, count, 1 + parameters + self.effects.shape[1]))
+        location[:], scale[:] = distribution.location_scale(distribution.axis)
+        variance = scale[:, :1] ** 2
+        information = variance / (variance + _LOST_TO_COUNTING * distribution.discrete)
+        slopes = (location[:, 1:] - location[:, :1]) / (_STEP * np.sqrt(variance * information))
+        slopes = np.where(abs(slopes) < 1e12, slopes, 0.0)
+        information = np.fmax(information[:, 0], LEAST_PRECISION)
+        return Response(information, slopes[:, :parameters], slopes[:, parameters:], location[:, 0])
+
+    def _residuals(self, distribution: Distribution, side: Array, y: Array) -> Residuals:
+        response = self._response(distribution, len(self.rows))
+        best = distribution.map(lambda argument: argument[..., :1])
+        found = np.empty((3, len(self.rows), 1))
+        found[0], found[1] = interval_scores(*tails(best, side, y))
+        found[2] = side
+        if (far := abs(found[0]) > _LARGEST_SCORE).any():
+            location, scale = best.location_scale(best.axis)
+            distance = np.clip(abs(best.axis.forward(y) - location) / scale, 0, 1e8)
+            found[0] *= np.where(far, np.fmax(distance / _LARGEST_SCORE, 1), 1)
+        score, precision, side = found[:, :, 0]
+        measured = (side != MISSING) & np.isfinite(score)
+        information = response.information if distribution.discrete else precision
+        graded = (side == EXACT) & (information > _GRADED)
+        score, precision = np.where(measured, score, 0.0), np.fmax(precision, LEAST_PRECISION)
+        # A coarse reading gets as much freedom as it uses, so that it favours the stated noise.
+        freedom = np.where(graded & measured, 1.0, score**2 / precision)
+        return Residuals(score, precision * measured, freedom, response)

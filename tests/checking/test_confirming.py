@@ -1,0 +1,158 @@
+"""A winner must survive a test. benchmarks/verdicts.py measures the rates on many more runs."""
+
+import numpy as np
+import pytest
+
+from support import CASES, closed_loop, experiment_of, fitted, model_of, table_rows
+from tiebreak_server import examples
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.predictive.simulated import Instrument
+
+WIDE = "normal(0, 3)"
+
+
+def rivals(response="normal({}, 0.1)", top="", design="x = { min = 0, max = 1 }", **more):
+    models = {
+        "line": model_of(response.format("a + b * x"), a=WIDE, b=WIDE, **more),
+        "flat": model_of(response.format("a"), a=WIDE, **more),
+    }
+    return experiment_of(models, design, top)
+
+
+def table(x, mean, sd=0.1, seed=0):
+    y = mean + np.random.default_rng(seed).normal(0, sd, len(x))
+    return [Observation({"x": a}, {"y": b}) for a, b in zip(x, y, strict=True)]
+
+
+def end(experiment, world, model, seed):
+    instrument = Instrument(world, model, {}, np.random.default_rng(seed))
+    *_, (state, _) = closed_loop(State.start(experiment, seed), instrument, 120, stop=True)
+    return state
+
+
+@pytest.mark.parametrize("name", ["kinetics", "dose_response", "enzyme_inhibition"])
+def test_textbook_truths_outside_the_list_are_seldom_crowned(name):
+    experiment = Experiment(examples.text(name))
+    world = Experiment((CASES / "outside" / f"{name}.toml").read_text())
+    reasons = [end(experiment, world, m, seed).verdict() for m in world.models for seed in range(3)]
+
+    assert reasons.count("no_model_fits") >= len(reasons) - 1
+
+
+def test_two_ends_do_not_decide_but_a_covered_region_does():
+    ends, everywhere = np.tile([0.0, 1.0], 20), np.linspace(0, 1, 40)
+    step = fitted(rivals(), table(ends, ends)).step()
+
+    assert (step.reason, step.confirming) == (None, True)
+    assert 0.25 < step.design["x"] < 0.75
+    assert "must survive a test" in step.message
+    assert fitted(rivals(), table(everywhere, everywhere)).step().reason == "decided"
+    assert fitted(rivals(top="stop.confirm = false"), table(ends, ends)).step().reason == "decided"
+
+
+def test_a_region_that_the_parameters_can_fit_in_any_case_needs_no_test():
+    x = np.tile([0.0, 1.0], 4)
+
+    assert fitted(rivals(design="x.values = [0, 1]"), table(x, x)).verdict() == "decided"
+
+
+def test_a_confirming_batch_spreads_out_and_keeps_to_constraints_and_costs():
+    ends = np.tile([0.0, 1.0], 6)
+
+    def batch(search):
+        state = fitted(rivals(top=search), table(ends, ends))
+        return np.array([design["x"] for design in state.reserve(6)[1].designs])
+
+    free, constrained = batch(""), batch('search.constraints = ["x <= 0.4 or x >= 0.9"]')
+    assert np.histogram(free, [0.1, 0.4, 0.6, 0.9])[0].min() >= 1
+    assert not ((constrained > 0.4) & (constrained < 0.9)).any()
+    assert batch('search.cost = "exp(8 * x)"').mean() < free.mean() - 0.15
+
+
+@pytest.mark.parametrize("noise", ["0.1", "sd"])
+def test_a_bump_is_placed_and_measured_even_if_free_noise_swallows_it(noise):
+    x = np.random.default_rng(1).random(150)
+    bump = 0.35 * np.exp(-(((x - 0.3) / 0.12) ** 2))
+    state = fitted(rivals(f"normal({{}}, {noise})", sd="loguniform(0.01, 3)"), table(x, x + bump))
+    fit, message = state.fit()["line"], state.step().message
+
+    left = bump - np.polyval(np.polyfit(x, bump, 1), x)
+    sd = 0.1 if noise == "0.1" else np.hypot(0.1, left.std())
+    assert (state.verdict(), fit.check, fit.cause) == ("no_model_fits", "failed", "designs")
+    assert fit.distance == pytest.approx(left.std() / sd, rel=0.15)
+    assert "The closest is line" in message
+    assert float(message.split("above the model at x = ")[1].split(". ")[0]) == pytest.approx(
+        0.3, abs=0.08
+    )
+
+
+def test_noise_and_drift_are_each_named():
+    x = np.random.default_rng(2).random(60)
+    noisy = fitted(rivals(), table(x, x, sd=0.2)).fit()["line"]
+    drifting = fitted(rivals(), table(x, x + np.linspace(0, 0.4, 60))).fit()["line"]
+
+    assert (noisy.check, noisy.cause, noisy.noise) == ("failed", "noise", pytest.approx(2, rel=0.2))
+    assert (drifting.check, drifting.cause) == ("failed", "drift")
+    assert float(drifting.message.split("up by ")[1].split()[0]) == pytest.approx(4, rel=0.3)
+
+
+def test_a_given_value_that_no_model_uses_is_named():
+    rng = np.random.default_rng(3)
+    x, room = rng.random((2, 80))
+    rows = [
+        Observation(row.design, row.responses, {"room": value})
+        for row, value in zip(table(x, x + 0.5 * room), room, strict=True)
+    ]
+    fit = fitted(rivals(top="given.room = {}"), rows).fit()["line"]
+
+    assert (fit.check, fit.cause) == ("failed", "given")
+    assert "at room = " in fit.message
+
+
+@pytest.mark.parametrize("rows", [200, 6000])
+def test_a_misfit_too_small_to_matter_never_blocks_a_verdict(rows):
+    x = np.random.default_rng(4).random(rows)
+    ripple = 0.025 * np.sqrt(2) * np.cos(4 * np.pi * x)
+
+    assert fitted(rivals(), table(x, x + ripple, sd=0.11)).verdict() == "decided"
+
+
+def test_residuals_are_the_readings_in_sds_and_follow_the_record():
+    x = np.linspace(0, 1, 30)
+    rows = table(x, x)
+    fit = fitted(rivals(), rows).retract([2])[0].fit()["line"]
+
+    kept, y = np.delete(x, 1), np.delete([row.responses["y"] for row in rows], 1)
+    assert fit.numbers == [1, *range(3, 31)]
+    assert fit.residuals["y"] == pytest.approx(
+        (y - np.polyval(np.polyfit(kept, y, 1), kept)) / 0.1, abs=0.1
+    )
+
+
+def test_a_verdict_owed_to_the_width_of_a_prior_names_the_parameter():
+    text = (CASES / "faults" / "vague-prior" / "spec.toml").read_text()
+    experiment = Experiment(text)
+    rows = table_rows(CASES / "faults" / "vague-prior" / "data.csv", experiment)
+    state = fitted(experiment, rows)
+
+    assert state.standing().probabilities["flat"] > 0.999
+    assert state.verdict() is None
+    assert "the prior of b in sloped" in state.step().message
+    assert state.sensitivity().fractional["sloped"] > 0.8
+    assert "prior of" not in fitted(Experiment(text.replace("10000", "1")), rows).step().message
+
+
+def test_many_variables_are_checked_without_overflow():
+    names = [f"g{i}" for i in range(22)]
+    top = "\n".join(f"given.{name} = {{}}" for name in names)
+    rng = np.random.default_rng(5)
+    x = rng.random(60)
+    rows = [
+        Observation(row.design, row.responses, dict(zip(names, rng.random(22), strict=True)))
+        for row in table(x, x)
+    ]
+
+    for confirm in ("true", "false"):
+        assert fitted(rivals(top=f"{top}\nstop.confirm = {confirm}"), rows).verdict() == "decided"
