@@ -2,6 +2,8 @@
 
 import csv
 import io
+import json
+import math
 import os
 import shlex
 import shutil
@@ -19,6 +21,7 @@ from sites import doc_blocks, serving
 from support import CASES
 from tiebreak_server import embedded
 from tiebreak_server.cli.app import app
+from tiebreak_server.cli.common import print_json
 
 TABLE = "x,y\n0,0.11\n1,0.32\n2,0.23\n3,0.44\n4,0.35\n"
 
@@ -155,6 +158,13 @@ def test_an_import_says_what_it_read_and_left_out():
     assert "table.csv: ignored 'id'.\ntable.csv: left out 1 row(s) with no reading" in said.stderr
 
 
+def test_a_sampling_time_of_inf_survives_json(capsys):
+    print_json([{"design": {"time": [1.5, math.inf]}, "log_evidence": -math.inf, "odds": math.inf}])
+    assert json.loads(capsys.readouterr().out) == [
+        {"design": {"time": [1.5, "inf"]}, "log_evidence": None, "odds": None}
+    ]
+
+
 def test_a_label_that_the_console_cannot_show_stops_nothing():
     Path("greek.toml").write_text(
         'design.form = { values = ["β"] }\n'
@@ -175,7 +185,11 @@ def test_a_label_that_the_console_cannot_show_stops_nothing():
 def test_the_examples_in_the_docs_run():
     for name in ("kinetics.toml", "kinetics.csv"):
         shutil.copy(CASES / "adaptive" / name, name)
-    Path("monday.csv").write_text(doc_blocks("tables.md", "csv")[0])
+    names = ("monday.csv", "wells.csv", "plate.csv")
+    for name, table in zip(names, doc_blocks("tables.md", "csv"), strict=False):
+        Path(name).write_text(table)
+    first = shlex.split(doc_blocks("tables.md", "sh")[0].splitlines()[0])[1:]
+    assert CliRunner().invoke(app, first).stderr == doc_blocks("tables.md", "text")[0]
     for line in "".join(doc_blocks("tables.md", "sh") + doc_blocks("page.md", "sh")).splitlines():
         run(line.removeprefix("tiebreak "))
     found = {}

@@ -1,6 +1,7 @@
 """The options, and the reading and printing, that commands share."""
 
 import io
+import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -189,10 +190,19 @@ def say(remark: str) -> None:
 
 
 def print_json(content: Any) -> None:
-    """Print strict JSON, in which an infinite number is null. Dataclasses become objects."""
-    from pydantic_core import to_json
+    """Print strict JSON. Dataclasses become objects."""
+    from pydantic_core import to_json, to_jsonable_python
 
-    typer.echo(to_json(content, inf_nan_mode="null"))
+    typer.echo(to_json(_finite(to_jsonable_python(content)), inf_nan_mode="null"))
+
+
+def _finite(content: Any, in_design: bool = False) -> Any:
+    """An infinite number is null, but a sampling time of inf must be fit to send back."""
+    if isinstance(content, dict):
+        return {key: _finite(item, in_design or key == "design") for key, item in content.items()}
+    if isinstance(content, list):
+        return [_finite(item, in_design) for item in content]
+    return "inf" if in_design and content == math.inf else content
 
 
 def printable(value: object) -> str:

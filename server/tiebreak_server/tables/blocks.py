@@ -121,7 +121,7 @@ class _Page:
 
     def grid(self, lines: dict[int, int], columns: dict[int, int]) -> dict[str, Spot]:
         """Return the wells on these lines (by row) and in these positions (with their numbers)."""
-        wells = {}
+        wells: dict[str, Spot] = {}
         for row, line in lines.items():
             wells |= self.spots(line, {i: f"{LETTERS[row]}{n}" for i, n in columns.items()})
         return wells

@@ -17,7 +17,9 @@ _UNIT = re.compile(
     r"(?!(?i:[<>?].*|b[lq][lq]|bdl|n\.?[ad]\.?|nan|[lu]?lo[dq]|ovrflw|true|false|yes|no|.{40,})$)"
     r"(?:[(\[].*[)\]]|1/\D.*|[^\d#]*|[^\d#\s]*[^\W\d][-^]{0,2}\d(?:\D.*)?|[Rr]ep\w* \d+)"
 )
-_SUMMARY = re.compile(r"(totals?|sum|mean|average|avg|median|std?\.? ?dev)[.:]?", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(?i)(totals?|sum|mean|average|avg|median|std?\.? ?dev|sd|sem)( values?)?[.:]?"
+)
 _REPLICATE = re.compile(r"(rep\w*|r|y|trial|run|read)?[ .#_]*(\d+|[a-z])", re.IGNORECASE)
 
 Lines = list[tuple[int, list[Cell]]]
@@ -31,6 +33,8 @@ class Body:
         self.readings, self.numeric = header.places("reading"), header.places("number", "reading")
         self.needed = [column for column in header.positions if column.required]
         self.settings = {header.positions[c][0]: c for c in self.needed if c.kind != "reading"}
+        # The places that cannot be empty in every row.
+        self.essential = [*self.settings, *self.readings * (len(self.readings) == 1)]
         # A table in a workbook may begin in any column.
         self.left = 0 if self.sheet.separator else [cell != "" for cell in header.cells].index(True)
         self.units: list[Cell] = [""] * len(header.cells)
@@ -74,22 +78,23 @@ class Body:
         if not rows or any(len(cells) != width + 1 for _, cells in rows):
             return lines
         (line, first), names = rows[0], [as_text(cells[0]) for _, cells in rows]
-        counted = all(map(str.isdecimal, names)) and names == sorted(set(names), key=float)
-        named = counted or (len(set(names)) == len(names) and not any(map(is_value, names)))
+        counted = set(names) == {str(n + 1) for n in range(len(names))}
+        words = len(set(names)) == len(names) and not any(map(is_value, names))
         filled, raw = any(cells[-1] for _, cells in rows), self.sheet.raw[line - 1]
         # R quotes the names but not the numbers. Without quotes, a decimal comma is as likely.
         quoted = raw.startswith('"') and any(is_value(c) and f'"{c}"' not in raw for c in first[1:])
-        if (quoted and (filled or counted)) or (named and filled and self.sheet.separator != ","):
+        unquoted = filled and (counted or words) and self.sheet.separator != ","
+        if unquoted or (quoted and (filled or 0 in self.numeric or names[0].isdecimal())):
             self.account.ignored.append("the row names")
             return [(n, cells[1:] if len(cells) > width else cells) for n, cells in lines]
-        if counted and not filled and width - 1 not in self.header.read and first[-2]:
+        if counted and not filled and first[-2] and width - 1 not in self.essential:
             cause = "has a cell more than the header. If the first is a row name, give it a heading"
             raise problem(self.sheet.at(line), f"{cause}; if not, end the header with a separator.")
         return lines
 
     def _rows(self, lines: Lines) -> Iterator[tuple[int, list[Cell]]]:
         # `section` is the line on which something other than the table began.
-        section, after_gap, first = 0, False, list[Cell]()
+        section, after_gap, started = 0, False, False
         for line, found in lines:
             if is_blank(found):
                 after_gap = True
@@ -105,16 +110,18 @@ class Body:
                 reason = "outside the table"
                 if complete:
                     self._check_no_row(line, cells, section)
-            elif not (first or complete) and self._is_units(line, cells, shown):
+            elif not (started or complete) and self._is_units(line, cells, shown):
                 units = ", ".join(brief(cells[i]) for i in self.header.read[:8])
                 reason, self.units = f"taken for units or subheadings: {units}", cells
                 self._check_replicates(line, cells)
             elif not complete and self._ends_table(cells, len(found), after_gap):
                 reason, section = "outside the table", line
             else:
-                reason, first = "", first or cells
+                reason, started = "", True
                 self._check_width(line, found)
-                self._check_row(line, cells, shown, first)
+                if shown is not cells and any(shown[i] != cells[i] for i in self.readings):
+                    cause = "a reading is merged over several cells. Unmerge it, so it counts once."
+                    raise problem(self.sheet.at(line), cause)
                 yield line, shown
             if reason:
                 self.account.leave_out(reason, line)
@@ -131,7 +138,8 @@ class Body:
         if not self._first(cells).startswith(("#", "```")) or is_value(cells[self.left]):
             return False
         data = [cells[i] for i in self.readings or self.numeric if i > self.left]
-        return self.sheet.separator == " " or not any(map(is_value, data))
+        spaced = self._first(cells).startswith("# ") and self.left in self.numeric
+        return spaced or self.sheet.separator == " " or not any(map(is_value, data))
 
     def _is_header(self, line: int, cells: list[Cell]) -> bool:
         header = self.header
@@ -203,27 +211,29 @@ class Body:
         cause = f"has {len(cells)} cell(s), but the header on line {self.header.line} has {width}."
         raise problem(self.sheet.at(line), f"{cause} {remedy}")
 
-    def _check_row(
-        self, line: int, cells: list[Cell], shown: list[Cell], first: list[Cell]
-    ) -> None:
-        """Refuse totals and struck-out rows, which only a column that is not read gives away."""
-        margin = self.header.read[0] and any(cells[i] != "" for i in self.header.read)
-        if margin and self._first(cells).startswith("#") != self._first(first).startswith("#"):
-            cause = "some rows start with # and others do not. Delete those that should not count."
-        elif margin and (word := self._summary(cells)):
-            cause = f"{brief(word)} marks a summary, not a measurement. Delete the row or the word."
-        elif shown is not cells and any(shown[i] != cells[i] for i in self.readings):
-            cause = "one reading is merged over several cells. Unmerge it, so that it counts once."
-        else:
-            return
-        raise problem(self.sheet.at(line), cause)
-
     def _list_ignored(self) -> None:
+        """Refuse what only such a column gives away: totals, struck-out rows and replicates."""
         used = {*self.header.read, *self.header.places("remark")}
-        for i, heading in enumerate(self.header.cells):
-            if i in used or not (row := next((r for r in self.rows if r[1][i] != ""), None)):
+        rows = [row for row in self.rows if any(row[1][i] != "" for i in self.header.read)]
+        for i, heading in enumerate(map(as_text, self.header.cells)):
+            texts = (
+                {} if i in used else {n: as_text(row[i]) for n, row in self.rows if row[i] != ""}
+            )
+            if not texts:
                 continue
-            if heading == "" and i - 1 in self.readings and is_value(row[1][i]):
+            self.account.ignored.append(heading or f"column {i + 1}")
+            marks = {n: texts[n] for n, _ in rows if n in texts and _SUMMARY.fullmatch(texts[n])}
+            struck = [n for n, _ in rows if i == self.left and texts.get(n, "").startswith("#")]
+            if 0 < len(marks) < len(rows) and (i < self.header.read[0] or len(marks) < 3):
+                line, word = next(iter(marks.items()))
+                cause = f"{brief(word)} marks a summary, not a measurement. Delete the row or word."
+            elif 0 < len(struck) < len(rows):
+                line = struck[0]
+                cause = "some rows start with # and others do not. Delete those that do not count."
+            elif i - 1 in self.readings and re.fullmatch(r"(Unnamed: \d+)?", heading):
+                line = next((n for n, text in texts.items() if is_value(text)), 0)
                 cause = "has numbers but no heading. Give it one; for replicates, the same one."
-                raise problem(f"{self.sheet.at(row[0])}, column {i + 1}", cause)
-            self.account.ignored.append(as_text(heading) or f"column {i + 1}")
+            else:
+                line = 0
+            if line:
+                raise problem(f"{self.sheet.at(line)}, column {i + 1}", cause)

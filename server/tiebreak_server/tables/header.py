@@ -157,6 +157,8 @@ def find_header(sheets: Sequence[Sheet], filename: str, wanted: Sequence[Column]
             # A line that has another separator is not a header split at spaces.
             if not texts or (sheet.separator == " " and re.search("[\t;,]", "".join(texts))):
                 continue
+            if len(cells) == 1 < len(needed) and nearest[2]:
+                continue
             found = matches(cells, wanted)
             absent = [column for column in needed if column not in found]
             if not absent:
@@ -219,7 +221,9 @@ def _not_found(place: str, cells: list[Cell], absent: Sequence[Column]) -> NoHea
     present = ", ".join(brief(cell) for cell in [cell for cell in cells if cell != ""][:20])
     name = absent[0].name
     remedy = f"Name it in the header, or point to it with --column {name}=HEADER"
-    if absent[0].kind == "reading":
+    if absent[0].kind == "reading" and matches(cells, [Column(f"{name}*")]):
+        remedy += f" (--column '{name}={name}*' if the numbered ones are its replicates)"
+    elif absent[0].kind == "reading":
         remedy += f" (--column {name}= if it was never measured)"
     elif matches(cells, [Column("well")]):
         remedy += ", or give each well's settings with --layout FILE"

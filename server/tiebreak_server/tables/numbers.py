@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 from tiebreak_server.modeling.problems import brief
 
@@ -53,23 +54,28 @@ class Notation:
     """What the numbers of one table prove about its decimal mark and its thousands mark."""
 
     def __init__(self, texts: Iterable[str], separator: str = "") -> None:
-        self.decimal: set[str] = set()
-        self.thousands: set[str] = set()
-        for text in texts:
+        self._texts, self._separator = texts, separator
+
+    @cached_property
+    def _marks(self) -> tuple[set[str], set[str]]:
+        """The decimal and the thousands marks. Most tables have no number that needs them."""
+        decimal, thousands = set(), set()
+        for text in set(self._texts):
             text = text.translate(_MINUS_SIGNS)
             if len(text) > _LONGEST or _TWO_WAYS.fullmatch(text):
                 continue
             if found := _PLAIN.fullmatch(text) or _GROUPED.fullmatch(text):
-                self.decimal.add(found["mark"])
-                self.thousands.add(found.groupdict().get("group", ""))
-        self.decimal |= {_OTHER[mark] for mark in self.thousands & _OTHER.keys()}
+                decimal.add(found["mark"])
+                thousands.add(found.groupdict().get("group", ""))
+        decimal |= {_OTHER[mark] for mark in thousands & _OTHER.keys()}
         # A point is the usual mark, except among semicolons, which go with decimal commas.
-        if separator != ";" and not self.decimal & _OTHER.keys():
-            self.decimal.add(".")
+        return decimal & _OTHER.keys() or ({"."} if self._separator != ";" else set()), thousands
 
     def read(self, text: str) -> float:
         """Return the number, or raise a ValueError that tells the user what to write."""
-        clean = text.translate(_MINUS_SIGNS) if len(text) <= _LONGEST else ""
+        if len(text) > _LONGEST:
+            raise ValueError(f"{brief(text)} is not a number.")
+        clean = text if text.isascii() else text.translate(_MINUS_SIGNS)
         if found := _TWO_WAYS.fullmatch(clean):
             return self._settle(clean, found["mark"])
         if _PLAIN.fullmatch(clean):
@@ -85,11 +91,11 @@ class Notation:
         raise ValueError(f"{brief(text)} is not a number.")
 
     def _settle(self, text: str, mark: str) -> float:
-        marks = self.decimal & _OTHER.keys()
+        marks, thousands = self._marks
         if marks == {mark}:
             return float(text.replace(",", "."))
         whole = text.replace(mark, "")
-        if marks == {_OTHER[mark]} and mark in self.thousands:
+        if marks == {_OTHER[mark]} and mark in thousands:
             return float(whole)
         raise ValueError(
             f"{text} could be {whole} or {text.replace(',', '.')}, and the other numbers do not "

@@ -160,8 +160,9 @@ def _spelt(value: Value, labels: Sequence[str]) -> Value:
     """Return a label as the experiment spells it, whatever its case and however it is accented."""
     if not isinstance(value, str) or value in labels:
         return value
-    value = normalize("NFC", value)
-    alike = [label for label in labels if normalize("NFC", label).casefold() == value.casefold()]
+    value = normalize("NFC", value).replace("\u00a0", " ")
+    plain = normalize("NFKC", value).casefold()
+    alike = [label for label in labels if normalize("NFKC", label).casefold() == plain]
     return alike[0] if len(alike) == 1 else value
 
 

@@ -105,7 +105,7 @@ def parse(
 ) -> list[Row]:
     """Return the rows that count. A row that is left out by its marks is not read at all."""
     columns = list(found[0].cells) if found else []
-    texts = {cell for row in found for column, cell in row.cells.items() if column.numeric}
+    texts = (cell for row in found for column, cell in row.cells.items() if column.numeric)
     notation = numbers.Notation((t.lstrip("<> ") for t in texts if isinstance(t, str)), separator)
     for column in columns:
         if column.only is not None or column.excuse:

@@ -58,7 +58,8 @@ def is_blank(cells: list[Cell] | None) -> bool:
 def text_sheets(data: bytes, filename: str) -> list[Sheet]:
     encoding = chardet.detect(data, max_bytes=FILE_SIZE.most, include_encodings=_ENCODINGS)
     if not encoding["encoding"]:
-        raise problem(filename, "is neither text nor a workbook. Save it as CSV or as .xlsx.")
+        cause = "has control characters, so it is neither text nor a workbook."
+        raise problem(filename, f"{cause} Remove them, or save it as CSV or .xlsx.")
     text = data.decode(encoding["encoding"], errors="replace")
     LINES.check(max(map(text.count, "\r\n")), filename)
     CELLS.check(max(map(text.count, _SEPARATORS.strip(" "))), filename)

@@ -38,7 +38,7 @@ def run_sheet(
     With `wells`, the runs fill plates of that size in order. A design may bring given values.
     """
     designs, names = list(designs), well_names(wells) if wells else []
-    later = dict.fromkeys([*experiment.given, *experiment.responses], "")
+    later: dict[str, object] = dict.fromkeys([*experiment.given, *experiment.responses], "")
     later |= experiment.check_given(given)
     taken = {*experiment.space.names, *later}
     rows = []
