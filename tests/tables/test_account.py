@@ -99,7 +99,7 @@ def test_the_account_names_columns_lines_and_defaults():
         "runs: left out 1 row(s) taken for units or subheadings: 's', 'V', 'V', 'kg' (line 3).",
         "runs: left out 1 row(s) outside the table (line 8).",
         "runs: left out 1 row(s) with no reading (line 6).",
-        "runs: 1 row(s) have a reading marked as not measured (line 4).",
+        "runs: 1 row(s) have a reading that was not measured (line 4).",
         "runs: 1 row(s) take the default for weight, 70.0 (line 5).",
         "runs: 3 observation(s).",
     ]

@@ -138,8 +138,6 @@ def import_(
 def _add(
     session: "Session", rows: "list[Observation]", file: Path, *, new_rows: bool, again: bool
 ) -> None:
-    from dataclasses import asdict
-
     from tiebreak_server.tables.repeats import unseen
 
     if not rows:
@@ -151,5 +149,7 @@ def _add(
         return
     # Two imports at once would see the same history, and so share this id.
     digest = hashlib.sha256(repr((len(history), fresh)).encode()).hexdigest()
-    session.observe_many(map(asdict, fresh), id=f"table-{digest[:24]}")
+    fields = ("design", "responses", "given", "note", "line")
+    sent = ({name: getattr(row, name) for name in fields} for row in fresh)
+    session.observe_many(sent, id=f"table-{digest[:24]}")
     say(f"Added {len(fresh)} of the {len(rows)} observation(s) in {file}.")

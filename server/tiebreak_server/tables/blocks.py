@@ -140,11 +140,13 @@ class _Page:
         for line, cells in self.lines.items():
             for run in _runs(cells):
                 corner = self.cell(line, run.start - 1)
-                if run.start in self.taken.get(line, ()) or corner in _ROWS:
+                if run.start in self.taken.get(line, ()):
                     continue
                 names = [self.sheet.name, *self.titles(line, run)]
                 if well_of(cells[run.start]):
                     yield from self._series(line, names, run, self._lines_of_wells(line, run))
+                    continue
+                if corner in _ROWS:
                     continue
                 columns = {i: _NUMBERS[cells[i]] for i in run}
                 if any(self.cell(line + below, run.start - 1) in _ROWS for below in (1, 2)):

@@ -39,6 +39,8 @@ class Column:
     named: bool = False
     heading: str = ""
     unit: str = ""
+    # It varies within a run, so a row with no reading is a missing point of that run.
+    of_points: bool = False
     # Rows count only if they have this value, and if `excuse` finds no reason in their cell.
     only: str | None = None
     excuse: Callable[[str], str] | None = None

@@ -17,6 +17,7 @@ from tiebreak_server.tables.account import Account
 from tiebreak_server.tables.header import Column, NoHeader, folded, with_options
 from tiebreak_server.tables.plates import Source, plate_rows
 from tiebreak_server.tables.rows import NO_READING, Row, table_rows
+from tiebreak_server.tables.runs import RUN, design_columns, flat_rows, whole_runs
 from tiebreak_server.tables.workbooks import sheets
 from tiebreak_server.tables.writing import write_csv
 
@@ -53,10 +54,6 @@ class Table:
         return [*(each for account in self.accounts for each in account.sentences()), count]
 
 
-def design_columns(experiment: Experiment) -> list[Column]:
-    return [Column(v.name, "text" if v.labels else "number") for v in experiment.space.variables]
-
-
 def read_table(
     data: bytes,
     filename: str,
@@ -75,6 +72,11 @@ def read_table(
     if layout:
         plan = source if layout[0] == data else Source(sheets(*layout), layout[1])
     rows = _rows(source, plan, with_options(_wanted(experiment, only), columns, units))
+    rows = whole_runs(experiment, rows)
+    for row in rows:
+        if row.values.keys().isdisjoint(experiment.responses):
+            source.account.leave_out(NO_READING, row.mark)
+    rows = [row for row in rows if not row.values.keys().isdisjoint(experiment.responses)]
     if not rows and NO_READING in source.account.left_out:
         raise problem(filename, f"no row has a value for {' or '.join(experiment.responses)}.")
     _note_defaults(experiment, rows, source.account)
@@ -110,7 +112,8 @@ def _wanted(experiment: Experiment, only: Mapping[str, str]) -> list[Column]:
         required = given.default is None
         wanted.append(Column(given.name, "text" if given.labelled else "number", required))
     taken = {folded(column.name) for column in wanted}
-    wanted += [column for column in _REMARKS if folded(column.name) not in taken]
+    usual = _REMARKS + [Column(RUN, "remark", False)] * bool(experiment.space.series)
+    wanted += [column for column in usual if folded(column.name) not in taken]
     for name, value in only.items():
         alike = [c for c in wanted if c.name == name] or [
             c for c in wanted if folded(c.name) == folded(name)
@@ -169,5 +172,10 @@ def _spelt(value: Value, labels: Sequence[str]) -> Value:
 def record_csv(experiment_text: str, history: Sequence[Recorded]) -> str:
     """Return every observation with its status. This needs no plugin."""
     file = schema.read(experiment_text)
-    names = ["#", *file.design, *file.given, *next(iter(file.models.values())).responses]
-    return write_csv((recorded.row() for recorded in history), names)
+    series = [name for name, section in file.design.items() if section.sweep or section.samples]
+    responses = next(iter(file.models.values())).responses
+    pieces = {name: [0] * section.pieces for name, section in file.design.items() if section.pieces}
+    names = dict.fromkeys(["#", *[RUN] * len(series), *file.design, *file.given, *responses])
+    rows = [{RUN: each.number} | each.row() if series else each.row() for each in history]
+    flat = (point for row in rows for point in flat_rows(row, [*series, *responses]))
+    return write_csv(flat, list(next(flat_rows(names | pieces, []))))

@@ -66,7 +66,7 @@ class Source:
             cells = {c: there[c].cell if c in there else "" for c in (*sides, *chosen)}
             column = next(column for column in chosen if column in there)
             place = f"{chosen[column].sheet.at(there[column].line)}, well {name}"
-            found.append(Cells(there[column].line, place, {well: name, **cells}, name, key))
+            found.append(Cells(there[column].line, place, {well: name, **cells}, name, key=key))
 
         def where(row: Cells, column: Column) -> str:
             if not (spot := places[row.key].get(column)):
@@ -135,7 +135,9 @@ def plate_rows(data: Source, layout: Source, wanted: Sequence[Column]) -> list[R
     well = next((c for c in wanted if folded(c.name) == "well"), Column("well"))
     rest = [column for column in wanted if column is not well]
     well = replace(well, kind="text", required=True)
-    settings = _settings(data, layout, well, [c for c in rest if c.kind != "reading"])
+    settings = _settings(
+        data, layout, well, [c for c in rest if c.kind != "reading" and not c.of_points]
+    )
     known = {name for row in settings.values() for name in row.values}
     # What the layout has settled is not needed again, but --only still sifts the readings.
     rest = [
@@ -176,7 +178,7 @@ def _settings(data: Source, layout: Source, well: Column, wanted: list[Column]) 
             layout.account.leave_out("with no settings", row.mark)
         elif not (name := well_of(row.values[well.name])):
             raise problem(row.place, f"{brief(row.values[well.name])} is not a well, such as B7.")
-        elif settings.setdefault(name, row) is not row:
+        elif settings.setdefault(name, row).values != row.values:
             raise _twice(row, name, settings[name].line)
     return settings
 

@@ -13,7 +13,13 @@ Key = tuple[frozenset[tuple[str, object]], ...]
 
 
 def _key(row: Observation | Recorded) -> Key:
-    return tuple(frozenset(part.items()) for part in (row.design, row.given, row.responses))
+    parts = (row.design, row.given, row.responses)
+    return tuple(frozenset((name, _settled(x)) for name, x in part.items()) for part in parts)
+
+
+def _settled(value: object) -> object:
+    """A table may hold the points of a run in another order, and without those that are missing."""
+    return frozenset(value) - {None} if isinstance(value, list) else value
 
 
 def overlap(rows: Sequence[Observation], history: Sequence[Recorded]) -> tuple[int, bool]:
@@ -63,6 +69,12 @@ def unseen(
     return list(rows)
 
 
+def _is_measured(value: object) -> bool:
+    if isinstance(value, frozenset):
+        return any(map(_is_measured, value))
+    return isinstance(value, float) and not value.is_integer()
+
+
 def _alike(keys: list[Key], counts: Counter[Key], known: list[Key]) -> bool:
     """Whole numbers often agree by chance, so they must agree row for row, or very nearly."""
     size = min(len(keys), len(known))
@@ -70,6 +82,6 @@ def _alike(keys: list[Key], counts: Counter[Key], known: list[Key]) -> bool:
     measured = sum(
         count
         for (_, _, responses), count in (Counter(known) & counts).items()
-        if any(isinstance(value, float) and not value.is_integer() for _, value in responses)
+        if any(_is_measured(value) for _, value in responses)
     )
     return 2 * measured >= max(size, 4) or (size >= 10 and in_place >= 0.9 * size)

@@ -26,6 +26,7 @@ class Row(NamedTuple):
     place: str
     values: dict[str, Value]
     mark: Mark = 0
+    replicate: int = 0
 
 
 class Cells(NamedTuple):
@@ -35,6 +36,7 @@ class Cells(NamedTuple):
     place: str
     cells: dict[Column, Cell]
     mark: Mark
+    replicate: int = 0
     key: int = 0
 
 
@@ -65,7 +67,9 @@ def table_rows(book: Sequence[Sheet], wanted: Sequence[Column], account: Account
     }
 
     def where(row: Cells, column: Column) -> str:
-        return header.where(row.line, positions[column][row.key if column.kind == "reading" else 0])
+        return header.where(
+            row.line, positions[column][row.replicate if column.kind == "reading" else 0]
+        )
 
     found = list(_replicates(header, body))
     rows = parse(found, where, sheet.separator, units, account)
@@ -127,14 +131,14 @@ def parse(
                     raise ValueError("the cell is empty. Fill it in, or delete the row.")
             except ValueError as error:
                 raise problem(where(row, column), str(error)) from None
-        if not empty:
-            rows.append(Row(row.line, row.place, values, row.mark))
+        if not empty or any(column.of_points and column.name in values for column in columns):
+            rows.append(Row(row.line, row.place, values, row.mark, row.replicate))
         if empty or any(row.cells[column] != "" for column in absent):
             unmeasured.append(row.mark)
     counted = {row.mark for row in rows} if unmeasured else set()
     for mark in unmeasured:
         if mark in counted:
-            account.remark("have a reading marked as not measured", mark)
+            account.remark("have a reading that was not measured", mark)
         else:
             account.leave_out(NO_READING if readings else "with no values", mark)
     return rows

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import problem
+from tiebreak_server.tables.runs import flat_rows
 from tiebreak_server.tables.writing import write_csv
 
 LETTERS = "ABCDEFGHIJKLMNOP"
@@ -33,7 +34,7 @@ def run_sheet(
     given: Mapping[str, object] = {},
     wells: int | None = None,
 ) -> str:
-    """Return CSV with a row for each run, and empty cells for what is still to be found out.
+    """Return CSV with a row for each run or point, and empty cells for what is to be found.
 
     With `wells`, the runs fill plates of that size in order. A design may bring given values.
     """
@@ -41,7 +42,7 @@ def run_sheet(
     later: dict[str, object] = dict.fromkeys([*experiment.given, *experiment.responses], "")
     later |= experiment.check_given(given)
     taken = {*experiment.space.names, *later}
-    rows = []
+    rows: list[dict[str, object]] = []
     for i, design in enumerate(designs):
         own: dict[str, object] = {"run": i + 1}
         if names and len(designs) > len(names):
@@ -50,5 +51,5 @@ def run_sheet(
             own["well"] = names[i % len(names)]
         # A given value called run or well, with no value of its own, takes the sheet's.
         rest = {name: value for name, value in later.items() if value != "" or name not in own}
-        rows.append({**own, **design, **rest, **design})
+        rows += flat_rows({**own, **design, **rest, **design}, [experiment.space.series or ""])
     return write_csv(rows)
