@@ -37,9 +37,9 @@ class Site(NamedTuple):
 
 
 @contextlib.contextmanager
-def serving(credentials=None):
-    with running(":memory:", Access.load("127.0.0.1", credentials), 0) as (gateway, address):
-        server = http.start(gateway, 0)
+def serving(credentials=None, database=":memory:", port=0):
+    with running(database, Access.load("127.0.0.1", credentials), 0) as (gateway, address):
+        server = http.start(gateway, port)
         try:
             yield Site(server.url, address, gateway)
         finally:

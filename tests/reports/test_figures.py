@@ -131,7 +131,7 @@ def test_a_static_report_has_the_support_on_its_curve():
     result = solve(experiment, seed=1, runs=12)
     html = static_report(experiment, result)
     psi, support = figures(html)["psi-1"].data
-    assert psi.y == result.curves[0].psi
+    assert list(psi.y) == list(result.curves[0].psi)
     assert list(support.x) == [x for point in result.points for x in point.design.values()]
     assert "12 runs in random order" in html
 

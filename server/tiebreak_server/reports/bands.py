@@ -14,12 +14,29 @@ from tiebreak_server.reports.readings import Dot
 
 # By model: the mean, and the lower and upper edges of its band, (3, designs).
 Curves = Mapping[str, Array]
+# A curve that needs more points than this is a blot unless its line is thin.
+_DENSE = 250
 
 
 def curve(band: Band, binary: bool) -> Array:
     """The band of a reading that is 0 or 1 would fill the figure, so take that of its chance."""
     edges = (band.low, band.high) if binary else (band.reading_low, band.reading_high)
     return np.array([band.mean, *edges])
+
+
+def specks(x: Sequence[Value], curves: Curves, styles: Mapping[str, Style]) -> list[Trace]:
+    """Draw curves that change too fast to be joined up, as a point and a bar at each setting."""
+    return [
+        plotting.trace(
+            name,
+            x,
+            mean,
+            "markers",
+            marker={"color": styles[name].colour, "symbol": styles[name].symbol, "size": 3},
+            error_y=plotting.error_bars(mean, low, high, styles[name].tint),
+        )
+        for name, (mean, low, high) in curves.items()
+    ]
 
 
 def ribbons(x: Sequence[Value], curves: Curves, styles: Mapping[str, Style]) -> list[Trace]:
@@ -30,7 +47,8 @@ def ribbons(x: Sequence[Value], curves: Curves, styles: Mapping[str, Style]) -> 
         around, edges = [*inside, *inside[::-1]], [*low[defined], *high[defined][::-1]]
         fill = {"fill": "toself", "fillcolor": styles[name].tint}
         fills.append(plotting.trace("", around, edges, "none", **fill, **group))
-        lines.append(plotting.trace(name, x, mean, line=styles[name].line, **group))
+        line = styles[name].line | ({"width": 1} if len(x) > _DENSE else {})
+        lines.append(plotting.trace(name, x, mean, line=line, **group))
     return fills + lines
 
 
@@ -53,7 +71,7 @@ def ticked_axis(title: str, ticks: Sequence[Sequence[str]]) -> dict[str, Any]:
     return plotting.axis(
         title,
         tickvals=list(range(len(ticks))),
-        ticktext=["<br>".join(map(plotting.plain, lines)) for lines in ticks],
+        ticktext=["<br>".join(map(plotting.wrapped, lines)) for lines in ticks],
         range=[-0.5, len(ticks) - 0.5],
         showgrid=False,
     )

@@ -8,12 +8,17 @@ from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.predictive import admission
 from tiebreak_server.reports import plotting
-from tiebreak_server.reports.layout import Section
+from tiebreak_server.reports.layout import Section, setting
 from tiebreak_server.reports.plotting import Figure
+from tiebreak_server.reports.sampling import Sampled, sample
 from tiebreak_server.reports.scene import Scene, slice_label, sweep, variable_axis
 
 _TITLE = "Where to measure"
-_LINE, _SLICE, _MAP = 101, 25, 21
+# The points that a curve starts from, alone and as one of several slices; the most that the curves
+# of one section are refined to; and the cells along each side of a map.
+_LINE, _SLICE, _MOST_POINTS, _MAP = 51, 13, 500, 21
+# A map hides what happens along a variable whose curve needs this many times its cells.
+_HIDDEN = 3
 # In nats.
 NEGLIGIBLE = 1e-5
 _GOALS = {
@@ -23,23 +28,35 @@ _GOALS = {
 }
 
 
-def information_section(scene: Scene) -> Section:
+def information_section(scene: Scene) -> Section | None:
     if scene.step and scene.step.information == 0 and not scene.step.repeat:
         return Section("information", _TITLE, "No setting would teach anything measurable now.")
-    variables = scene.varying
-    if len(variables) == 2:
-        figures = [_map(scene, *variables)]
-    else:
-        figures = [_line(scene, v, _LINE if len(variables) == 1 else _SLICE) for v in variables]
+    if not (variables := scene.varying):
+        return None
+    first = _LINE if len(variables) == 1 else _SLICE
+    most = max(_MOST_POINTS // len(variables), 4 * first)
+    curves = {variable: _curve(scene, variable, first, most) for variable in variables}
+    mapped = len(variables) == 2 and all(len(c.x) < _HIDDEN * _MAP for c in curves.values())
+    figures = [_map(scene, *variables)] if mapped else [_line(scene, *c) for c in curves.items()]
     caption = f"What one more reading should teach about {_GOALS[scene.experiment.goal]}"
     caption += ", for its cost." if scene.space.has_cost else "."
     if scene.step and scene.step.information >= NEGLIGIBLE:
         caption += " Settling a 50:50 question takes 0.69 nats."
-    if len(variables) > 2:
+    if len(figures) > 1 or scene.space.has_lists:
         caption += " Each figure is a slice through the next setting."
     if scene.space.constraints:
         caption += " Settings that break a constraint are left blank."
-    return Section("information", _TITLE, caption, figures)
+    if scene.step and np.inf in scene.anchor.values():
+        caption += " The next setting is the steady state, at infinite time, which is off the axis."
+    if scene.request.fixed:
+        caption += f" The next setting was chosen with {setting(scene.request.fixed)} held fixed."
+    notes = [
+        f"The information changes too fast along {variable.name} to be drawn as a line, so it is "
+        "shown only at the points where it was computed."
+        for variable, curve in curves.items()
+        if not curve.resolved
+    ]
+    return Section("information", _TITLE, caption, figures, notes=notes)
 
 
 def _scaled(scene: Scene, worth: Array) -> tuple[Array, str]:
@@ -65,21 +82,37 @@ def _worth(scene: Scene, designs: Sequence[Mapping[str, Value]]) -> Array:
     return worth
 
 
-def _line(scene: Scene, variable: DesignVariable, count: int) -> Figure:
-    chosen = scene.anchor[variable.name]
-    x = sweep(variable, count, chosen)
-    designs = [{**scene.anchor, variable.name: value} for value in x]
-    worth, unit = _scaled(scene, _worth(scene, designs))
-    mode = "markers" if variable.labels else "lines+markers" if len(x) < 12 else "lines"
-    line = {"color": plotting.INK, "width": 2}
-    traces = [plotting.trace("information", x, worth, mode, line=line, showlegend=False)]
-    if scene.step:
+def _curve(scene: Scene, variable: DesignVariable, first: int, most: int) -> Sampled:
+    """Return the slice through the next setting."""
+
+    def worth(values: Sequence[Value]) -> Array:
+        found = _worth(scene, [{**scene.anchor, variable.name: value} for value in values])
+        # The axis starts at 0.
+        return np.array([[[found, 0 * found]]])
+
+    start = sweep(variable, most if variable.labels else first, scene.anchor[variable.name])
+    if variable.labels:
+        return Sampled(start, worth(start), True)
+    return sample(worth, variable, start, most, on_levels=True)
+
+
+def _line(scene: Scene, variable: DesignVariable, curve: Sampled) -> Figure:
+    chosen, x = scene.anchor[variable.name], curve.x
+    worth, unit = _scaled(scene, curve.y[0, 0, 0])
+    joined = curve.resolved and not variable.labels
+    mode = "markers" if not joined else "lines+markers" if len(x) < 12 else "lines"
+    look = {
+        "line": {"color": plotting.INK, "width": 2 if len(x) < 150 else 1},
+        "marker": {"size": 6 if curve.resolved else 3},
+    }
+    traces = [plotting.trace("information", x, worth, mode, showlegend=False, **look)]
+    if scene.step and chosen in x:
         traces.append(plotting.star("next setting", [chosen], [worth[x.index(chosen)]]))
     y_axis = plotting.axis(unit, rangemode="tozero")
     held = {
         other.name: scene.anchor[other.name] for other in scene.varying if other is not variable
     }
-    label = slice_label("Information", [variable], held)
+    label = slice_label("Information", [variable], held | scene.given)
     return plotting.figure(label, traces, variable_axis(variable), y_axis)
 
 
@@ -115,6 +148,6 @@ def _map(scene: Scene, across: DesignVariable, up: DesignVariable) -> Figure:
     if scene.step:
         chosen = [scene.anchor[across.name]], [scene.anchor[up.name]]
         traces.append(plotting.star("next setting", *chosen))
-    label = slice_label("Information", [across, up], {})
+    label = slice_label("Information", [across, up], scene.given)
     axes = (variable_axis(variable, showgrid=False) for variable in (across, up))
     return plotting.figure(label, traces, *axes)

@@ -10,8 +10,13 @@ from typing import Any
 
 import jinja2
 
+from tiebreak.results import in_full
 from tiebreak_server.modeling.variables import Value
 from tiebreak_server.reports.plotting import Figure
+
+# A point of a run that was not measured.
+MISSING = "NA"
+_LONGEST_LIST = 12
 
 
 @dataclass(frozen=True)
@@ -37,11 +42,12 @@ class Density:
 
 @dataclass(frozen=True)
 class Action:
-    """A cell with a button that makes a call about one observation."""
+    """A cell with a button that makes a call about one reading, or one run in progress."""
 
     call: str
     text: str
     number: int
+    subject: str = "reading"
 
 
 Cell = str | Bar | Density | tuple[Action, ...]
@@ -62,11 +68,43 @@ class Section:
     caption: str = ""
     figures: Sequence[Figure] = ()
     table: Table | None = None
+    # Warnings that the reader must not miss.
+    notes: Sequence[str] = ()
+    # Paragraphs of running text.
+    prose: Sequence[str] = ()
+
+
+def shortened(value: Value) -> str:
+    """Return a value in full, unless it is a list too long to read, such as a sweep."""
+    if not isinstance(value, list):
+        return in_full(value)
+    items = [MISSING if item is None else in_full(item) for item in value]
+    if len(items) > _LONGEST_LIST:
+        return f"[{items[0]}, …, {items[-1]}] ({len(items):,} values)"
+    return f"[{', '.join(items)}]"
+
+
+def setting(values: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name} = {shortened(value)}" for name, value in values.items())
+
+
+def distinct(values: Sequence[Value]) -> list[str]:
+    """Round for an axis, but not so far that different values look alike."""
+    digits = 4
+    while digits < 17 and len({number(value, digits) for value in values}) < len(set(values)):
+        digits += 1
+    return [number(value, digits) for value in values]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def number(value: Value, digits: int = 4) -> str:
     """Round for display, with no exponent below a million."""
-    return value if isinstance(value, str) else f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
+    if isinstance(value, str | list):
+        return shortened(value)
+    return f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
 
 
 def rounded(values: Sequence[float], spread: float) -> list[str]:
@@ -82,10 +120,6 @@ def rounded(values: Sequence[float], spread: float) -> list[str]:
 
 def estimate(value: float, error: float) -> str:
     return " ±\u00a0".join(rounded([value, error], error)) if error else number(value)
-
-
-def setting(values: Mapping[str, Value], digits: int = 4) -> str:
-    return ", ".join(f"{name} = {number(value, digits)}" for name, value in values.items())
 
 
 def probability(value: float) -> str:
@@ -120,12 +154,16 @@ def render(template: str, **context: Any) -> str:
     return _TEMPLATES.get_template(template).render(context)
 
 
-def fragment(sections: Sequence[Section]) -> str:
+def fragment(sections: Sequence[Section | None]) -> str:
     return render("sections.html", sections=sections)
 
 
 def document(
-    title: str, verdict: str, sections: Sequence[Section], text: str, facts: Mapping[str, object]
+    title: str,
+    verdict: str,
+    sections: Sequence[Section | None],
+    text: str,
+    facts: Mapping[str, object],
 ) -> str:
     """Return one HTML file that needs no network, with what it takes to reproduce it."""
     facts = {**facts, "Tiebreak version": version("tiebreak")}

@@ -2,7 +2,8 @@
 
 import html
 import math
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tiebreak_server.modeling.arrays import Array
@@ -11,11 +12,14 @@ from tiebreak_server.modeling.variables import Value
 Figure = dict[str, Any]
 Trace = dict[str, Any]
 
+# assets/draw.js has a dark twin for INK, GREY, GRID, white and the last of _COLOURS.
 INK, GREY, GRID, ACCENT = "#1a1a1a", "#767676", "#e8e8e8", "#D55E00"
 # Okabe and Ito's colours for colour-blind readers. Dashes and symbols tell them apart in grey too.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("square", "diamond", "triangle-up", "cross", "pentagon", "hourglass")
+# A line of a legend, or a tick, of more characters than this does not fit a phone.
+_LEGEND_WIDTH = 26
 
 
 class Style(NamedTuple):
@@ -33,17 +37,30 @@ class Style(NamedTuple):
         return f"rgba({red},{green},{blue},0.14)"
 
 
-def styles(names: Iterable[str]) -> dict[str, Style]:
-    """Return each rival's look, which depends only on its place in the file."""
+def styles(names: Iterable[str], drawn: Collection[str] | None = None) -> dict[str, Style]:
+    """Return each rival's look, which follows its place in the file. Where that would give two of
+    those `drawn` one colour, the later takes a free one. The rest are grey."""
+    places = {name: i for i, name in enumerate(names)}
+    colours = dict.fromkeys(places, GREY)
+    free = list(_COLOURS)
+    for name in places.keys() if drawn is None else [name for name in places if name in drawn]:
+        own = _COLOURS[places[name] % len(_COLOURS)]
+        colours[name] = own if own in free or not free else free[0]
+        free = [colour for colour in free if colour != colours[name]]
     return {
-        name: Style(*(choices[i % len(choices)] for choices in (_COLOURS, _DASHES, _SYMBOLS)))
-        for i, name in enumerate(names)
+        name: Style(colours[name], _DASHES[i % len(_DASHES)], _SYMBOLS[i % len(_SYMBOLS)])
+        for name, i in places.items()
     }
 
 
 def plain(text: str) -> str:
     """Keep a user's text as text: Plotly reads tags and links in names and titles."""
     return html.escape(text, quote=False)
+
+
+def wrapped(text: str) -> str:
+    """Return plain text in lines that fit a phone. Names may differ only at their ends."""
+    return "<br>".join(map(plain, textwrap.wrap(text, _LEGEND_WIDTH, drop_whitespace=False)))
 
 
 def points(values: Iterable[Any]) -> list[Value | None]:
@@ -55,7 +72,7 @@ def points(values: Iterable[Any]) -> list[Value | None]:
 
 def trace(name: str, x: Iterable[Any], y: Iterable[Any], mode: str = "lines", **more: Any) -> Trace:
     """A trace with no name stays out of the legend and has no hover text."""
-    named = {"name": plain(name)} if name else {"showlegend": False, "hoverinfo": "skip"}
+    named = {"name": wrapped(name)} if name else {"showlegend": False, "hoverinfo": "skip"}
     return {"type": "scatter", "mode": mode, "x": points(x), "y": points(y), **named, **more}
 
 
@@ -85,6 +102,8 @@ def axis(title: str, kind: str = "linear", **more: Any) -> dict[str, Any]:
         "zeroline": False,
         "exponentformat": "power",
         **({"hoverformat": ".4~g"} if kind != "category" else {}),
+        # Otherwise 0.3 and 3 are both labelled 3.
+        **({"minorloglabels": "complete"} if kind == "log" else {}),
         **more,
     }
 
@@ -105,9 +124,11 @@ def figure(
             "y": 1.02,
             "yanchor": "bottom",
             "traceorder": "normal",
+            # Never scrolled: the figure grows instead.
+            "maxheight": 1000,
+            # A model that was hidden stays hidden after new readings.
+            "uirevision": label,
         },
-        # A zoom outlasts new readings.
-        "uirevision": label,
         **more,
     }
     return {"label": label, "data": list(traces), "layout": layout}

@@ -2,21 +2,55 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.observation import Reading
 from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.reports import bands, plotting
-from tiebreak_server.reports.layout import Section
+from tiebreak_server.reports.layout import Section, counted
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.reports.readings import dot, is_binary, reading_traces
-from tiebreak_server.reports.scene import MOST_FIGURES, Scene, slice_label, sweep, variable_axis
+from tiebreak_server.reports.sampling import sample
+from tiebreak_server.reports.scene import (
+    MOST_FIGURES,
+    Scene,
+    frozen,
+    slice_label,
+    sweep,
+    variable_axis,
+)
 
-_POINTS_ALONE, _POINTS_AMONG = 101, 51
+# A curve starts from this many points, and may be refined to the second number, which is about two
+# for each pixel of a figure that is alone in its row. Slices along several variables share them.
+_FIRST_POINTS, _MOST_POINTS = 33, 1200
+_MOST_LABELS, _MOST_RUNS = 50, 4
+
+# A variable to draw along, where to hold the others, and the numbers of the readings there.
+Place = tuple[DesignVariable, dict[str, Value], list[int]]
 
 
-def predictions_section(scene: Scene) -> Section:
+class Slice(NamedTuple):
+    """The models' predictions along one variable."""
+
+    variable: DesignVariable
+    held: Mapping[str, Value]
+    # The readings in the slice.
+    numbers: Sequence[int]
+    x: Sequence[Value]
+    # By response.
+    curves: Mapping[str, bands.Curves]
+    resolved: bool
+
+
+def predictions_section(scene: Scene) -> Section | None:
     responses = scene.experiment.responses[:MOST_FIGURES]
-    variables = scene.varying[: MOST_FIGURES // len(responses)]
-    figures = [figure for variable in variables for figure in _slices(scene, variable, responses)]
+    if not (places := _places(scene, MOST_FIGURES // len(responses))):
+        return None
+    slices = [_slice(scene, *place, responses, _MOST_POINTS // len(places)) for place in places]
+    figures = [_figure(scene, cut, response) for cut in slices for response in responses]
     caption = "Each line is a model's mean prediction. "
     if all(is_binary(scene, response) for response in responses):
         caption += "Its band holds the chance of a 1, with 95% probability."
@@ -24,68 +58,140 @@ def predictions_section(scene: Scene) -> Section:
             caption += " Dots pool the readings at nearby settings, with 95% intervals."
     else:
         caption += "If that model is right, 95% of new readings fall in its band."
-    if len(scene.varying) > 1:
+    if scene.space.series:
+        caption += " Each figure has the runs at one setting." * (len(scene.distinguishing) > 1)
+    elif len(scene.distinguishing) > 1:
         where = " that holds the most readings" if scene.counted else " through the first setting"
         caption += f" Each figure is the slice{where}."
-    if len(figures) < len(scene.varying) * len(scene.experiment.responses):
+    if absent := set(scene.counted).difference(*(cut.numbers for cut in slices)):
+        caption += (
+            f" Not drawn here: {counted(len(absent), 'reading')} of the {len(scene.counted):,} "
+            "that count, at other settings. The sections below have them."
+        )
+    every_variable = scene.space.series or len(slices) == len(scene.varying)
+    if not every_variable or len(responses) < len(scene.experiment.responses):
         caption += " Only the first responses and variables of the file are drawn."
+    notes = [
+        f"The predictions change too fast along {cut.variable.name} to be drawn as lines, so they "
+        "are shown only at the points where they were computed."
+        for cut in slices
+        if not cut.resolved
+    ]
     title = "Data and predictions" if scene.counted else "What the priors predict"
-    return Section("predictions", title, caption + scene.omission, figures)
+    return Section("predictions", title, caption + scene.omission, figures, notes=notes)
 
 
-def _fullest(scene: Scene, variable: DesignVariable) -> tuple[dict[str, Value], list[int]]:
-    """Return where to hold the other variables, and the numbers of the observations there."""
+def _places(scene: Scene, most: int) -> list[Place]:
+    """Slice along each variable. Whole runs are drawn along their points, at a few settings."""
+    if not scene.space.series:
+        return [place for v in scene.varying[:most] for place in _fullest(scene, v, 1)]
+    series = scene.space.variables[scene.space.names.index(scene.space.series)]
+    return _fullest(scene, series, min(most, _MOST_RUNS))
+
+
+def _fullest(scene: Scene, variable: DesignVariable, count: int) -> list[Place]:
+    """Return the slices along a variable that hold the most readings."""
     others = [name for name in scene.space.names if name != variable.name]
-    places = [tuple([o.design[name] for name in others]) for o in scene.observations]
+    keys = [
+        frozen(o.design[name] for name in others) if o.design[variable.name] != np.inf else None
+        for o in scene.observations
+    ]
     # Among equals, the latest comes first.
-    counts = Counter(places[number - 1] for number in reversed(scene.counted))
-    place = counts.most_common(1)[0][0] if counts else tuple(scene.anchor[n] for n in others)
-    numbers = [number for number, other in enumerate(places, 1) if other == place]
-    return dict(zip(others, place, strict=True)), numbers
+    counts = Counter(key for n in reversed(scene.counted) if (key := keys[n - 1]) is not None)
+    chosen = [
+        (key, scene.observations[keys.index(key)].design) for key, _ in counts.most_common(count)
+    ]
+    return [
+        (
+            variable,
+            {name: design[name] for name in others},
+            [number for number, other in enumerate(keys, 1) if other == key],
+        )
+        for key, design in chosen or [(frozen(scene.anchor[n] for n in others), scene.anchor)]
+    ]
 
 
-def _slices(scene: Scene, variable: DesignVariable, responses: Sequence[str]) -> list[Figure]:
-    held, numbers = _fullest(scene, variable)
-    settings = {n: scene.observations[n - 1].design[variable.name] for n in numbers}
-    # What was measured may lie outside the range.
-    reached = sorted(settings[number] for number in settings.keys() & scene.counted)
-    count = _POINTS_ALONE if len(scene.varying) == 1 else _POINTS_AMONG
-    x = sweep(variable, count, *reached[:1], *reached[-1:])
-    predicted = scene.state.predict([{**held, variable.name: value} for value in x], scene.given)
-    stated = {v.name: held[v.name] for v in scene.varying if v is not variable} | scene.given
-    figures = []
-    for response in responses:
-        binary = is_binary(scene, response)
-        curves = {
-            m: bands.curve(predicted[m][response], binary) for m in scene.models if m in predicted
-        }
-        label = slice_label(response, [variable], stated)
-        figures.append(_figure(scene, label, variable, x, response, curves, settings))
-    return figures
+def _points(
+    scene: Scene, variable: DesignVariable, number: int
+) -> list[tuple[Any, Mapping[str, Reading]]]:
+    """Return where each point of a reading lies along the variable, and what was read there."""
+    observation = scene.observations[number - 1]
+    along = observation.design[variable.name]
+    points = zip(along if isinstance(along, list) else [along], observation.points(), strict=True)
+    return [(x, responses) for x, responses in points if x != np.inf]
 
 
-def _figure(
+def _designs(
+    variable: DesignVariable, held: Mapping[str, Value], values: Sequence[Value]
+) -> list[dict[str, Value]]:
+    """Return designs whose points are `values`. The last run is filled up with its last point."""
+    if not (size := variable.count):
+        return [{**held, variable.name: x} for x in values]
+    padded: list[Any] = [*values, *values[-1:] * (-len(values) % size)]
+    return [{**held, variable.name: padded[i : i + size]} for i in range(0, len(padded), size)]
+
+
+def _slice(
     scene: Scene,
-    label: str,
     variable: DesignVariable,
-    x: Sequence[Value],
-    response: str,
-    curves: bands.Curves,
-    settings: Mapping[int, Value],
-) -> Figure:
+    held: Mapping[str, Value],
+    numbers: Sequence[int],
+    responses: Sequence[str],
+    most: int,
+) -> Slice:
+    models = [name for name in scene.models if np.isfinite(scene.standing.log_evidence[name])]
+
+    def predict(values: Sequence[Value]) -> Array:
+        """Return the mean and the edges of the band: (responses, models, 3, values)."""
+        predicted = scene.state.predict(_designs(variable, held, values), scene.given)
+        table = [
+            [bands.curve(predicted[m][r], is_binary(scene, r)) for m in models] for r in responses
+        ]
+        return np.array(table)[..., : len(values)]
+
+    # What was measured may lie outside the range.
+    reached = sorted(
+        {x for n in {*numbers} & {*scene.counted} for x, _ in _points(scene, variable, n)}
+    )
+    if variable.labels:
+        x = sweep(variable, _MOST_LABELS, *(label for label in reached if label in variable.labels))
+        table, resolved = predict(x), True
+    else:
+        # A line may be narrower than any first grid but that of its own sweep.
+        first = max(_FIRST_POINTS, variable.count * (variable.kind == "sweep"))
+        start = sweep(variable, first, *reached[:1], *reached[-1:])
+        x, table, resolved = sample(predict, variable, start, max(most, 2 * len(start)))
+    curves = {r: dict(zip(models, table[i], strict=True)) for i, r in enumerate(responses)}
+    return Slice(variable, held, numbers, x, curves, resolved)
+
+
+def _figure(scene: Scene, cut: Slice, response: str) -> Figure:
+    variable, x, curves = cut.variable, cut.x, cut.curves[response]
     binary = is_binary(scene, response)
     dots = [
-        dot(scene, response, number, value, o.given == scene.given)
-        for number, value in settings.items()
-        if response in (o := scene.observations[number - 1]).responses
+        dot(
+            scene,
+            number,
+            along,
+            read[response],
+            scene.observations[number - 1].given == scene.given,
+        )
+        for number in cut.numbers
+        for along, read in _points(scene, variable, number)
+        if response in read
     ]
     if variable.labels:
         traces = bands.bars(curves, scene.styles)
         dots = [d._replace(x=x.index(d.x)) for d in dots if d.x in x]
         x_axis = bands.ticked_axis(variable.name, [[str(value)] for value in x])
     else:
-        traces, x_axis = bands.ribbons(x, curves, scene.styles), variable_axis(variable)
+        traces = (bands.ribbons if cut.resolved else bands.specks)(x, curves, scene.styles)
+        x_axis = variable_axis(variable)
         dots = [d for d in dots if float(x[0]) <= float(d.x) <= float(x[-1])]
     span = bands.span(curves, dots, binary)
     y_axis = plotting.axis(f"chance that {response} = 1" if binary else response, range=span)
-    return plotting.figure(label, traces + reading_traces(dots, binary, span), x_axis, y_axis)
+    stated = {name: cut.held[name] for name in scene.distinguishing if name != variable.name}
+    label = slice_label(response, [variable], stated | scene.given)
+    return plotting.figure(
+        label, traces + reading_traces(dots, binary, span, run=scene.space.points), x_axis, y_axis
+    )

@@ -62,7 +62,7 @@ def history_section(scene: Scene, moments: Sequence[Moment]) -> Section:
     ]
     goal = scene.experiment.file.stop.probability
     rule = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": goal, "y1": goal}
-    whole = {"dtick": 1, "tickformat": ",d"} if long or x[-1] < 8 else {}
+    whole = {"dtick": 1, "tickformat": ",d"} if x[-1] < 8 else {}
     figure = plotting.figure(
         "Probability against readings taken",
         traces,

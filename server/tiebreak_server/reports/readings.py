@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT, split
+from tiebreak.results import in_full
+from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT, Reading, split
 from tiebreak_server.modeling.variables import Value
-from tiebreak_server.reports.plotting import ACCENT, GREY, INK, Trace, error_bars, trace
+from tiebreak_server.reports.plotting import ACCENT, GREY, INK, Trace, error_bars, plain, trace
 from tiebreak_server.reports.scene import Scene
 
 # The most dots of one kind in a figure, and the most pooled shares.
@@ -31,6 +32,8 @@ class Dot(NamedTuple):
     x: Value
     y: float
     kind: str
+    # As it was stored; `y` may be a difference.
+    reading: Reading
 
     @property
     def counts(self) -> bool:
@@ -41,25 +44,26 @@ def is_binary(scene: Scene, response: str) -> bool:
     return all(model.families[response].name == "bernoulli" for model in scene.experiment.models)
 
 
-def dot(scene: Scene, response: str, number: int, x: Value, comparable: bool = True) -> Dot:
-    side, y = split(scene.observations[number - 1].responses[response])
+def dot(scene: Scene, number: int, x: Value, reading: Reading, comparable: bool = True) -> Dot:
+    side, y = split(reading)
     status = scene.state.record.status(number)
     if status in ("held", "retracted"):
-        return Dot(number, x, y, status)
-    return Dot(number, x, y, _SIDES[side] if comparable else "at other given values")
+        return Dot(number, x, y, status, reading)
+    return Dot(number, x, y, _SIDES[side] if comparable else "at other given values", reading)
 
 
 def reading_traces(
-    dots: Sequence[Dot], binary: bool, span: tuple[float, float], wide: bool = False
+    dots: Sequence[Dot], binary: bool, span: tuple[float, float], wide: bool = False, run: int = 1
 ) -> list[Trace]:
-    """`span` is the range of the axis. `wide` draws a reading with a stroke across its column."""
+    """`span` is the range of the axis. `wide` draws a reading with a stroke across its column.
+    A `run` of so many points is never cut short."""
     traces = []
     for kind, (symbol, colour) in _LOOKS.items():
         chosen = [d for d in dots if d.kind == kind]
         if chosen and binary and kind == "readings":
             traces.append(_shares(chosen))
         elif chosen:
-            shown = chosen[-_MOST_DOTS:]
+            shown = chosen[-max(_MOST_DOTS, run) :]
             y = np.clip([d.y for d in shown], *span)
             name = kind if shown == chosen else f"latest {len(shown)} {kind}"
             name += ", off scale" * any(d.y != edge for d, edge in zip(shown, y, strict=True))
@@ -69,7 +73,7 @@ def reading_traces(
                     "color": colour,
                     "size": 8 if len(shown) <= _FEW else 4,
                 },
-                "text": [f"reading {d.number}: {d.y:.6g}" for d in shown],
+                "text": [f"reading {d.number}: {plain(in_full(d.reading))}" for d in shown],
                 "hoverinfo": "text",
                 "cliponaxis": False,
             }

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from tiebreak_server.adaptive.engine import State
-from tiebreak_server.reports.layout import Action, Cell, Section, Table, number
+from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.observation import Observation
+from tiebreak_server.reports.layout import Action, Cell, Section, Table, counted, shortened
 
 _IN_VIEW = 14
 _BUTTONS = {
@@ -19,18 +21,42 @@ _MEANINGS = {
 }
 
 
+def columns(experiment: Experiment) -> list[str]:
+    return [*experiment.space.names, *experiment.given, *experiment.responses]
+
+
+def values_row(observation: Observation, names: Sequence[str]) -> list[str]:
+    values = {**observation.design, **observation.given, **observation.responses}
+    return [shortened(values.get(name, "")) for name in names]
+
+
+def in_progress_section(state: State, buttons: bool = False) -> Section | None:
+    if not (runs := state.record.in_progress):
+        return None
+    names = [*state.experiment.space.names, *state.experiment.given]
+    rows: list[list[Cell]] = []
+    for n, run in runs.items():
+        rows.append([str(n), *values_row(Observation(run.design, {}, run.given), names)])
+        if buttons:
+            rows[-1].append(
+                (Action("enter", "Enter", n, "run"), Action("abandon", "Abandon", n, "run"))
+            )
+    caption = f"{counted(len(runs), 'run')} planned. A reading at a run's setting completes it."
+    header = ["Run", *names, *(["Change"] if buttons else [])]
+    return Section("runs", "In progress", caption, table=Table(header, rows))
+
+
 def record_section(
     state: State, numbers: Sequence[int], times: Mapping[int, str], buttons: bool = False
 ) -> Section:
     record, experiment = state.record, state.experiment
     if not record.observations:
         return Section("record", "Record", "No readings yet.")
-    names = [*experiment.space.names, *experiment.given, *experiment.responses]
+    names = columns(experiment)
     rows = []
     for n in numbers:
         o, status = record.observations[n - 1], record.status(n)
-        values = {**o.design, **o.given, **o.responses}
-        row: list[Cell] = [str(n), status, *(number(values.get(name, ""), 10) for name in names)]
+        row: list[Cell] = [str(n), status, *values_row(o, names)]
         row.append(o.note or (f"line {o.line}" if o.line else ""))
         if times:
             row.append(times.get(n, ""))
@@ -38,7 +64,7 @@ def record_section(
             row.append(tuple(Action(call, text, n) for call, text in _BUTTONS[status].items()))
         rows.append(row)
     total = len(record.observations)
-    caption = f"{total:,} reading{'s' * (total != 1)}."
+    caption = f"{counted(total, 'reading')}."
     if not buttons and total > _IN_VIEW:
         caption += " Scroll the table to see them all."
     for kind, meaning in _MEANINGS.items():

@@ -1,28 +1,30 @@
 """The readings that no slice shows: each against the models' predictions at its own setting."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.observation import Observation
-from tiebreak_server.modeling.variables import Value
 from tiebreak_server.reports import bands, plotting
-from tiebreak_server.reports.layout import Section, number, setting
+from tiebreak_server.reports.layout import Section, distinct, setting
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.reports.readings import dot, is_binary, reading_traces
-from tiebreak_server.reports.scene import MOST_FIGURES, Scene
+from tiebreak_server.reports.scene import MOST_FIGURES, Scene, frozen
 
 _MOST_SETTINGS, _MOST_TICK_LINES = 12, 3
 
 
 def residuals_section(scene: Scene) -> Section | None:
-    if len(scene.varying) == 1 and all(o.given == scene.given for o in scene.observations):
+    on_one_slice = len(scene.distinguishing) == len(scene.varying) == 1 and all(
+        o.given == scene.given and np.inf not in o.design.values() for o in scene.observations
+    )
+    if on_one_slice or scene.space.series:
         return None
-    by_setting: dict[tuple[Value, ...], list[int]] = {}
+    by_setting: dict[Hashable, list[int]] = {}
     for n in scene.counted:
         o = scene.observations[n - 1]
-        by_setting.setdefault((*o.design.values(), *o.given.values()), []).append(n)
+        by_setting.setdefault(frozen([*o.design.values(), *o.given.values()]), []).append(n)
     if not by_setting:
         return None
     groups = sorted(sorted(by_setting.values(), key=lambda g: (len(g), g[-1]))[-_MOST_SETTINGS:])
@@ -57,7 +59,7 @@ def _figure(
 ) -> Figure:
     binary = is_binary(scene, response)
     dots = sorted(
-        dot(scene, response, n, position)
+        dot(scene, n, position, scene.observations[n - 1].responses[response])
         for position, group in enumerate(groups)
         for n in group
         if response in scene.observations[n - 1].responses
@@ -71,15 +73,16 @@ def _figure(
         dots = [d._replace(y=d.y - base[int(d.x)]) for d in dots]
         title, label = "difference", f"{label}, less the mean prediction of {leader}"
     firsts = [scene.observations[group[0] - 1] for group in groups]
-    names = [variable.name for variable in scene.varying]
+    names = list(scene.distinguishing)
     names += [name for name in firsts[0].given if len({o.given.get(name) for o in firsts}) > 1]
     stated = [{name: {**o.design, **o.given}.get(name, "") for name in names} for o in firsts]
     hover = {"text": plotting.points(map(setting, stated)), "hoverinfo": "y+text+name"}
     span = bands.span(curves, dots, binary)
     traces = [trace | hover for trace in bands.bars(curves, scene.styles)]
     traces += reading_traces(dots, binary, span, wide=True)
-    if len(names) <= _MOST_TICK_LINES:
-        ticks = [[number(value) for value in values.values()] for values in stated]
+    if len(names) <= _MOST_TICK_LINES and not scene.space.has_lists:
+        lines = [distinct([values[name] for values in stated]) for name in names]
+        ticks = [list(tick) for tick in zip(*lines, strict=True)]
         x_axis = bands.ticked_axis(" / ".join(names), ticks)
     else:
         ticks = [[f"#{group[0]}"] for group in groups]

@@ -1,13 +1,15 @@
 """What the figures of one state have in common: where to slice the design space, and the data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tiebreak.errors import InvalidArgument
+from tiebreak.errors import Error
+from tiebreak.results import Step
+from tiebreak_server.adaptive.advice import resolve_given
 from tiebreak_server.adaptive.engine import State
-from tiebreak_server.adaptive.results import Request, Step
+from tiebreak_server.adaptive.results import Request
 from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.reports import plotting
@@ -21,21 +23,23 @@ MOST_FIGURES = 8
 class Scene:
     def __init__(self, state: State, request: Request | None = None) -> None:
         self.state, self.experiment = state, state.experiment
+        self.request = request or Request()
         self.space = state.experiment.space
         self.standing = state.standing()
-        self.styles = plotting.styles(self.standing.probabilities)
+        self.styles = plotting.styles(self.standing.probabilities, self.models)
         self.observations = state.record.observations
-        latest = self.observations[-1].given if self.observations else {}
-        stated = {**latest, **(request.given if request else {})}
-        self.given = self.experiment.check_given(
-            {name: value for name, value in stated.items() if name in self.experiment.given}
-        )
+        self.given = self.given_values(state, self.request)
         self.step: Step | None = None
         try:
             self.step = state.step(request)
             self.verdict = self.step.message
-        except InvalidArgument as error:
+        except Error as error:
             self.verdict = f"There is no suggestion yet. {error}"
+
+    @staticmethod
+    def given_values(state: State, request: Request) -> dict[str, Value]:
+        """Return those that a step would use, even if no step can be made."""
+        return resolve_given(state.experiment, state.record, request.given)
 
     @cached
     def models(self) -> list[str]:
@@ -51,14 +55,26 @@ class Scene:
 
     @cached
     def varying(self) -> list[DesignVariable]:
-        """The variables that have a range, numbers before labels; or else the first."""
-        found = [variable for variable in self.space.variables if variable.low < variable.high]
-        return sorted(found, key=lambda v: bool(v.labels)) or [self.space.variables[0]]
+        """The single values that have a range, numbers before labels; or else the first."""
+        single = [variable for variable in self.space.variables if not variable.count]
+        found = [variable for variable in single if variable.low < variable.high]
+        return sorted(found, key=lambda v: bool(v.labels)) or single[: not self.space.has_lists]
+
+    @cached
+    def distinguishing(self) -> list[str]:
+        """The design variables that can differ between readings, or do."""
+        ranged = [variable.name for variable in self.varying]
+        return ranged + [
+            v.name
+            for v in self.space.variables
+            if v.name not in ranged
+            and (v.count or any(o.design[v.name] != v.decode(v.low) for o in self.observations))
+        ]
 
     @cached
     def anchor(self) -> dict[str, Value]:
         """The next design or, if there is none yet, the middle of the space."""
-        middle = np.full((1, len(self.space.names)), 0.5)
+        middle = np.full((1, len(self.space.coordinates)), 0.5)
         return self.step.design if self.step else self.space.decode(self.space.from_unit(middle)[0])
 
     @cached
@@ -67,6 +83,11 @@ class Scene:
         record = self.state.record
         left_out = {*record.numbers("held"), *record.numbers("retracted")}
         return [n for n in range(1, len(self.observations) + 1) if n not in left_out]
+
+
+def frozen(values: Iterable[Value]) -> tuple[Hashable, ...]:
+    """Return values as a key."""
+    return tuple([tuple(value) if isinstance(value, list) else value for value in values])
 
 
 def slice_label(subject: str, along: Sequence[DesignVariable], held: Mapping[str, Value]) -> str:
@@ -82,11 +103,16 @@ def sweep(variable: DesignVariable, count: int, *also: Value) -> list[Value]:
         values = variable.levels
     else:
         values = variable.from_unit(np.linspace(0, 1, count))
-    return [variable.decode(x) for x in np.unique(np.append(values, also)).tolist()]
+    # A steady state, at infinite time, has no place on an axis.
+    return [variable.decode(x) for x in np.unique(np.append(values, also)).tolist() if x < np.inf]
 
 
 def variable_axis(variable: DesignVariable, **more: Any) -> dict[str, Any]:
     kind = "category" if variable.labels else "log" if variable.log else "linear"
     if kind != "category" and variable.levels is not None and len(variable.levels) <= 6:
-        more["tickvals"] = variable.levels.tolist()
+        more["tickvals"] = [x for x in variable.levels.tolist() if x < np.inf]
+    if kind != "category":
+        # Enough digits to tell settings apart, however far the range lies from 0.
+        offset = max(abs(variable.low), abs(variable.high)) / (variable.high - variable.low or 1)
+        more["hoverformat"] = f".{min(15, 4 + int(np.log10(max(offset, 1))))}~g"
     return plotting.axis(variable.name, kind, **more)

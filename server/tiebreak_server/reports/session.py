@@ -6,11 +6,11 @@ from tiebreak.errors import Error
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
 from tiebreak_server.reports.information import NEGLIGIBLE, information_section
-from tiebreak_server.reports.layout import Section, Table, document, number
+from tiebreak_server.reports.layout import Section, Table, document, number, shortened
 from tiebreak_server.reports.parameters import parameters_section
 from tiebreak_server.reports.predictions import predictions_section
 from tiebreak_server.reports.probabilities import Moment, history_section, standing_section
-from tiebreak_server.reports.record import record_section
+from tiebreak_server.reports.record import in_progress_section, record_section
 from tiebreak_server.reports.residuals import residuals_section
 from tiebreak_server.reports.scene import Scene
 
@@ -62,10 +62,13 @@ def state_report(
     """Return a self-contained page. With no observations, it shows what the priors predict."""
     scene = Scene(state, request)
     design = {**scene.step.design, **scene.given} if scene.step else {}
-    table = Table(["Variable", "Value"], [[name, number(x, 6)] for name, x in design.items()])
+    sources = dict.fromkeys(scene.given, "given") | dict.fromkeys(scene.request.fixed, "held fixed")
+    rows = [[name, shortened(x), sources.get(name, "chosen")] for name, x in design.items()]
+    table = Table(["Variable", "Value", "How"], rows)
     sections = [
         standing_section(scene),
         Section("next", "Next measurement", advice(scene), table=table if design else None),
+        in_progress_section(state),
         *figure_sections(scene, moments),
     ]
     if scene.observations:

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from tiebreak_server.adaptive.results import Request
 from tiebreak_server.reports.probabilities import Moment
 from tiebreak_server.reports.session import state_report
 from tiebreak_server.sessions import replies
@@ -24,18 +25,22 @@ class History:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._moment = lru_cache(maxsize=8192)(self._read)
-        self._arrivals = lru_cache(maxsize=256)(store.arrivals)
+        # Both are also keyed on `View.load`, since a restored database can reuse a revision.
+        self._moment = lru_cache(maxsize=8192)(lambda _, *place: self._read(*place))
+        self._arrivals = lru_cache(maxsize=256)(lambda _, *span: store.arrivals(*span))
 
     def moments(self, view: View) -> list[Moment]:
         first = Moment(0, replies.loads(view.header.reply).probabilities)
-        later = (self._moment(view.id, view.header.name, r) for r in _sampled(view.record.entries))
+        later = (
+            self._moment(view.load, view.id, view.header.name, r)
+            for r in _sampled(view.record.entries)
+        )
         return [first, *later]
 
     def times(self, view: View, first: int, last: int) -> dict[int, str]:
         """Return when each observation from `first` to `last` was stored, by number."""
         times: dict[int, str] = {}
-        for row in self._arrivals(view.id, first, last):
+        for row in self._arrivals(view.load, view.id, first, last):
             time = replies.timestamp(row.time)[:19].replace("T", "\u00a0")
             times |= dict.fromkeys(range(first + len(times), min(row.recorded, last) + 1), time)
         return times
@@ -46,7 +51,7 @@ class History:
         raise not_found(name)
 
 
-def session_report(service: Service, name: str) -> str:
+def session_report(service: Service, name: str, request: Request | None = None) -> str:
     view = service.view(name)
     facts = {
         "Started": replies.timestamp(view.header.created),
@@ -56,4 +61,4 @@ def session_report(service: Service, name: str) -> str:
         facts["Amended"] = "Yes. The latest file is below; an export of the session has them all."
     history = History(service.store)
     moments, times = history.moments(view), history.times(view, 1, len(view.record.observations))
-    return state_report(view.state or service.state(name), name, None, moments, times, facts)
+    return state_report(view.state or service.state(name), name, request, moments, times, facts)

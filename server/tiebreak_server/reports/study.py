@@ -1,8 +1,9 @@
 """The report of simulated experiments: how soon each strategy decides, and how often rightly."""
 
+from tiebreak.results import describe
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.reports import plotting
-from tiebreak_server.reports.layout import Cell, Section, Table, document, estimate, number, setting
+from tiebreak_server.reports.layout import Cell, Section, Table, document, estimate, number
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.studies.result import Study
 
@@ -24,7 +25,7 @@ def study_report(experiment: Experiment, study: Study, title: str = "Simulated e
     facts = {
         "Runs": f"{study.runs:,}" + " (interrupted before all had finished)" * study.interrupted,
         "True model": study.truth or "drawn from the priors for each run",
-        "Fixed values": setting(study.values, 10) or "none",
+        "Fixed values": describe(study.values) or "none",
         "Warm-up": f"{study.warmup:,} random readings" if study.warmup else "none",
         "Most readings": f"{study.steps:,}",
         "Stop at probability": f"{study.stop:g}" if study.stop < 1 else "never",

@@ -2,12 +2,12 @@
 
 import json
 
-import pytest
 from playwright.sync_api import expect
 
+import servers
 import tiebreak
-from browsers import chromium
-from labs import LINES
+from labs import LINES, postgres_url
+from pages import choose, field, press, rows, says, visit
 from sites import serving
 from tiebreak_server.api.access import make_credentials
 from tiebreak_server.api.http import views
@@ -19,42 +19,6 @@ design = {{ x = {{ min = 0, max = 4 }}, side = {{ values = [{json.dumps(MARKUP)}
 models.{json.dumps(MARKUP)} = {{ parameters.a = "normal(0, 1)", responses.y = "normal(a, 1)" }}
 models.other = {{ parameters.a = "normal(0, 1)", responses.y = "normal(a * x, 1)" }}
 """
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
-def site():
-    with serving() as running:
-        yield running
-
-
-@pytest.fixture
-def lab(site):
-    with tiebreak.connect(site.address) as connected:
-        yield connected
-
-
-@pytest.fixture
-def page(browser):
-    """A tab that fails the test on a script's error, a dialog, or a request beyond this machine."""
-    with browser.new_context(ignore_https_errors=True) as context:
-        tab, faults, addresses = context.new_page(), [], []
-        tab.on("pageerror", lambda error: faults.append(error))
-        tab.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        tab.on("request", lambda request: addresses.append(request.url))
-        yield tab
-    assert not faults
-    assert all("//127.0.0.1:" in url or url.startswith(("file:", "data:")) for url in addresses)
-
-
-def rows(page):
-    return page.locator("#record tbody tr")
 
 
 def test_a_person_runs_a_session_by_keyboard_beside_an_sdk_client(page, site, lab):
@@ -79,10 +43,11 @@ def test_a_person_runs_a_session_by_keyboard_beside_an_sdk_client(page, site, la
     expect(page.locator("#verdict")).to_have_text(step.message)
     page.wait_for_function("() => document.querySelector('#history-1').data?.[0].x.at(-1) === 3")
 
+    press(page, "Take it back")
+    says(page, "#receipt", "Reading 2 taken back")
     page.get_by_label("Retract reading 1").press("Enter")
     expect(rows(page).last).to_contain_text("retracted")
     expect(page.get_by_label("Restore reading 1")).to_be_focused()
-    page.get_by_role("button", name="Take it back").click()
     expect(page.locator("#record tr.retracted")).to_have_count(2)
     assert [r.status for r in session.history()] == ["retracted", "retracted", "counted"]
     assert page.evaluate("window.notReloaded")
@@ -145,7 +110,7 @@ def test_names_with_markup_stay_text_on_the_page_and_in_its_report(page, site, l
 
 def test_given_values_bring_the_first_suggestion_and_never_move_a_setting(page, site, lab):
     session = lab.open("given", LINES.replace("0.5", "sd") + "[given]\nsd = {}")
-    page.goto(f"{site.url}/session?name=given")
+    visit(page, site, "given")
     expect(page.locator("#suggestion")).to_have_text("none yet")
     page.get_by_label("sd", exact=True).fill("0.3")
     page.keyboard.press("Tab")
@@ -156,26 +121,160 @@ def test_given_values_bring_the_first_suggestion_and_never_move_a_setting(page, 
 
     page.get_by_label("x", exact=True).fill("2.5")
     page.get_by_label("sd", exact=True).fill("0.4")
-    with page.expect_response(
-        lambda reply: '"sd":0.4' in (reply.request.post_data or "") and "figures" in reply.url
-    ):
-        page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    says(page, "#suggested-for", "sd = 0.4")
     page.keyboard.type("1\n")
     expect(rows(page)).to_have_count(2)
     assert (session.history()[1].design, session.history()[1].given) == ({"x": 2.5}, {"sd": 0.4})
 
 
-def test_a_viewer_signs_in_and_can_change_nothing(page, tmp_path):
+def test_a_viewer_is_offered_no_change_and_can_take_another_token(page, tmp_path):
     make_credentials(tmp_path, ["127.0.0.1"], days=1)
+    tokens = {name: (tmp_path / name).read_text().strip() for name in ("read-token", "token")}
     with serving(tmp_path) as site:
         site.gateway.service.open_session("secret", LINES)
+        site.gateway.service.observe("secret", {"x": 1}, {"y": 0}, [], {}, "", "")
+        page.route("**/page/figures", lambda route: route.abort())
         page.goto(f"{site.url}/session?name=secret")
-        page.get_by_label("Token").fill((tmp_path / "read-token").read_text().strip())
+        page.get_by_label("Token").fill(tokens["read-token"])
         page.keyboard.press("Enter")
-        page.get_by_label("y", exact=True).fill("1")
+        expect(rows(page)).to_have_count(1)
+        offered = page.get_by_role("button").all_inner_texts()
+        assert offered == ["Save report", "Save record (CSV)", "Change token"]
+        for call in ("retract", "delete", "start"):
+            reply = page.request.post(
+                f"{site.url}/page/{call}",
+                data={"name": "secret"},
+                headers={"Authorization": f"Bearer {tokens['read-token']}"},
+            )
+            assert reply.status == 403
+
+        press(page, "Change token")
+        page.get_by_label("Token").fill(tokens["token"])
         page.keyboard.press("Enter")
-        expect(page.locator("#problem")).to_contain_text("may only read")
+        page.get_by_label("Retract reading 1").click()
+        says(page, "#receipt", "Reading 1 taken back")
         page.close()
+
+
+def test_starting_loses_no_text_and_points_at_mistakes(page, site, lab):
+    for number in range(50):
+        site.gateway.service.store.create(
+            site.gateway.service.view(lab.open("taken", LINES).name).header._replace(
+                name=f"z{number}"
+            )
+        )
+    page.goto(site.url)
+    box = page.get_by_label("Experiment")
+    expect(page.get_by_role("link", name="z0", exact=True)).to_be_attached()
+    expect(page.get_by_role("button", name="Start")).to_be_in_viewport()
+
+    page.get_by_label("Name").fill("taken")
+    box.fill(broken := LINES.replace("step = 1 }", "step = 1"))
+    page.get_by_label("Example").select_option("kinetics")
+    press(page, "Keep my text")
+    expect(box).to_have_value(broken)
+    press(page, "Start")
+    says(page, "#problem", "A session named 'taken' exists")
+    page.get_by_label("Name").fill("mended")
+    press(page, "Start")
+    says(page, "#problem", "line 6")
+    selected = box.evaluate("box => box.value.slice(box.selectionStart, box.selectionEnd)")
+    assert selected == "x = { min = 0, max = 4, step = 1"
+    assert page.locator(".gutter").inner_text().split()[:7] == list("1234567")
+
+
+def test_choosing_a_mended_file_again_reads_it_again(page, site, tmp_path):
+    page.goto(site.url)
+    for text in ("broken", LINES):
+        (file := tmp_path / "lines.toml").write_text(text)
+        page.get_by_label("Or your own file").set_input_files(file)
+        expect(page.get_by_label("Experiment")).to_have_value(text)
+        # A browser reports no change if the file that is chosen is the one that it holds.
+        expect(page.get_by_label("Or your own file")).to_have_value("")
+
+
+def test_a_whole_experiment_needs_no_python_on_postgresql(page):
+    with servers.empty_schema(postgres_url()) as url, serving(database=url) as site:
+        service = site.gateway.service
+        page.route("**/page/figures", lambda route: route.abort())
+        page.goto(site.url)
+        page.get_by_label("Name").fill("whole")
+        page.get_by_label("Experiment").fill(LINES)
+        press(page, "Start")
+
+        press(page, "Upload a table")
+        table = "x,signal,operator\n0,0.1,me\n1,NA,me\n40,0.3,me\n"
+        choose(page, "Table", "old.csv", table)
+        says(page, "#table-problem", "--column")
+        page.get_by_label("Other headings").fill("y=signal")
+        page.keyboard.press("Tab")
+        expect(page.locator("#read tbody tr")).to_have_text(["200.1", "4400.3"])
+        says(page, "#read", "operator")
+        says(page, "#read .note", "x is outside the file's range in 1 row, first on line 4: 40.")
+        assert not service.view("whole").record.observations
+        press(page, "Add 2 readings")
+        says(page, "#receipt", "2 readings added, numbered 1 to 2.")
+        press(page, "Upload a table")
+        choose(page, "Table", "old.csv", table + "2,0.2,me\n")
+        says(page, "#read", "The record has the first 2 rows already.")
+        press(page, "Add only the 1 new")
+        expect(rows(page)).to_have_count(3)
+        page.get_by_label("Other headings").evaluate("box => box.value = ''")
+
+        press(page, "Plan a batch")
+        page.get_by_label("Runs", exact=True).fill("4")
+        press(page, "Plan")
+        expect(page.locator("#runs tbody tr")).to_have_count(4)
+        page.get_by_label("Abandon run 4").click()
+        says(page, "#receipt", "Run 4 abandoned.")
+        page.get_by_label("Enter run 1").click()
+        page.keyboard.type("0.15\n")
+        says(page, "#receipt", "Reading 4 recorded")
+        planned = [run.design["x"] for run in service.list_reservations("whole")]
+        expect(field(page, "x")).to_have_value(str(planned[0]))
+        page.get_by_label("Wells", exact=False).last.select_option("96")
+        with page.expect_download() as download:
+            press(page, "Save run sheet (CSV)")
+        header, *lines = download.value.path().read_text().splitlines()
+        assert (header, lines) == ("run,well,x,y", [f"2,A1,{planned[0]},", f"3,A2,{planned[1]},"])
+        press(page, "Upload a table")
+        choose(page, "Table", "sheet.csv", f"{header}\n{lines[0]}0.25\n{lines[1]}0.05\n")
+        press(page, "Add 2 readings")
+        expect(page.locator("#runs")).to_have_count(0)
+
+        press(page, "Amend the file")
+        expect(page.get_by_label("Experiment")).to_have_value(LINES)
+        page.get_by_label("Experiment").fill(LINES + '[models.zero]\nresponses.y = "normal(0, 1)"')
+        press(page, "Amend")
+        says(page, "#standing", "zero")
+        readings = [r.responses["y"] for r in service.list_observations("whole")[0]]
+        assert readings == [0.1, 0.3, 0.2, 0.15, 0.25, 0.05]
+
+        press(page, "Delete the session")
+        page.get_by_label("Type its name").fill("whale")
+        press(page, "Delete for good")
+        says(page, "#delete-problem", "loses its whole record")
+        page.get_by_label("Type its name").fill("whole")
+        press(page, "Delete for good")
+        expect(page.get_by_text("There are none yet")).to_be_visible()
+        page.close()
+
+
+def test_an_amendment_never_undoes_someone_elses(page, site, lab):
+    session = lab.open("rivals", LINES)
+    visit(page, site, "rivals")
+    press(page, "Amend the file")
+    expect(page.get_by_label("Experiment")).to_have_value(LINES)
+    page.get_by_label("Experiment").fill(mine := LINES.replace("max = 4", "max = 8"))
+    field(page, "y").fill("0.5")
+    session.amend(theirs := LINES + "[given]\nbatch.default = 1")
+    expect(field(page, "batch")).to_have_value("1")
+    press(page, "Amend")
+    says(page, "#problem", "Someone else has amended the file")
+    expect(page.get_by_label("Experiment")).to_have_value(mine)
+    expect(field(page, "y")).to_have_value("0.5")
+    assert session.info().spec == theirs
 
 
 def test_figures_are_not_redrawn_for_each_step_of_a_loop(monkeypatch):
@@ -184,6 +283,6 @@ def test_figures_are_not_redrawn_for_each_step_of_a_loop(monkeypatch):
         session = lab.open("loop", LINES)
         assert site.send("/page/figures", {"name": "loop"})[1]["recorded"] == 0
         session.observe({"x": 1}, {"y": 0})
-        assert site.send("/page/figures", {"name": "loop"})[1] == {}
-        assert site.send("/page/status", {"name": "loop"})[1]["recorded"] == 1
+        assert site.send("/page/figures", {"name": "loop"})[1].get("html") is None
+        assert site.send("/page/status", {"name": "loop"})[1]["stored"]["recorded"] == 1
         assert site.send("/page/figures", {"name": "loop", "now": True})[1]["recorded"] == 1

@@ -44,7 +44,8 @@ class Calls:
         """Answer the live page."""
         self._authorize(request, "page", write=False)
         view = request.path_params["call"]
-        return await self._answer(request, "page", lambda f: self._views.answer(view, f))
+        may_write = self._gateway.access.may_write(request.headers.get("authorization", ""))
+        return await self._answer(request, "page", lambda f: self._views.answer(view, f, may_write))
 
     async def metrics(self, request: Request) -> Response:
         self._authorize(request, "metrics", write=False)

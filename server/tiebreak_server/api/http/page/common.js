@@ -14,75 +14,44 @@ export function setText(id, text) {
 
 export const sleep = (seconds) => new Promise((resume) => setTimeout(resume, 1000 * seconds));
 
-let asking = null;
-
-/** Resolves once the user has given a token, which only this tab keeps. */
-function askForToken(message) {
-  asking ??= new Promise((resolve) => {
-    const input = element("input", { type: "password", required: true, pattern: "[ -~]+" });
-    const form = element(
-      "form",
-      { method: "dialog" },
-      element("p", {}, message),
-      element("label", {}, "Token ", input),
-      element("button", { className: "primary" }, "Sign in"),
-    );
-    const dialog = document.body.appendChild(element("dialog", {}, form));
-    form.onsubmit = () => sessionStorage.setItem("token", input.value.trim());
+/**
+ * Shows `content` above one button for each of `answers`. Resolves to the index of the answer, or to
+ * -1 for Escape. Enter gives the first, so that must be the one that loses nothing.
+ */
+export function ask(content, answers) {
+  const buttons = answers.map((text, value) => element("button", { value, className: value ? "" : "primary" }, text));
+  for (const button of buttons.slice(1)) button.formNoValidate = true;
+  const form = element("form", { method: "dialog" }, ...content, element("div", { className: "buttons" }, ...buttons));
+  const dialog = document.body.appendChild(element("dialog", {}, form));
+  dialog.showModal();
+  return new Promise((resolve) => {
     dialog.onclose = () => {
       dialog.remove();
-      asking = null;
-      resolve();
+      resolve(dialog.returnValue ? +dialog.returnValue : -1);
     };
-    dialog.showModal();
   });
-  return asking;
 }
 
-/** Posts JSON and returns the reply, or throws an Error with the server's message. */
-export async function post(path, request = {}) {
-  const headers = { "Content-Type": "application/json" };
-  const token = sessionStorage.getItem("token");
-  if (token) headers.Authorization = `Bearer ${token}`;
-  const response = await fetch(path, { method: "POST", headers, body: JSON.stringify(request) }).catch(() => {
-    throw new Error("The server does not answer. Is `tiebreak serve` running?");
-  });
-  const reply = await response.json();
-  if (response.status === 401) {
-    await askForToken(token ? "That token is wrong." : "This server needs its token.");
-    return post(path, request);
-  }
-  if (!response.ok) throw new Error(reply.error.message);
-  return reply;
-}
-
-/** Runs `work`, and shows its error, or none, in the element `id`. */
-export async function reporting(id, work) {
-  try {
-    await work();
-    setText(id, "");
-  } catch (error) {
-    if (byId(id).textContent === error.message) return;
-    setText(id, error.message);
-    byId(id).scrollIntoView({ block: "nearest" });
-  }
-}
+export const paragraph = (text) => element("p", {}, text);
 
 /** Runs `work` again and again while the tab is in view. Returns a function that runs it now. */
 export function keep(seconds, work) {
   let wake = () => {};
-  let due = false;
+  let waiting = [];
   (async () => {
     for (;;) {
-      due = false;
-      if (!document.hidden) await work();
-      if (!due) await Promise.race([sleep(seconds), new Promise((resume) => (wake = resume))]);
+      const served = waiting;
+      waiting = [];
+      if (served.length || !document.hidden) await work();
+      for (const resume of served) resume();
+      if (!waiting.length) await Promise.race([sleep(seconds), new Promise((resume) => (wake = resume))]);
     }
   })();
-  return () => {
-    due = true;
-    wake();
-  };
+  return () =>
+    new Promise((resume) => {
+      waiting.push(resume);
+      wake();
+    });
 }
 
 /** Runs `change`, and gives the focus back to the element of the same id if it was replaced. */
@@ -91,3 +60,28 @@ export function keepingFocus(change) {
   change();
   if (id) byId(id)?.focus({ preventScroll: true });
 }
+
+/** Calls `use` with each file that is chosen, even if it is the same file again, since mended. */
+export function onFile(id, use) {
+  byId(id).onchange = async ({ target }) => {
+    const [file] = target.files;
+    if (!file) return;
+    const copy = new File([await file.arrayBuffer()], file.name);
+    target.value = "";
+    use(copy);
+  };
+}
+
+export function download(filename, text) {
+  const href = URL.createObjectURL(new Blob([text]));
+  element("a", { href, download: filename }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+// The second half of a double click, or a key held down, would press whatever took a button's place.
+const swallow = (event) => {
+  event.preventDefault();
+  event.stopPropagation();
+};
+addEventListener("click", (e) => e.detail > 1 && e.target.closest("button:not(.pager)") && swallow(e), true);
+addEventListener("keydown", (e) => e.repeat && e.key === "Enter" && e.target.tagName !== "TEXTAREA" && swallow(e), true);

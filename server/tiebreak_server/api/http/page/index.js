@@ -1,4 +1,6 @@
-import { byId, element, keep, keepingFocus, post, reporting } from "./common.js";
+import { byId, element, keep, keepingFocus, onFile, setText } from "./common.js";
+import { editor } from "./editor.js";
+import { post, reporting } from "./server.js";
 
 const address = (name) => `session?${new URLSearchParams({ name })}`;
 // The token of each page of the list, up to the one in view.
@@ -26,33 +28,44 @@ async function list() {
 const refresh = keep(2, () => reporting("trouble", list));
 
 byId("more").onclick = () => {
-  pages.push(shown.next_page_token);
+  if (pages.at(-1) !== shown.next_page_token) pages.push(shown.next_page_token);
   refresh();
 };
 byId("previous").onclick = () => {
-  pages.pop();
+  if (pages.length > 1) pages.pop();
   refresh();
 };
 
-byId("file").onchange = async ({ target }) => {
-  if (!target.files.length) return;
-  byId("example").value = "";
-  byId("spec").value = await target.files[0].text();
-};
+const spec = editor("spec");
+let examples = {};
 
-byId("start").onsubmit = (event) => {
+async function load(text, source, example = "") {
+  const taken = await spec.offer(text, source);
+  byId("example").value = taken ? example : "";
+  if (taken) setText("source", `From ${source}.`);
+}
+
+onFile("file", async (file) => load(await file.text(), file.name));
+byId("example").onchange = ({ target: { value } }) => value && load(examples[value], `the example ${value}`, value);
+
+async function offerExamples() {
+  ({ examples } = await post("page/examples"));
+  byId("example").replaceChildren(new Option("Choose…", ""), ...Object.keys(examples).map((name) => new Option(name)));
+}
+reporting("problem", offerExamples);
+// Another token may be allowed more.
+addEventListener("close", () => document.body.matches(".read-only") && setTimeout(offerExamples), true);
+
+byId("start").onsubmit = async (event) => {
   event.preventDefault();
-  reporting("problem", async () => {
-    const request = { name: byId("name").value.trim(), spec: byId("spec").value };
-    location.href = address((await post("v1/open_session", request)).name);
+  const name = byId("name").value.trim();
+  Object.assign(byId("submit"), { disabled: true, textContent: "Starting…" });
+  const error = await reporting("problem", async () => {
+    location.href = address((await post("page/start", { name, spec: spec.text })).name);
   });
+  Object.assign(byId("submit"), { disabled: false, textContent: "Start" });
+  if (!error) return;
+  if (error.status === "ALREADY_EXISTS") byId("problem").append(" ", element("a", { href: address(name) }, "Open that one"));
+  spec.point(error.message);
+  byId("problem").scrollIntoView({ block: "nearest" });
 };
-
-reporting("problem", async () => {
-  const { examples } = await post("page/examples");
-  byId("example").append(...Object.keys(examples).map((name) => new Option(name, name)));
-  byId("example").onchange = ({ target }) => {
-    byId("file").value = "";
-    byId("spec").value = examples[target.value] ?? "";
-  };
-});

@@ -1,174 +1,257 @@
-import { byId, keep, keepingFocus, post, reporting, setText, sleep } from "./common.js";
-import * as entry from "./entry.js";
+// The page of one session. It keeps three things apart:
+//
+//   stored   the server's latest account of the session. Everything but the form is drawn from it.
+//   draft    the form. Only this person's own actions change it.
+//   pending  the one change on its way from the draft to the store.
+import { ask, byId, element, keep, paragraph, setText } from "./common.js";
+import * as draft from "./draft.js";
+import { followFigures } from "./figures.js";
+import * as notice from "./notice.js";
+import { Pending } from "./pending.js";
+import { post, reporting } from "./server.js";
+import { isHeld, place, steady, watchPointer } from "./slots.js";
+import { connectTools } from "./tools.js";
 
 const name = new URLSearchParams(location.search).get("name") ?? "";
 document.title = `${name} · Tiebreak`;
 setText("title", name);
 
-// The latest reply about the session, and the mark of the state that the figures show.
-let status = { mark: "", design: {} };
-let drawn = { mark: "" };
-// What this person asked for: a page of the record, and given values of their own.
-let view = { page: 0, given: {} };
-// Counts this person's actions. Each is answered at once.
-let asked = 1;
-let answered = 0;
-let hurried = false;
+let stored = null;
+let progress = "";
+// What this person looks at: the given values in their form, and a page of the record.
+const view = { given: {}, page: 0, top: 0 };
+// Counts their actions, and those that `stored` reflects. An answer from before an action is dropped.
+let acted = 1;
+let reflected = 0;
+// What "Take it back" would do.
+let undo = null;
+// The number of readings when they last chose the given values. Those of later ones are news to them.
+let ownLatest = 0;
 
-/** Puts the server's HTML in a slot, keeping plots, scrolling and focus as they were. */
-function place(slot, html) {
-  const fresh = document.createElement("template");
-  fresh.innerHTML = html;
-  const scrolled = [...slot.querySelectorAll(".scroll")].map((e) => [e.id, e.scrollLeft, e.scrollTop]);
-  keepingFocus(() => {
-    for (const old of slot.querySelectorAll(".plot")) {
-      const successor = fresh.content.getElementById(old.id);
-      if (successor) {
-        old.dataset.figure = successor.dataset.figure;
-        old.ariaLabel = successor.ariaLabel;
-        successor.replaceWith(old);
-      } else {
-        Plotly.purge(old);
-      }
-    }
-    slot.replaceChildren(fresh.content);
+const showFigures = followFigures(name);
+const pending = new Pending(name, {
+  changed: () => notice.showPending(pending.attempt, progress),
+  answered: () => look(),
+  stored: onStored,
+  refused: onRefused,
+  doubted: onDoubted,
+});
+notice.showPending(pending.attempt, progress);
+const refresh = keep(0.5, () => reporting("trouble", update));
+
+/** Changes the view, and has it answered at once. */
+function look(changes = {}) {
+  Object.assign(view, changes);
+  acted += 1;
+  return refresh();
+}
+
+// What is stored
+
+async function update() {
+  const [serving, inquiry] = [acted, pending.inquiry()];
+  const mine = serving > reflected;
+  const top = view.page || isHeld(byId("record-slot")) ? view.top : 0;
+  const request = { name, ...view, top, known: mine ? "" : stored.mark, pending: inquiry.attempt?.id ?? "" };
+  const reply = await post("page/status", request, 120).catch((error) => {
+    if (error.status === "NOT_FOUND") byId("content").hidden = true;
+    notice.showPending(pending.attempt, (progress = ""));
+    throw error;
   });
-  for (const [id, left, top] of scrolled) byId(id)?.scrollTo(left, top);
+  if (serving !== acted) return;
+  progress = reply.progress;
+  if (reply.stored) render(reply.stored, mine || Boolean(reply.receipt));
+  reflected = serving;
+  if (inquiry.attempt) pending.settle(inquiry, reply.receipt);
+  notice.showPending(pending.attempt, progress);
 }
 
-async function updateStatus() {
-  const serving = asked;
-  const mine = serving > answered;
-  const reply = await post("page/status", { name, known: mine ? "" : status.mark, ...view });
-  if (!reply.fields) return;
-  const unset = !Object.keys(status.design).length;
-  status = reply;
-  byId("content").hidden = false;
-  setText("verdict", status.verdict);
-  setText("suggestion", entry.describe(status.design) || "none yet");
-  setText("advice", status.advice);
-  place(byId("standing-slot"), status.standing);
-  place(byId("record-slot"), status.record);
-  byId("newer").hidden = view.page === 0;
-  byId("older").hidden = !status.older;
-  const rebuilt = entry.build(status.fields, changeGiven, compare);
-  if (rebuilt) entry.fill("given", status.given);
-  // Someone may have measured at the setting in the form, so a new suggestion never replaces it.
-  if (rebuilt || (unset && !Object.keys(entry.read("design")).length)) entry.fill("design", status.design);
-  compare();
-  answered = serving;
-  if (mine) hurried = true;
-  refreshFigures();
-}
-
-async function updateFigures() {
-  if (drawn.mark === status.mark && !hurried) return;
-  const request = { name, now: hurried, given: view.given };
-  hurried = false;
-  const reply = await post("page/figures", request);
-  const started = performance.now();
-  if (reply.html) {
-    drawn = reply;
-    place(byId("figures-slot"), reply.html);
-    await drawFigures(byId("figures-slot"));
+function render(fresh, mine) {
+  if (stored && fresh.created !== stored.created) {
+    undo = null;
+    notice.show({ problem: "This session was deleted, and another was started under its name. You now see the new one." });
   }
-  const behind = drawn.recorded < status.recorded;
-  setText("behind", behind ? `Figures as of reading ${drawn.recorded}` : "");
-  // The browser may share a computer with the instrument: draw for a tenth of the time at most.
-  const rested = started + 10 * (performance.now() - started) + 500;
-  while (performance.now() < rested && !hurried) await sleep(0.05);
+  stored = fresh;
+  byId("content").hidden = false;
+  setText("verdict", stored.verdict);
+  renderForm();
+  const given = draft.describe(stored.given);
+  setText("suggestion", draft.describe(stored.design) || "none yet");
+  setText("suggested-for", given && draft.describe(stored.design) ? `for ${given}` : "");
+  setText("advice", stored.advice);
+  place(byId("standing-slot"), stored.standing);
+  renderTables(mine);
+  steady();
+  showFigures(stored.mark, stored.given, mine);
 }
 
-const refreshStatus = keep(0.5, () => reporting("trouble", updateStatus));
-const refreshFigures = keep(0.5, () => updateFigures().catch((error) => setText("trouble", error.message)));
-
-function act() {
-  asked += 1;
-  refreshStatus();
+/** Rows stay still under the pointer, unless the person's own action changed them. */
+function renderTables(mine) {
+  for (const [id, html] of [["runs", stored.in_progress], ["record", stored.record]]) {
+    const slot = byId(`${id}-slot`);
+    if (mine || !isHeld(slot)) {
+      place(slot, html);
+      slot.created = stored.created;
+      if (id === "record") view.top = stored.top;
+    }
+    const behind = slot.html !== html || (id === "record" && !view.page && view.top < stored.recorded);
+    setText(`${id}-paused`, behind ? "There is news. The table waits while you point at it." : "");
+  }
+  byId("runs-tools").hidden = !Object.keys(stored.runs).length;
+  byId("newer").hidden = view.page === 0;
+  byId("older").hidden = !stored.older;
 }
 
-function compare() {
-  byId("differs").hidden = entry.shows(status.design);
-}
+// What is shown
 
-function changeGiven() {
-  reporting("problem", async () => {
-    const given = entry.read("given");
-    await post("v1/suggest", { name, given });
-    view = { ...view, given };
-    act();
-  });
-}
-
-byId("adopt").onclick = () => {
-  entry.fill("design", status.design);
+function renderForm() {
+  draft.fill(settingOf(stored), draft.build(stored.fields));
+  draft.offerLabels(stored.labels);
+  // Someone may be measuring at the setting in the form, so a new suggestion never replaces it.
+  if (draft.isBlank("design")) draft.fill(stored.design);
+  // The suggestion is always for the given values in the form. A viewer has none, and follows the record.
+  if (document.body.matches(".read-only")) draft.fill(stored.given);
+  else view.given = { ...draft.read("given"), ...view.given };
   compare();
-  entry.focusResponse();
-};
+}
 
-// Sent again unchanged, as after a lost reply, a reading keeps its id and so counts once.
-let attempt = { content: "", id: "" };
-// The reading that this person recorded last.
-let latest = { number: 0 };
+const settingOf = ({ design, given }) => ({ ...design, ...given });
+const runInForm = () => Object.keys(stored.runs).find((number) => draft.shows(settingOf(stored.runs[number])));
 
-async function record() {
-  const reading = Object.fromEntries(["design", "given", "responses"].map((p) => [p, entry.read(p)]));
-  const content = JSON.stringify(reading);
-  if (content !== attempt.content) attempt = { content, id: crypto.randomUUID() };
-  const step = await post("v1/observe", { name, ...reading, request_id: attempt.id });
-  attempt = { content: "", id: "" };
-  latest = { number: step.recorded, design: reading.design };
-  const outcome = step.held.includes(latest.number) ? "is held, as a surprise" : "recorded";
-  setText("receipt", `Reading ${latest.number} ${outcome}: ${entry.describe(reading.responses)}.`);
-  byId("undo").hidden = false;
-  entry.fill("responses", {});
-  entry.fill("design", step.design);
-  entry.focusResponse();
-  view = { ...view, page: 0 };
-  act();
+/** Says how the form stands to what is stored. */
+function compare() {
+  const run = runInForm();
+  const differs = "The reading will be recorded at the setting in this form, which is not the suggested one.";
+  setText("differs-text", run ? `This form has run ${run}, which is in progress.` : differs);
+  byId("differs").hidden = draft.shows(stored.design);
+  const others = stored.recorded > ownLatest && !draft.shows(stored.latest_given, stored.labels);
+  setText("others-text", `The latest reading was at ${draft.describe(stored.latest_given)}.`);
+  byId("others").hidden = !others;
+}
+
+function chooseGiven() {
+  ownLatest = stored.recorded;
+  compare();
+  look({ given: draft.read("given") });
+}
+
+function setSetting(values) {
+  draft.fill(values);
+  draft.release();
+  chooseGiven();
+  draft.focus();
+}
+
+byId("fields").oninput = compare;
+byId("fields").onchange = ({ target }) => target.dataset.part === "given" && chooseGiven();
+byId("adopt").onclick = () => setSetting(stored.design);
+byId("follow").onclick = () => setSetting(stored.latest_given);
+
+// What is pending
+
+/** Says so, if an earlier change is still on its way. */
+function isBusy(inForm) {
+  if (pending.attempt) notice.show({ problem: "This was not sent, because the last change is not settled yet.", inForm });
+  return Boolean(pending.attempt);
+}
+
+function change(call, request, about) {
+  if (isBusy(about.inForm)) return;
+  undo = null;
+  notice.show({ inForm: about.inForm });
+  pending.begin(call, { created: stored.created, ...request }, about);
+}
+
+function record(reading) {
+  const summary = `${draft.describe(reading.responses)} at ${draft.describe(settingOf(reading))}`;
+  change("observe", reading, { summary, inForm: true, run: runInForm() });
 }
 
 byId("entry").onsubmit = (event) => {
   event.preventDefault();
-  reporting("problem", record);
+  if (draft.isBlank("responses")) {
+    // Enter in another field only moves on, and a second Enter after a reading means nothing.
+    const movingOn = ["design", "given"].includes(document.activeElement.dataset.part);
+    if (!movingOn && !pending.attempt) notice.show({ problem: "There is no response to record. Type the reading first.", inForm: true });
+  } else if (!isBusy(true)) {
+    record(draft.take());
+  }
+  draft.focus();
 };
 
-byId("undo").onclick = () =>
-  reporting("problem", async () => {
-    await post("v1/retract", { name, numbers: [latest.number] });
-    setText("receipt", `Reading ${latest.number} taken back.`);
-    byId("undo").hidden = true;
-    entry.fill("design", latest.design);
-    entry.focusResponse();
-    act();
-  });
+function onStored(attempt, receipt) {
+  undo = receipt.undo && { ...receipt.undo, created: attempt.request?.created ?? stored.created, inForm: attempt.inForm };
+  const late = attempt.lost ? " The first answer was lost, but it counts once. Do not enter it again." : "";
+  notice.show({ receipt: receipt.text + late, undo, inForm: attempt.inForm });
+  attempt.done?.();
+  if (attempt.call === "observe") {
+    ownLatest = stored.recorded;
+    // Someone who is entering a batch goes on with it.
+    const [next] = attempt.run ? Object.values(stored.runs) : [];
+    if (draft.isFree()) draft.fill(next ? settingOf(next) : stored.design);
+    if (draft.isFree() && next) chooseGiven();
+  } else if (attempt.inForm && receipt.setting && draft.isFree()) {
+    setSetting(settingOf(receipt.setting));
+  }
+  compare();
+  if (["observe", "import"].includes(attempt.call) && (view.page || view.top < stored.recorded)) look({ page: 0, top: 0 });
+}
 
-byId("record-slot").onclick = ({ target }) => {
-  const { call, number } = target.dataset;
-  if (!call) return;
-  reporting("problem", async () => {
-    await post(`v1/${call}`, { name, numbers: [+number] });
-    if (+number === latest.number) {
-      setText("receipt", "");
-      byId("undo").hidden = true;
-    }
-    act();
-  });
-};
+/** Gives a reading that was not stored back to the form, unless the next has been begun there. */
+function giveBack({ call, request }) {
+  if (call !== "observe" || !draft.isFree()) return;
+  draft.putBack(request);
+  chooseGiven();
+}
 
-for (const [id, turn] of [["newer", -1], ["older", 1]]) {
-  byId(id).onclick = () => {
-    view = { ...view, page: view.page + turn };
-    act();
+function onRefused(attempt, error) {
+  giveBack(attempt);
+  notice.show({ problem: `Not stored: ${attempt.summary}. ${error.message}`, inForm: attempt.inForm });
+  attempt.failed?.(error);
+}
+
+async function onDoubted(attempt, doubts) {
+  giveBack(attempt);
+  const mends = doubts.filter(({ instead }) => instead);
+  const mended = Object.fromEntries(mends.map((doubt) => [doubt.name, doubt.instead]));
+  const answers = ["Go back", "Record it as typed", ...(mends.length === doubts.length ? [`Record it with ${draft.describe(mended)}`] : [])];
+  const question = [element("h2", {}, "Is this right?"), ...doubts.map(({ text }) => paragraph(text)), paragraph(`The reading: ${attempt.summary}.`)];
+  const answer = await ask(question, answers);
+  if (answer < 1) {
+    notice.show({ problem: `Not stored: ${attempt.summary}. ${doubts[0].text}`, inForm: true });
+    return draft.focus(doubts[0].name);
+  }
+  const { request } = attempt;
+  if (draft.shows(request.responses)) {
+    draft.take();
+    if (answer === 2) setSetting(mended);
+  }
+  record({ ...request, given: { ...request.given, ...(answer === 2 && mended) }, sure: true });
+  draft.focus();
+}
+
+byId("resend").onclick = () => pending.send();
+byId("discard").onclick = () => pending.discard();
+
+const VERBS = { retract: "the retraction of reading", accept: "the acceptance of reading", abandon: "the end of run" };
+
+function changeNumbered({ call, numbers, created, inForm }) {
+  const summary = `${VERBS[call]} ${numbers[0]}${numbers.length > 1 ? ` and ${numbers.length - 1} more` : ""}`;
+  change(call, { numbers, created }, { summary, inForm });
+}
+
+byId("undo").onclick = () => changeNumbered(undo);
+
+for (const slot of document.querySelectorAll(".steady")) {
+  slot.onclick = ({ target: { dataset } }) => {
+    const run = dataset.call === "enter" && stored.runs[dataset.number];
+    if (run) setSetting(settingOf(run));
+    // The rows may be older than `stored`, and even those of a session that has been deleted.
+    else if (dataset.call in VERBS) changeNumbered({ call: dataset.call, numbers: [+dataset.number], created: slot.created });
   };
 }
 
-for (const button of document.querySelectorAll("[data-save]")) {
-  button.onclick = () =>
-    reporting("problem", async () => {
-      const { text } = await post(`page/${button.dataset.save}`, { name });
-      const href = URL.createObjectURL(new Blob([text]));
-      Object.assign(document.createElement("a"), { href, download: name + button.dataset.suffix }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    });
-}
+byId("newer").onclick = () => look({ page: Math.max(0, view.page - 1) });
+byId("older").onclick = () => look({ page: view.page + 1 });
+watchPointer(() => byId("record-paused").textContent + byId("runs-paused").textContent && look());
+connectTools({ name, change, changeNumbered, stored: () => stored });

@@ -1,0 +1,1 @@
+from pages import browser, lab, page, site  # noqa: F401

@@ -1,0 +1,97 @@
+"""Figures in a real browser: they show the truth, say what they leave out, and can be read."""
+
+import re
+
+import numpy as np
+from playwright.sync_api import expect
+
+from labs import LINES
+from pages import drawn, says, visit
+
+FRINGE = """
+particles = 16
+design = { delay = { min = 0.05, max = 10, points = 200 }, shots.values = [20] }
+models.fast.responses.bright = "binomial(shots, 0.5 + 0.45 * cos(2 * pi * 8.7 * delay))"
+models.none.responses.bright = "binomial(shots, 0.5)"
+"""
+LONG = "a_very_long_name_for_a_model_that_differs_only_at_its_end_"
+
+
+def test_a_fast_wave_is_drawn_as_it_is_and_other_readings_are_not_lost(page, site, lab):
+    session = lab.open("fringe", FRINGE)
+    session.observe_many([({"delay": 1, "shots": n}, {"bright": n // 2}) for n in (20, 20, 8)])
+    visit(page, site, "fringe", figures=True)
+    line, between = drawn(page, "predictions-1")["fast"], np.linspace(0.05, 10, 20_000)
+    truth = 10 + 9 * np.cos(2 * np.pi * 8.7 * between)
+    assert np.abs(np.interp(between, line["x"], line["y"]) - truth).max() < 1.5
+    curve, delays = drawn(page, "information-1")["information"], np.linspace(0.05, 10, 200)
+    nats = session.information([{"delay": delay, "shots": 20} for delay in delays])
+    assert np.abs(np.interp(delays, curve["x"], curve["y"]) - nats).max() < 0.1 * max(nats)
+
+    says(page, "#predictions", "bright against delay, at shots = 20")
+    says(page, "#predictions", "Not drawn here: 1 reading of the 3")
+    assert drawn(page, "residuals-1")["readings"]["text"][-1] == "reading 3: 4"
+
+
+def test_figures_say_when_they_are_stale_and_keep_a_zoom_whole(page, site, lab):
+    text = LINES.replace("min = 0, max = 4, step = 1", 'min = 0.1, max = 10, scale = "log"')
+    session = lab.open("zoom", text)
+    session.observe({"x": 1}, {"y": 0.5})
+    visit(page, site, "zoom", figures=True)
+    drawn(page, "predictions-1")
+    plot = page.locator("#predictions-1")
+
+    def ranges():
+        return plot.evaluate("plot => [plot.layout.xaxis.range, plot.layout.yaxis.range]")
+
+    plot.scroll_into_view_if_needed()
+    whole, area = ranges(), plot.locator(".nsewdrag").bounding_box()
+    for share, act in [(0.15, page.mouse.down), (0.85, page.mouse.up)]:
+        page.mouse.move(area["x"] + share * area["width"], area["y"] + share * area["height"])
+        act()
+    page.wait_for_function("() => window['predictions-1'].zoom")
+    zoomed = ranges()
+    assert zoomed[0] != whole[0]
+    assert zoomed[1] != whole[1]
+    ticks = plot.locator(".xtick").all_text_contents()
+    assert len(set(ticks)) == len(ticks) > 3
+
+    page.route("**/page/figures", lambda route: route.abort())
+    session.retract([1])
+    says(page, "#behind", "from before the latest change")
+    expect(page.locator("#behind")).to_be_in_viewport()
+    page.unroute("**/page/figures")
+    expect(page.locator("#behind")).to_be_empty()
+    assert "retracted" in drawn(page, "predictions-1")
+    assert ranges() == zoomed
+
+
+def test_many_long_names_stay_apart_on_a_dark_phone(page, site, lab):
+    # The first and the eighth are both among the seven most probable.
+    models = "".join(
+        f'models.{LONG}{i}.responses.y = "normal({9 * (i == 3)} + {i} * x / 9, 1)"\n'
+        for i in range(8)
+    )
+    session = lab.open("long", f"particles = 16\ndesign.x.values = [0, 1]\n{models}")
+    session.observe({"x": 0}, {"y": 0})
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    visit(page, site, "long", figures=True)
+    lines = [trace["line"] for name, trace in drawn(page, "history-1").items()]
+    assert len({line["color"] for line in lines}) == len(lines) == 7
+
+    def right_edges(selector):
+        return page.locator(selector).evaluate_all(
+            "all => all.map(e => e.getBoundingClientRect().right)"
+        )
+
+    assert max(right_edges("#standing td:nth-child(2), #history .legendtext")) <= 360
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    def brightness(selector, style):
+        colour = page.locator(selector).first.evaluate(f"e => getComputedStyle(e).{style}")
+        return np.mean([float(part) for part in re.findall(r"[\d.]+", colour)[:3]])
+
+    assert brightness("body", "backgroundColor") < 60
+    assert brightness("#history .main-svg", "backgroundColor") < 60
+    assert brightness("#history .legendtext", "fill") > 200
