@@ -6,6 +6,7 @@ It is written without branches, so that solves at different stages can take thei
 import enum
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from tiebreak_server.modeling.ode import limits, machine, steady
 from tiebreak_server.modeling.ode.accuracy import LOST, TRACE, Accuracy, norm, rounding_errors
@@ -66,6 +67,15 @@ class Method(enum.Enum):
     STEADY = enum.auto()
 
 
+class _Step(NamedTuple):
+    time: Symbol
+    states: Vector
+    # Whether no step is short enough, whether stability limited this one, and whether all is steady.
+    stuck: Symbol
+    strained: Symbol
+    settled: Symbol
+
+
 class Round:
     """Records a round that keeps the local error within `tolerance`."""
 
@@ -100,14 +110,18 @@ class Round:
     def routine(self) -> Routine:
         system, memory = self.system, self.memory
         wanted = self._wanted_length()
-        now, states, outcome, settled = self._step(wanted)
+        now, states, stuck, strain, settled = self._step(wanted)
         states = self.events.apply(now, states)
         now = where(settled * self.events.calm, math.inf, now)
         arrived = (self.stop <= now) * self.events.calm
-        steps = memory.new()
-        memory[steps] = steps + 1.0 - arrived
-        outcome = where(steps > float(limits.STEPS.most), self._giving_up(), outcome)
-        outcome = where(self.events.zeno, machine.FAILED, where(arrived, machine.ARRIVED, outcome))
+        steps, strained = memory.new(), memory.new()
+        spent = greatest(steps > float(limits.STEPS.most), strained > _STRAINED)
+        # The next method carries on with this memory, but with fresh counts.
+        memory[steps] = where(spent, 0.0, steps + 1.0 - arrived)
+        memory[strained] = where(spent, 0.0, strained + strain)
+        given_up = machine.STIFF if self.method is Method.EXPLICIT else machine.FAILED
+        outcome = where(spent, given_up, where(arrived, machine.ARRIVED, stuck * machine.FAILED))
+        outcome = where(self.events.zeno, machine.FAILED, outcome)
         updates = system.point(now, states) | memory
         start = self.switches.modes(just_after(self.time), system.states)
         start |= {mode: substitute([on], start)[0] for mode, on in self.crossings.slides().items()}
@@ -142,8 +156,7 @@ class Round:
     def _is_cornered(self, wanted: Symbol) -> Symbol:
         return wanted <= _CORNERED * self.time
 
-    def _step(self, wanted: Symbol) -> tuple[Symbol, Vector, Symbol, Symbol]:
-        """Try a step. Return the new time and states, the outcome, and whether all is steady."""
+    def _step(self, wanted: Symbol) -> _Step:
         time, cornered = self.time, self._is_cornered(wanted)
         flips = [where(flip > just_after(time), flip, math.inf) for flip in self.switches.flips]
         target = least(self.stop, *self.events.times, *flips)
@@ -166,8 +179,8 @@ class Round:
         states = self.accuracy.next_states(trial, allowed, accepted, cornered, switched)
         stuck = where(accepted, 0.0, wanted < 0.1 * EDGE * time + LOST * self.span)
         stuck = greatest(stuck, self.endless * (time > steady.NEVER))
-        outcome = where(stuck, machine.FAILED, self._strained(trial, allowed, length))
-        return now, states, outcome, resting * self._nothing_ahead(target)
+        strain = self._is_strained(trial, allowed, length)
+        return _Step(now, states, stuck, strain, resting * self._nothing_ahead(target))
 
     def _verdict(self, trial: Trial, length: Symbol) -> Verdict:
         def point(share: float) -> dict[Term, Symbol]:
@@ -212,16 +225,10 @@ class Round:
             return (target >= math.inf) * (self.time >= steady.FOREVER)
         return target >= math.inf
 
-    def _strained(self, trial: Trial, allowed: Vector, length: Symbol) -> Symbol:
-        """Return the outcome that gives this method up if its stability is the limit, or else 0."""
+    def _is_strained(self, trial: Trial, allowed: Vector, length: Symbol) -> Symbol:
         if trial.probe is None:
             hampered = 1.0 - trial.sound
         else:
             # Hairer's test of stiffness: the step is longer than the fastest time scale.
             hampered = norm(trial.probe[0], allowed) < norm(trial.probe[1], allowed)
-        count = self.memory.new()
-        self.memory[count] = count + hampered * (_FAR * length < self.horizon - self.time)
-        return (count > _STRAINED) * self._giving_up()
-
-    def _giving_up(self) -> float:
-        return machine.STIFF if self.method is Method.EXPLICIT else machine.FAILED
+        return hampered * (_FAR * length < self.horizon - self.time)

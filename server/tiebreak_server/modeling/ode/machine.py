@@ -21,7 +21,7 @@ _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": Tru
 _helper: Any = numba.njit(**_OPTIONS, **_INTERNAL, forceinline=True)
 
 # The first registers. A round's outcome is 0 to go on, or one of the three below.
-_OUTCOME, _STOP, _HORIZON, _TIME = range(4)
+_OUTCOME, _STOP, _HORIZON, TIME = range(4)
 ARRIVED, FAILED, STIFF = 1.0, 2.0, 3.0
 # Loops run over whole groups of this many lanes.
 GROUP = 32
@@ -192,7 +192,7 @@ def _deliver(
 ) -> bool:
     """Write the samples that a lane has reached. Return whether it has more to reach."""
     sample, end, column = seats[_SAMPLE, lane], seats[_END, lane], seats[_COLUMN, lane]
-    while sample < end and times[sample] <= r[_TIME, lane]:
+    while sample < end and times[sample] <= r[TIME, lane]:
         for k in range(np.uint64(len(read))):
             out[k, rows[sample], column] = r[read[k], lane]
         sample = np.uint32(sample + 1)
@@ -205,6 +205,9 @@ def _seat(r: Array, seats: Array, lane: int, solve: int, columns: int, schedule:
     firsts, times, _ = schedule
     run = np.uint32(solve // columns)
     sample, end = firsts[run], firsts[run + np.uint32(1)]
+    # A solve that another method began has its earlier samples already.
+    while times[sample] < r[TIME, lane]:
+        sample = np.uint32(sample + 1)
     seats[_SOLVE, lane], seats[_COLUMN, lane] = solve, solve - run * columns
     seats[_SAMPLE, lane], seats[_END, lane] = sample, end
     r[_STOP, lane], r[_HORIZON, lane] = times[sample], times[end - np.uint32(1)]
@@ -212,7 +215,7 @@ def _seat(r: Array, seats: Array, lane: int, solve: int, columns: int, schedule:
 
 @_helper
 def _load(r: Array, lane: int, first_loaded: int, table: Array, solve: int) -> None:
-    for k in range(np.uint64(_TIME), np.uint64(first_loaded)):
+    for k in range(np.uint64(TIME), np.uint64(first_loaded)):
         r[k, lane] = 0.0
     for k in range(np.uint64(len(table))):
         r[np.uint64(first_loaded) + k, lane] = table[k, solve]
@@ -238,6 +241,7 @@ def advance(
     read: Array,
     out: Array,
     stiff: Array,
+    saved: Array,
     most_steps: int,
 ) -> int:
     """Take rounds until the solves end or progress[STEPS] passes `most_steps`, and return -1; or
@@ -246,6 +250,7 @@ def advance(
     table: the loaded inputs, (inputs, runs * columns); `solves` lists the indices to solve.
     schedule: each run's first sample, and the time and the row in `out` of each sample.
     out: gets the `read` states, (read, rows, columns). stiff: marks solves that were given up.
+    saved: gets their registers from the time onwards, as a table to carry on from.
     seats: scratch, (5, lanes).
     """
     lanes, started, start, waiting = progress[LANES], progress[STARTED], progress[NEXT], -1
@@ -267,14 +272,16 @@ def advance(
             lane = seats[_LISTED, position]
             if r[_OUTCOME, lane] == STIFF:
                 stiff[seats[_SOLVE, lane]] = True
+                for k in range(np.uint64(len(saved))):
+                    saved[k, seats[_SOLVE, lane]] = r[np.uint64(TIME) + k, lane]
             elif r[_OUTCOME, lane] == ARRIVED:
                 progress[SAMPLES] += 1
                 if _deliver(r, seats, lane, times, rows, read, out):
                     continue
             if started < len(solves):
                 solve = solves[np.uint64(started)]
-                _seat(r, seats, lane, solve, np.uint32(out.shape[2]), schedule)
                 _load(r, lane, first_loaded, table, solve)
+                _seat(r, seats, lane, solve, np.uint32(out.shape[2]), schedule)
                 started += 1
             else:
                 lanes -= 1

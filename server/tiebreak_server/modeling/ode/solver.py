@@ -45,7 +45,7 @@ class Solver:
     ) -> Array:
         """Return (states, times, *the broadcast's shape), with NaN from where a solve failed.
 
-        A solve tries the explicit method, and starts again with the stiff one if it gives up.
+        A solve tries the explicit method, and goes on with the stiff one if it gives up.
         An infinite time asks for the steady state.
         """
         plan = Plan({name: values[name] for name in self.inputs}, times)
@@ -57,16 +57,16 @@ class Solver:
         table = table.reshape(len(loaded), plan.runs * plan.columns)
         result = np.full((len(read), len(plan.schedule[1]), plan.columns), np.nan)
 
-        def run(method: Method, chosen: Array) -> Array:
+        def run(method: Method, chosen: Array, table: Array) -> tuple[Array, Array]:
             if not chosen.any():
-                return chosen
+                return chosen, table
             routine = self._routine(ROUGH_TOLERANCE if rough else TOLERANCE, method)
             solves = chosen.nonzero()[0].astype(np.uint32)
             return self._run(routine, solves, table, plan, read, result)
 
         endless = plan.endless()
-        run(Method.STIFF, run(Method.EXPLICIT, ~endless))
-        run(Method.STEADY, endless)
+        run(Method.STIFF, *run(Method.EXPLICIT, ~endless, table))
+        run(Method.STEADY, endless, table)
         return plan.unfold(result)
 
     def _settled(self, plan: Plan, rough: bool) -> Sequence[Array]:
@@ -84,14 +84,19 @@ class Solver:
         plan: Plan,
         read: Sequence[int],
         result: Array,
-    ) -> Array:
-        """Fill in `result`, and mark the solves that were given up as stiff."""
+    ) -> tuple[Array, Array]:
+        """Fill in `result`. Return which solves were given up as stiff, and where they had got to.
+
+        table: each solve's last registers, up to and including the system's fixed values.
+        """
+        end = routine.first_loaded + len(self._system.states) + len(self._system.fixed)
+        saved = np.empty((end - machine.TIME, table.shape[1]))
         registers = _registers(routine, len(solves))
         progress, stiff = np.zeros(5, np.int64), np.zeros(table.shape[1], bool)
         seats = np.zeros((5, registers.shape[1]), np.uint32)
         sources = np.array([routine.first_loaded + state for state in read], np.uint32)
-        state = (routine.code, routine.weights, routine.first_loaded, registers, seats, progress)
-        task = (solves, table, plan.schedule, sources, result, stiff)
+        state = (routine.code, routine.weights, end - len(table), registers, seats, progress)
+        task = (solves, table, plan.schedule, sources, result, stiff, saved)
         while True:
             work.checkpoint()
             pause = progress[machine.STEPS] + _CHUNK // routine.operations
@@ -103,7 +108,7 @@ class Solver:
                 function, operands, target = routine.calls[waiting]
                 registers[target, :lanes] = function(*(registers[i, :lanes] for i in operands))
             elif not lanes:
-                return stiff
+                return stiff, saved
 
     def _most_steps(self, routine: Routine, progress: Array) -> int:
         """Return the steps that the solves begun so far may take, or raise if they are spent."""
