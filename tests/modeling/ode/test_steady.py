@@ -55,7 +55,7 @@ def test_an_epidemic_ends_at_the_root_of_its_final_size_equation():
     solve = solver({"s": 1, "i": 1e-6}, {"s": "-a * s * i", "i": "a * s * i - i"}, ["s"])
 
     left = solve(t=INF, a=a)
-    assert np.log(left) == close(a * (left - 1 - 1e-6), rel=1e-3)
+    assert np.log(left) == close(a * (left - 1 - 1e-6), abs=1e-7)
     assert np.all(a * left < 1)
 
 
