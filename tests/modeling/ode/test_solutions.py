@@ -274,14 +274,15 @@ def test_every_function_means_the_same_in_a_rate(name):
 
 
 @given(st.floats(-1e3, 1e3, allow_subnormal=False), st.sampled_from([-3, -0.5, 0, 1, 2, 2.5]))
-def test_the_machines_exp_log_and_power_match_numpy(x, y):
-    registers = np.repeat([[x], [y], [1.0], [0], [0], [0]], machine.GROUP, axis=1)
+def test_the_machines_elementary_functions_match_numpy(x, y):
+    registers = np.repeat([[x], [y], [1.0], *[[0]] * 5], machine.GROUP, axis=1)
     rows = [("grow", 3, 2, 0, 2), ("log", 4, 0, 0, 0), ("^", 5, 0, 1, 0)]
+    rows += [("sin", 6, 0, 0, 0), ("cos", 7, 0, 0, 0)]
     code = np.array([(machine.CODES[name], *rest) for name, *rest in rows], np.uint32)
-    machine.execute(code, np.zeros((3, 3)), registers, 0, 1)
+    machine.execute(code, np.zeros((5, 3)), registers, 0, 1)
 
     with np.errstate(all="ignore"):
-        exact = [np.exp(x), np.log(x), np.power(abs(x) if x == 0 else x, y)]
+        exact = [np.exp(x), np.log(x), np.power(abs(x) if x == 0 else x, y), np.sin(x), np.cos(x)]
     assert registers[3:, 0] == close(exact, rel=1e-12, abs=1e-300)
 
 

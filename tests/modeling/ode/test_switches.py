@@ -80,6 +80,12 @@ def test_a_brief_switch_in_time_is_found_from_any_sampling_time(rate, total):
         ("expit((t - a) / b) * expit((a - t) / b)", lambda a, b: 1),
         ("1 / (1 + exp((a - t) / b)) - 1 / (1 + exp((a - t) / b + 2))", lambda a, b: 2),
         ("t / b * exp(-t / b)", lambda a, b: 1),
+        ("exp(-t / b / 3) - exp(-t / b)", lambda a, b: 2),
+        ("(t > a) * (exp(-max(t - a, 0) / b / 3) - exp(-max(t - a, 0) / b))", lambda a, b: 2),
+        (
+            "1 / (1 + (a / t)^(1 / b)) - 1 / (1 + ((a + b) / t)^(1 / b))",
+            lambda a, b: 1 / np.sinc(b),
+        ),
         ("exp(-(log(t / a) / b)^2) / a", lambda a, b: np.sqrt(np.pi) * np.exp(b**2 / 4)),
     ],
 )
@@ -98,10 +104,27 @@ def test_every_pulse_of_a_smooth_train_counts():
     assert solve(t=20 * np.pi, a=a) - 1 == close(20 * each, rel=1e-3)
 
 
-def test_a_pulse_that_a_state_passes_through_counts():
-    solve = solver({"u": 1, "y": 1}, {"u": "u", "y": "u * exp(-((u - 50) / b)^2) / b"}, ["y"])
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        ("exp(-((u - 50) / b)^2)", np.sqrt(np.pi)),
+        ("tanh((u - 50) / b) - tanh((u - 50) / b - 1)", 2),
+        ("abs(u - 50) < b", 2),
+        ("exp(-(u - 50)^2) > exp(-b^2)", 2),
+    ],
+)
+def test_a_pulse_that_a_state_passes_through_counts(pulse, area):
+    solve = solver({"u": 1, "y": 1}, {"u": "u", "y": f"u * ({pulse}) / b"}, ["y"])
 
-    assert solve(t=6, b=spread(6, 1e-3, 1, 40)) == close([1 + np.sqrt(np.pi)] * 40, rel=1e-4)
+    assert solve(t=6, b=spread(6, 1e-3, 1, 40)) == close([1 + area] * 40, rel=1e-4)
+
+
+def test_a_square_wave_keeps_its_phase_over_hundreds_of_switches():
+    a = spread(13, 1, 90, 40)
+    phase = 10 * a % (2 * np.pi)
+
+    found = solver({"y": 1}, {"y": "sign(sin(a * t))"})(t=10, a=a)
+    assert found == close(1 + np.minimum(phase, 2 * np.pi - phase) / a, rel=1e-7)
 
 
 @pytest.mark.parametrize("rate", ["(t - sin(t)) * exp(-t)", "sin(t) / t", "t / (1 + t) * cos(t)"])

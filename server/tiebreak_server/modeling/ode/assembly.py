@@ -10,7 +10,7 @@ from tiebreak_server.modeling.ode import machine
 from tiebreak_server.modeling.ode.terms import Symbol, Term, ancestors, apply
 
 # About how many additions the slow operations are worth.
-_COSTS = {"grow": 5, "log": 5, "^": 20, "sin": 100, "cos": 100, "call": 100}
+_COSTS = {"grow": 5, "log": 5, "^": 20, "sin": 5, "cos": 5, "call": 100}
 
 
 @dataclass(frozen=True)

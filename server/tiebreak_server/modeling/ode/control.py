@@ -48,11 +48,9 @@ _FIRST_STEP, _BLIND_STEP = 0.05, 1 / 32
 # Error control makes a step this short, as a share of the time, only where a state runs out or a
 # rate is singular. Such a step is called cornered.
 _CORNERED = 1e-10
-# A switch may be late by this times the tolerance, as a share of the time.
-_LATE = 1e-5
 # The shortest step that is searched for pulses, as a share of the time.
 _FINEST = 1e-9
-# Near time 0, the two shares above are of this share of the sampling time.
+# Near time 0, shares of the time are of this share of the sampling time.
 _OUTSET = 1e-9
 # A method gives up after this many steps that stability limited, if each left more than _FAR to go.
 _STRAINED, _FAR = 24.0, 100.0
@@ -70,7 +68,7 @@ class Method(enum.Enum):
 class _Step(NamedTuple):
     time: Symbol
     states: Vector
-    # Whether no step is short enough, whether stability limited this one, and whether all is steady.
+    # Whether no step is short enough; stability limited this one; the system is steady for good.
     stuck: Symbol
     strained: Symbol
     settled: Symbol
@@ -81,7 +79,7 @@ class Round:
 
     def __init__(self, system: System, tolerance: float, method: Method) -> None:
         self.system, self.method, self.time = system, method, system.time
-        # The stiff method's estimate is of a lower order, and overstates its error.
+        # The stiff method's estimate overstates its error by more than the explicit one's does.
         self.tolerance = tolerance if method is Method.EXPLICIT else 4 * tolerance
         tape = self.time.tape
         tape.start_counting()
@@ -98,8 +96,7 @@ class Round:
         self.field = Field(replace(system, rates=self.switches.rates_unless(self.cornered)))
         all_peaks = method is Method.STEADY
         self.accuracy = Accuracy(self.field, self.tolerance, self.memory, all_peaks)
-        self.slack = slack = _LATE * tolerance * self.elapsed
-        self.crossings = Crossings(system, self.switches, self._sizes(), slack, self.tolerance)
+        self.crossings = Crossings(system, self.switches, self._sizes(), self.elapsed, tolerance)
         # The length that error control proposes, and those that a switch or a pulse demands of the
         # next step and of the next few. 0 stands for none.
         self.proposal = self.memory.new()
@@ -203,7 +200,7 @@ class Round:
             return
         # An inaccurate step says nothing of where a root is.
         overshot = (verdict.share < math.inf) * (error <= 1.0)
-        aim = greatest(verdict.share * length, 0.25 * self.slack)
+        aim = greatest(verdict.share * length, 0.25 * self.crossings.slack)
         self.memory[self.aim] = where(overshot, aim, 0.0)
         # The search narrows even if its aim is poor, and widens again with each good step.
         leash = where(accepted, where(verdict.crossed, 0.0, 2.0 * self.leash), self.leash)

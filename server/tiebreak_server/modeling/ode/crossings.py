@@ -25,6 +25,8 @@ from tiebreak_server.modeling.ode.terms import (
     where,
 )
 
+# A switch may be late by this times the tolerance, as a share of the time.
+_LATE = 1e-5
 # A gap within this share of its terms' sizes is 0, as far as rounding lets one tell.
 _ROUNDING = 1e-13
 # Bisections find which of a cubic's roots to take, and Newton's method refines it.
@@ -52,12 +54,14 @@ class Crossings:
         system: System,
         switches: Switches,
         sizes: Mapping[Term, Symbol],
-        slack: Symbol,
+        elapsed: Symbol,
         tolerance: float,
     ) -> None:
-        """sizes: of the time and the states. slack: how late a switch may be."""
+        """sizes: of the time and the states. elapsed: the time, kept a little above 0."""
         self._system, self._switches = system, switches
-        self._slack, self._tolerance = slack, tolerance
+        self._tolerance, self._late = tolerance, _LATE * tolerance
+        # How late a switch at the step's start may be.
+        self.slack = self._late * elapsed
         self._sizes = dict(zip(switches.gaps, magnitudes([*switches.gaps], sizes), strict=True))
 
     def slides(self) -> dict[Term, Symbol]:
@@ -65,32 +69,31 @@ class Crossings:
         found = {}
         for gap, (active, push, squeeze) in self._switches.slidings.items():
             # Twice what a step may overshoot by.
-            near = 2.0 * (self._slack * squeeze + _ROUNDING * self._sizes[gap])
+            near = 2.0 * (self.slack * squeeze + _ROUNDING * self._sizes[gap])
             found[active] = (push > 0.0) * (abs(gap) <= near)
         return found
 
     def watches(self) -> bool:
         """Return whether any step could be found to have passed over something."""
         start = self._system.point(self._system.time, self._system.states)
-        return bool(
-            self._switches.gaps or [*self._bounds(start, start).pulses(self._switches.rates, [])]
-        )
+        return bool(self._switches.gaps or [*self._bounds(start, start).pulses()])
 
     def _bounds(self, start: Mapping[Term, Symbol], end: Mapping[Term, Symbol]) -> Bounds:
         rates = self._system.point(1.0, self._switches.rates)
-        return Bounds(start, end, {x: rate for x, rate in rates.items() if not is_zero(rate)})
+        moving = {x: rate for x, rate in rates.items() if not is_zero(rate)}
+        return Bounds(start, end, moving, [*self._switches.gaps])
 
     def judge(self, length: Symbol, point: Callable[[float], Mapping[Term, Symbol]]) -> Verdict:
         """point: the time and the states at a share of the step."""
         switches, bounds = self._switches, self._bounds(point(0), point(1))
         points = [point(third / 3) for third in range(4)] if switches.gaps else []
         verdicts = [self._verdict(gap, length, points, bounds) for gap in switches.gaps]
-        pulses = bounds.pulses(switches.rates, [*switches.gaps])
+        pulses = bounds.pulses()
         return Verdict(
             greatest(0.0, *(verdict.crossed for verdict in verdicts)),
             least(math.inf, *(verdict.share for verdict in verdicts)),
             greatest(0.0, *(verdict.hidden for verdict in verdicts), *pulses),
-            greatest(0.0, *(verdict.rough for verdict in verdicts), *bounds.feet(switches.rates)),
+            greatest(0.0, *(verdict.rough for verdict in verdicts), *bounds.feet()),
         )
 
     def _verdict(
@@ -103,11 +106,13 @@ class Crossings:
             size = where(sliding.active, sliding.squeeze, size)
         values = [substitute([watched], point)[0] for point in points]
         side, crossed = sign(values[0]), 1.0 - equal(sign(values[0]), sign(values[-1]))
-        hair = greatest(abs(values[-1] - values[0]) * self._slack / length, _ROUNDING * size)
+        late = self.slack / length + self._late
+        pace = greatest(abs(values[3] - values[0]), 3.0 * abs(values[3] - values[2]))
+        hair = greatest(pace * late, _ROUNDING * size)
         inner = [weighted_sum(weights, values) for weights in _BERNSTEIN]
         hidden = least(*(side * value for value in inner)) < -hair
         unseen: Symbol = 0.0
-        if bounds.is_timed(gap):
+        if bounds.is_timed(gap) or bounds.turns(gap):
             unseen = least(*(side * value for value in bounds.range(gap))) < -hair
         if sliding:
             # Each slide is worked out alone, so two that act on each other would drift apart.
@@ -137,5 +142,6 @@ def _root(values: Sequence[Symbol]) -> Symbol:
     x = low + 0.5**_BISECTIONS * cubic(low) / (cubic(low) - cubic(high))
     for _ in range(_NEWTON_STEPS):
         better = x - cubic(x) / ((3.0 * d * x + 2.0 * c) * x + b)
-        x = where((better > low) * (better < high), better, x)
-    return where(x > 0.0, x, 0.5)
+        x = least(greatest(better, low), high)
+    # An aim that would repeat the step, or make none, gives way to bisection.
+    return where((x > 0.0) * (x < 1.0), x, 0.5)

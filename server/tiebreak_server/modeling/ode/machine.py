@@ -41,6 +41,9 @@ CODES = {name: code for code, name in enumerate(_NAMES)}
 _LN2 = math.log(2)
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(11, -1, -1))
 _LOG_SERIES = tuple(2 / n for n in range(19, 0, -2))
+_SINE_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(21, 0, -2))
+# Pi in two parts. The first has so few bits that its whole multiples are exact.
+_PI_HIGH, _PI_LOW = 3.1415926218032837, 3.178650954705639e-08
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 # Adding this rounds a number to a whole one, and leaves its biased exponent in the lowest bits.
 _ROUNDER = 1.5 * 2**52 + 1023
@@ -69,6 +72,17 @@ def _log(x: float) -> float:
         series = series * (ratio * ratio) + coefficient
     result = np.int32(exponent) * _LN2 + series * ratio
     return -math.inf if x == 0 else math.nan if x < 0 else result if x < math.inf else x
+
+
+@_helper
+def _sine(x: float, shift: float) -> float:
+    """Return sin(x + shift * pi), by Cody and Waite's reduction and a Taylor series."""
+    turns = np.floor(x * (1 / math.pi) + (shift + 0.5))
+    rest = (x - (turns - shift) * _PI_HIGH) - (turns - shift) * _PI_LOW
+    series = 0.0
+    for coefficient in _SINE_SERIES:
+        series = series * (rest * rest) + coefficient
+    return series * rest if np.floor(turns / 2) == turns / 2 else -series * rest
 
 
 @_helper
@@ -159,11 +173,11 @@ def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> An
             for i in every:
                 r[out, i] = _power(r[a, i], r[b, i])
         elif operation == _SIN:
-            for lane in range(lanes):
-                r[out, lane] = math.sin(r[a, lane])
+            for i in every:
+                r[out, i] = _sine(r[a, i], 0.0)
         elif operation == _COS:
-            for lane in range(lanes):
-                r[out, lane] = math.cos(r[a, lane])
+            for i in every:
+                r[out, i] = _sine(r[a, i], 0.5)
         else:
             return np.int64(index)
     return -1
