@@ -52,8 +52,14 @@ def test_two_ends_do_not_decide_but_a_covered_region_does():
     assert fitted(rivals(top="stop.confirm = false"), table(ends, ends)).step().reason == "decided"
 
 
+def test_thousands_of_readings_in_one_corner_do_not_decide():
+    x = np.tile([0.0, 0.05, 0.1, 0.15], 1500)
+
+    assert fitted(rivals(), table(x, x)).step().confirming
+
+
 def test_a_region_that_the_parameters_can_fit_in_any_case_needs_no_test():
-    x = np.tile([0.0, 1.0], 4)
+    x = np.tile([0.0, 1.0], 8)
 
     assert fitted(rivals(design="x.values = [0, 1]"), table(x, x)).verdict() == "decided"
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tiebreak.results import Step as Step
 from tiebreak_server.modeling.variables import Value
 
 

@@ -145,6 +145,20 @@ class Hypotheses:
         return Field(mean, points, kernel, amplitude, minus, plus)
 
 
+class Size(NamedTuple):
+    """The posterior of a misfit's mean square."""
+
+    mean: float
+    variance: float
+    # The part of the mean that is owed to what the readings leave unknown.
+    unknown: float
+
+    def chance_above(self, root_mean_square: float) -> float:
+        """Use Satterthwaite's approximation by a gamma distribution."""
+        rate = self.mean / self.variance
+        return float(special.gammaincc(self.mean * rate, root_mean_square**2 * rate))
+
+
 class Gauge(NamedTuple):
     """Measures a misfit at some points: its root mean square, once the parameters are refitted."""
 
@@ -160,13 +174,12 @@ class Gauge(NamedTuple):
         projection = np.eye(len(basis), len(root)) - basis @ basis[: len(root)].T
         return cls(points, projection * root)
 
-    def chance_above(self, field: Field, size: float) -> float:
-        """Return P(misfit > size), by Satterthwaite's gamma approximation to its square."""
+    def size(self, field: Field) -> "Size":
         mean = self.projection @ field.mean
         covariance = self.projection @ field.covariance() @ self.projection.T
-        expected = mean @ mean + max(covariance.trace(), 0.0) + 1e-12
-        variance = abs(2 * (covariance**2).sum() + 4 * mean @ covariance @ mean) + 1e-24
-        return float(special.gammaincc(expected**2 / variance, size**2 * expected / variance))
+        unknown = max(float(covariance.trace()), 0.0)
+        variance = abs(2 * (covariance**2).sum() + 4 * mean @ covariance @ mean)
+        return Size(float(mean @ mean) + unknown + 1e-12, float(variance) + 1e-24, unknown)
 
 
 class Discrepancy:
@@ -189,7 +202,7 @@ class Discrepancy:
             centres = np.column_stack(
                 [coordinates[self.centre_rows], np.bincount(cell, level) / self.counts]
             )
-            self.responses[name] = Hypotheses(gram, own.freedom.sum(), centres, kernels)
+            self.responses[name] = Hypotheses(gram, own.freedom, centres, kernels)
         # While one response is in question, the others are taken to be as the model says.
         stated = [own.form[-1, 0, SCALES.searchsorted(1)] for own in self.responses.values()]
         everything = np.sum(stated, axis=0)
@@ -219,17 +232,24 @@ class Discrepancy:
         ]
         return self.gauges([own.centres for own in every], counts / counts.sum(), responses)
 
-    def odds(self, gauges: Sequence[Gauge] | None = None, size: float = 0.0) -> Array:
-        """Return the odds for a misfit above `size`, or else for any; (responses, kernels)."""
-        found = []
-        for r, own in enumerate(self.responses.values()):
-            chances = np.ones(len(own.kernels))
-            for k in range(len(chances)) if gauges else ():
-                assert gauges
-                field = own.field(own.likeliest(k, large=True), gauges[r].points)
-                chances[k] = gauges[r].chance_above(field, size)
-            found.append(own.discrepant * chances / (own.sound + own.discrepant @ (1 - chances)))
-        return np.array(found)
+    def sizes(self, gauges: Sequence[Gauge]) -> list[list[Size]]:
+        """Return the size of each response's misfit under each kernel, if it has a large one."""
+        return [
+            [
+                gauge.size(own.field(own.likeliest(k, True), gauge.points))
+                for k in range(len(own.kernels))
+            ]
+            for own, gauge in zip(self.responses.values(), gauges, strict=True)
+        ]
+
+    def odds(self, sizes: Sequence[Sequence[Size]] = (), above: float = 0.0) -> Array:
+        """Return the odds for a misfit `above` a size, or else for any; (responses, kernels)."""
+        discrepant = np.array([own.discrepant for own in self.responses.values()])
+        sound = np.array([[own.sound] for own in self.responses.values()])
+        large = discrepant * (
+            np.array([[s.chance_above(above) for s in own] for own in sizes]) if sizes else 1
+        )
+        return large / (sound + (discrepant - large).sum(axis=1, keepdims=True))
 
     def noise_odds(self) -> Array:
         """Return the odds for noise that is too large, by response."""

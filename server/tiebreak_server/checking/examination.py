@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tiebreak_server.checking import coordinates
-from tiebreak_server.checking.discrepancy import Discrepancy, Kernel
+from tiebreak_server.checking.discrepancy import Discrepancy, Kernel, Size
 from tiebreak_server.checking.linearisation import Linearisation, Response
 from tiebreak_server.design.candidates import Candidates, spread
 from tiebreak_server.inference.posterior import Posterior
@@ -23,6 +23,11 @@ FAILED, DOUBTFUL = 200.0, 10.0
 # It passes once the odds for a misfit anywhere in the region are below the first of these, and
 # those for any kind of misfit in the readings are below the second.
 _SURVIVED, _UNSUSPECTED = 1 / 40, 1.0
+# Many readings at a few designs give long odds, and say nothing of the rest. So the readings must
+# also pin a misfit down to this many noise sds over the region, or else be at this many designs.
+_EXPLORED, _MANY_DESIGNS = 1.0, 24
+# If this share of the readings can show it, the odds for too much noise must be below the second.
+_GRADED_SHARE, _QUIET = 0.25, 0.35
 # A model passes if its misfit is below the first size, in noise sds, and fails if it is above the
 # second. The overlap lets every test end.
 _PASSABLE, _MATERIAL = 0.5, 0.38
@@ -33,7 +38,7 @@ _SHARES: dict[Cause, float] = {"designs": 0.4, "given": 0.1, "noise": 0.25, "dri
 _ACROSS_DESIGNS = (Kernel(0.36, 0.4, 2.0), Kernel(np.inf, 0.25, 2.5))
 _ALONG_ONE_AXIS = (Kernel(0.2, np.inf, 1.5), Kernel(0.6, np.inf, 3.0))
 # Longer records are thinned to the latest rows and an even sample of the rest.
-_MOST_ROWS, _LATEST_ROWS = 4096, 256
+_MOST_ROWS, _LATEST_ROWS = 1200, 200
 # The designs that stand for the region, and those of them at which a misfit is measured.
 _SPREAD, _REFERENCE_POINTS = 512, 32
 _GOLDEN = (5**0.5 - 1) / 2
@@ -100,6 +105,10 @@ class Examination:
     @cached
     def region_odds(self) -> Array:
         """The odds for a misfit anywhere in the region, (responses, kernels)."""
+        return self.across_designs.odds(self._region_sizes, _PASSABLE)
+
+    @cached
+    def _region_sizes(self) -> list[list[Size]]:
         levels = [self.level(name, response) for name, response in self._region.items()]
         joint = np.column_stack([self._region_points, np.transpose(levels) / len(levels) ** 0.5])
         rows = coordinates.farthest_points(joint, _REFERENCE_POINTS)[0]
@@ -108,7 +117,7 @@ class Examination:
             np.full(len(rows), 1 / len(rows)),
             [Response(*(part[rows] for part in own)) for own in self._region.values()],
         )
-        return self.across_designs.odds(gauges, _PASSABLE)
+        return self.across_designs.sizes(gauges)
 
     @cached
     def suspicions(self) -> list[Suspicion]:
@@ -140,7 +149,9 @@ class Examination:
         odds = discrepancy.odds().sum(axis=1)
         # Only a suspicion that could decide something is worth measuring.
         if odds.mean() > _UNSUSPECTED / 2:
-            odds = discrepancy.odds(discrepancy.measured_gauges(), _MATERIAL).sum(axis=1)
+            odds = discrepancy.odds(
+                discrepancy.sizes(discrepancy.measured_gauges()), _MATERIAL
+            ).sum(axis=1)
         response = list(discrepancy.responses)[odds.argmax()]
         return [Suspicion(float(odds.mean()), cause, response, discrepancy, variable)]
 
@@ -168,4 +179,12 @@ class Examination:
 
     @property
     def passed(self) -> bool:
-        return self.region_odds.sum(axis=1).mean() < _SURVIVED and self.odds < _UNSUSPECTED
+        across = self.across_designs
+        if self.region_odds.sum(axis=1).mean() >= _SURVIVED:
+            return False
+        unknown = np.mean([max(size.unknown for size in own) for own in self._region_sizes])
+        if unknown > _EXPLORED**2 and len(across.counts) < _MANY_DESIGNS:
+            return False
+        graded = np.array([own.graded.mean() for own in self.model.residuals.values()])
+        noisy = (across.noise_odds() * (graded > _GRADED_SHARE)).mean()
+        return bool(noisy < _QUIET and self.odds < _UNSUSPECTED)

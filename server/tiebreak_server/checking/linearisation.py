@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from tiebreak_server.inference.posterior import Posterior
-from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, TINY, Distribution
 from tiebreak_server.modeling.observation import EXACT
 from tiebreak_server.predictive.data import MISSING
@@ -50,9 +50,16 @@ class Residuals(NamedTuple):
 
     score: Array
     precision: Array
-    # What each adds to the degrees of freedom of the noise.
-    freedom: Array
+    # True for a reading that is fine enough to say how large the noise is.
+    graded: Array
     response: Response
+
+    @property
+    def freedom(self) -> float:
+        """The noise's degrees of freedom. A coarse reading gets as many as it uses, so that it
+        favours the stated noise."""
+        used = self.score**2 / np.maximum(self.precision, LEAST_PRECISION)
+        return float(np.where(self.graded, 1.0, used).sum())
 
 
 def best_particle(posterior: Posterior) -> int:
@@ -61,6 +68,7 @@ def best_particle(posterior: Posterior) -> int:
     return int((cloud.log_likelihood - np.einsum("ij,ij->j", scores, scores) / 2).argmax())
 
 
+@quiet
 def interval_scores(at_most: Array, at_least: Array) -> tuple[Array, Array]:
     """Return E[z] and 1 - Var[z] for a standard normal z, given a reading with these tails."""
     near = np.maximum(np.minimum(at_most, at_least), _LEAST_TAIL)
@@ -175,6 +183,4 @@ class Linearisation:
         information = response.information if distribution.discrete else precision
         graded = (side == EXACT) & (information > _GRADED)
         score, precision = np.where(measured, score, 0.0), np.fmax(precision, LEAST_PRECISION)
-        # A coarse reading gets as much freedom as it uses, so that it favours the stated noise.
-        freedom = np.where(graded & measured, 1.0, score**2 / precision)
-        return Residuals(score, precision * measured, freedom, response)
+        return Residuals(score, precision * measured, graded & measured, response)

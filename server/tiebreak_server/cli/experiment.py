@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tiebreak.errors import InvalidArgument
+from tiebreak.errors import FailedPrecondition, InvalidArgument
+from tiebreak_server.cli import printing
 from tiebreak_server.cli.common import (
     ColumnOption,
     GivenOption,
@@ -19,15 +20,13 @@ from tiebreak_server.cli.common import (
     UnitOption,
     pairs,
     print_json,
-    print_table,
-    printable,
     read_experiment,
     read_table,
     write_report,
 )
 
 if TYPE_CHECKING:
-    from tiebreak.results import Design, Step
+    from tiebreak.results import Design
     from tiebreak_server.adaptive.engine import State
     from tiebreak_server.adaptive.results import Request
     from tiebreak_server.modeling.experiment import Experiment
@@ -48,6 +47,9 @@ def next_(
     fix: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Hold a design variable.")
     ] = None,
+    checks: Annotated[
+        bool, typer.Option("--checks", help="Also check each model's fit, and vary the priors.")
+    ] = False,
     seed: SeedOption = None,
     report: ReportOption = None,
     plugin: PluginOption = None,
@@ -58,16 +60,27 @@ def next_(
     state, request = _start(experiment, seed), _request(experiment, given, fix)
     if data:
         if rows := read_table(data, experiment, column, only, layout, unit):
-            state, _ = state.observe_table(rows)
+            state, entry = state.observe_table(rows)
+            if entry.failure:
+                raise FailedPrecondition(entry.failure)
     elif column or only or layout or unit:
         raise InvalidArgument(
             "--column, --only, --layout and --unit need a table. Give it with --data."
         )
     step = state.step(request)
     if as_json:
-        print_json(step)
+        found = {"fit": state.fit(), "sensitivity": state.sensitivity()} if checks else {}
+        print_json(step.as_dict() | found)
     else:
-        _print_step(step)
+        printing.step(step)
+        if experiment.has_targets:
+            printing.targets(
+                state.posterior(request.given if request else None), experiment.targets
+            )
+        if checks or (step.done and step.reason != "needs_review"):
+            printing.fit(state.fit())
+        if checks:
+            printing.sensitivity(state.sensitivity())
     _report(report, state, spec, request)
 
 
@@ -99,7 +112,7 @@ def check(
     if as_json:
         print_json(content)
     else:
-        _print_check(spec, content)
+        printing.priors(spec, content)
 
 
 def _start(experiment: "Experiment", seed: int | None) -> "State":
@@ -178,66 +191,3 @@ def _prior_predictions(state: "State", request: "Request | None") -> dict[str, A
     ]
     first = {"design": step.design, "information": step.information, "message": step.message}
     return {**content, "predictions": predictions, "first": first}
-
-
-def _print_check(spec: Path, content: dict[str, Any]) -> None:
-    from tiebreak.results import describe
-
-    models, variables = (printable(", ".join(content[key])) for key in ("models", "design"))
-    print(f"{spec} is valid.\nModels: {models}\nDesign: {variables}")
-    if priors := [
-        {
-            "Model": model,
-            "Parameter": name,
-            "Median": f"{p.median:.4g}",
-            "95% of the prior": _span(p.low, p.high),
-        }
-        for model, parameters in content.get("priors", {}).items()
-        for name, p in parameters.items()
-    ]:
-        print()
-        print_table(priors)
-    if predictions := content.get("predictions"):
-        print("\nWhat the priors predict:")
-        print_table(
-            [
-                {
-                    "Model": p["model"],
-                    "Design": describe(p["design"]),
-                    "Response": p["response"],
-                    "Mean": f"{p['mean']:.4g}",
-                    "95% of means": _span(p["low"], p["high"]),
-                    "95% of readings": _span(p["reading_low"], p["reading_high"]),
-                }
-                for p in predictions
-            ]
-        )
-        first = content["first"]
-        design = printable(describe(first["design"]))
-        print(f"\nFirst design: {design} ({first['information']:.3g} nats)")
-        print(printable(first["message"]))
-    if content["remark"]:
-        print(f"\n{printable(content['remark'])}")
-
-
-def _span(low: float, high: float) -> str:
-    return f"{low:.4g} to {high:.4g}"
-
-
-def _print_step(step: "Step") -> None:
-    from tiebreak.results import describe
-
-    print_table(
-        [
-            {
-                "Model": model,
-                "Probability": f"{probability:.4f}",
-                "Log evidence": f"{step.log_evidence[model]:.3f}",
-                "Error": f"{step.log_evidence_error[model]:.3f}",
-            }
-            for model, probability in step.probabilities.items()
-        ]
-    )
-    stop = f"Stop ({step.reason}). " if step.done else ""
-    print(f"\n{step.observations} observation(s). {stop}{printable(step.message)}")
-    print(f"Next: {printable(describe(step.design))} ({step.information:.3g} nats)")

@@ -1,6 +1,7 @@
 """The keys of an experiment file and the types of their values. docs/experiment-file.md explains
 them; the checks that involve more than one key are made by the classes built from these."""
 
+import re
 import tomllib
 from typing import Annotated, Any, Literal, get_args
 
@@ -13,6 +14,9 @@ from tiebreak_server.modeling.design_schema import GivenSection, SearchSection, 
 from tiebreak_server.modeling.model_schema import ModelSection, ReadingsSection
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.sections import Finite, Positive, Section, Weight
+
+# No valid table of a model is nested deeper than this.
+_DEEPEST = 8
 
 
 class StopSection(Section):
@@ -54,18 +58,20 @@ class ExperimentFile(Section):
 
 def read(text: str) -> ExperimentFile:
     """Read an experiment file's text: TOML, or JSON if it starts with a brace."""
+    try:
+        return ExperimentFile.model_validate(_with_shared(_content(text)))
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, and is the more useful to report.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise in_shared(_explain(dict(first)), text) from None
+
+
+def _content(text: str) -> dict[str, Any]:
     limits.FILE_SIZE.check(len(text), "The experiment file")
     text = text.removeprefix("\ufeff")
     language = "JSON" if text.lstrip()[:1] == "{" else "TOML"
     try:
-        content = from_json(text.encode()) if language == "JSON" else tomllib.loads(text)
-        return ExperimentFile.model_validate(_with_shared(content))
-    except ValidationError as error:
-        # A misspelt key also makes the right one missing, and is the more useful to report.
-        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        raise _explain(dict(first)) from None
-    except InvalidArgument:
-        raise
+        return from_json(text.encode()) if language == "JSON" else tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         cause = str(error)[:300]
         raise InvalidArgument(f"The experiment file is not valid {language}: {cause}.") from None
@@ -84,10 +90,29 @@ def _with_shared(content: dict[str, Any]) -> dict[str, Any]:
     return content
 
 
-def _merged(base: Any, own: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(own, dict)):
+def in_shared(error: InvalidArgument, text: str) -> InvalidArgument:
+    """Return an error about a key that a model took from `shared`, placed where it was written."""
+    content, (place, _, cause) = _content(text), str(error).partition(": ")
+    for name, own in content["models"].items() if isinstance(content.get("models"), dict) else ():
+        if place.startswith(start := f"models.{name}."):
+            path = place.removeprefix(start)
+            if _holds(content.get("shared"), path) and not _holds(own, path):
+                return type(error)(f"shared.{path} (in model {name}): {cause}")
+    return error
+
+
+def _holds(table: Any, path: str) -> bool:
+    for key in re.split(r"\.|\[", path):
+        if not isinstance(table, dict):
+            return table is not None
+        table = table.get(key)
+    return table is not None
+
+
+def _merged(base: Any, own: Any, depth: int = _DEEPEST) -> Any:
+    if not (depth and isinstance(base, dict) and isinstance(own, dict)):
         return own
-    return base | {key: _merged(base.get(key), value) for key, value in own.items()}
+    return base | {key: _merged(base.get(key), value, depth - 1) for key, value in own.items()}
 
 
 def _explain(error: dict[str, Any]) -> InvalidArgument:
@@ -107,7 +132,15 @@ def _explain(error: dict[str, Any]) -> InvalidArgument:
         path, wanted = path[:-1], "must be a finite number, or text in quotes"
     elif error["type"] in ("model_type", "dict_type"):
         wanted = "must be a table, as in { key = value }"
-    return problem(".".join(path), f"{wanted[0].lower()}{wanted[1:]}; got {brief(error['input'])}.")
+    return problem(
+        ".".join(path), f"{wanted[0].lower()}{wanted[1:]}; got {_shown(error['input'])}."
+    )
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return f"{'a table' if isinstance(value, dict) else 'a list'} of {len(value)} item(s)"
+    return str(value).lower() if isinstance(value, bool) else brief(value)
 
 
 def _section_at(path: list[str]) -> type[Section]:
