@@ -1,6 +1,7 @@
 """Kill servers at random moments under 8 clients, then check that nothing was lost or doubled.
 
-Six clients run sessions of their own, which must equal uninterrupted twins. Two share one.
+Six clients run sessions of their own, which must equal uninterrupted twins. Two share one,
+and often give up on a call and send it again.
 With --postgres there are two replicas, and the database is also crashed and restarted.
 
 Run: python -m benchmarks.faults [--kills 200] [--postgres] [--quick]
@@ -14,7 +15,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.forked import ForkedServer
@@ -26,16 +27,47 @@ import tiebreak_server
 from tiebreak_server import examples
 
 SPEC = examples.text("retention")
+# A sweep with an effect of each run, a rounded reading and a target.
+SWEEPS = """
+particles = 256
+goal = "both"
+targets = ["half_life"]
+readings.level.resolution = 0.01
+design = { lag = { min = 0, max = 9, step = 3, sweep = true }, gain = { values = [1, 2] } }
+
+[shared]
+parameters.rate = "lognormal(-1, 0.5)"
+groups.run.offset = "normal(0, 0.05)"
+responses.level = "normal(gain * decay + offset, 0.2)"
+
+[models]
+power.define = { decay = "(lag + 1)^-rate", half_life = "2^(1 / rate) - 1" }
+hyperbola.define = { decay = "1 / (1 + rate * lag)", half_life = "1 / rate" }
+"""
 OWNERS, SHARERS, STEPS = 6, 2, 150
-STUCK_SECONDS = 120
+STUCK_SECONDS, HASTY_SECONDS = 120, 0.01
 
 
 def act(session, step, noise, index):
-    """Make the next call of a scripted experiment: mostly readings, and now and then another."""
+    """Make the next call of a scripted experiment: mostly readings, and now and then another.
+    Return the step, and the answer to any question that was asked."""
     if index % 40 == 39:
-        return session.retract(step.recorded)
-    design = session.reserve(2)[0] if index % 40 == 19 else step.design
-    return session.observe(design, {"recalled": recalled(design, noise)}, note=str(index))
+        return session.retract(step.recorded), None
+    design, answer = step.design, None
+    if index % 40 == 19:
+        design, unwanted = session.reserve(2)
+        session.abandon(unwanted)
+    elif index % 10 == 4:
+        questions = [session.fit, session.posterior, session.sensitivity]
+        answer = repr(questions[index // 10 % 3]())
+    return session.observe(design, measured(design, noise), note=str(index)), answer
+
+
+def measured(design, noise):
+    if "gain" not in design:
+        return {"recalled": recalled(design, noise)}
+    means = [design["gain"] * (lag + 1) ** -0.4 for lag in design["lag"]]
+    return {"level": [round(noise.gauss(mean, 0.2), 2) for mean in means]}
 
 
 def recalled(design, noise):
@@ -44,11 +76,12 @@ def recalled(design, noise):
 
 def experiment(lab, number, seed, go_on):
     """Yield the steps of one session, for as long as `go_on` allows."""
-    session, noise = lab.open(f"own-{number}", SPEC, seed=seed), random.Random(seed)
+    spec, steps = (SWEEPS, STEPS // 3) if number % OWNERS == 0 else (SPEC, STEPS)
+    session, noise = lab.open(f"own-{number}", spec, seed=seed), random.Random(seed)
     step = session.suggest()
-    for index in itertools.takewhile(go_on, range(STEPS)):
-        step = act(session, step, noise, index)
-        yield step
+    for index in itertools.takewhile(go_on, range(steps)):
+        step, answer = act(session, step, noise, index)
+        yield step, answer
 
 
 class Clients:
@@ -75,12 +108,16 @@ class Clients:
     def _share(self, lab, client):
         session, noise = lab.open("shared", SPEC, seed=self.seed), random.Random(client)
         step = session.suggest()
-        for index in itertools.takewhile(self._going, itertools.count()):
-            note = f"{client}-{index}"
-            step = session.observe(
-                step.design, {"recalled": recalled(step.design, noise)}, note=note
-            )
-            yield self.shared.append(note)
+        with tiebreak.connect(self.addresses, timeout=HASTY_SECONDS) as hasty:
+            for index in itertools.takewhile(self._going, itertools.count()):
+                note = f"{client}-{index}"
+                design = step.design or session.suggest().design
+                reading = design, measured(design, noise)
+                if index % 3 == 0:
+                    with suppress(tiebreak.DeadlineExceeded, tiebreak.Unavailable):
+                        hasty.open("shared").observe(*reading, note=note, id=note)
+                step = session.observe(*reading, note=note, id=note)
+                yield self.shared.append(note)
 
     def _going(self, _):
         return not self.stop.is_set()
