@@ -61,4 +61,5 @@ def test_the_curl_script_counts_its_readings_once_however_often_it_runs(site):
     for _ in range(2):
         run("sh", "curl.sh", site.url)
     session = site.gateway.service.get_session("lamp-curl")
-    assert (session.observations, session.reason) == (3, "decided")
+    assert (session.revision, session.observations) == (3, 3)
+    assert session.probabilities["warming"] > 0.99

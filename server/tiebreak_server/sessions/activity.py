@@ -1,6 +1,7 @@
 """The calls at work on a service: what they are doing, and when they must stop."""
 
 import math
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from typing import Self
 from tiebreak import results
 from tiebreak.errors import Unavailable
 from tiebreak_server.modeling import work
+
+# A call that waits for its turn looks this often whether it is still wanted.
+_TURN_SECONDS = 0.1
 
 
 class Activities:
@@ -59,6 +63,21 @@ class Activity(work.Work):
     def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
         del self._activities.running[self]
         super().__exit__(kind, raised, traceback)
+
+
+class Turn:
+    """A lock whose waiters stop when their calls are cancelled."""
+
+    def __init__(self) -> None:
+        lock = threading.Lock()
+        self.acquire, self.release = lock.acquire, lock.release
+
+    def __enter__(self) -> None:
+        while not self.acquire(timeout=_TURN_SECONDS):
+            work.report("Waiting for another call on this session")
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
 
 def concerns(session: str) -> None:

@@ -1,8 +1,10 @@
 """A whole session as one portable JSON text. On the way in, none of it is trusted."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -11,12 +13,14 @@ from tiebreak import __version__
 from tiebreak.errors import InvalidArgument
 from tiebreak.results import Step
 from tiebreak_server.adaptive import log
-from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.engine import State, _compiles
+from tiebreak_server.adaptive.record import Record
 from tiebreak_server.modeling import limits as modeling_limits
+from tiebreak_server.modeling import schema, work
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.observation import check_observation
-from tiebreak_server.sessions import limits, replies
+from tiebreak_server.sessions import limits, losses, replies
 from tiebreak_server.storage import Header, Row
 
 Time = Annotated[float, Field(ge=0, lt=2**35)]
@@ -55,31 +59,53 @@ def dumps(header: Header, rows: Sequence[Row]) -> str:
         for row in rows
     ]
     content = {**start, "reply": json.loads(header.reply), "entries": entries}
-    return json.dumps(content, separators=(",", ":")) + "\n"
+    return log.strict_json(json.dumps(content, separators=(",", ":"))) + "\n"
 
 
 def loads(text: str, plugins: Plugins) -> tuple[Header, list[Row], State]:
-    """Check an archive by replaying it. Return what to store, and the state at its end."""
+    """Check an archive by replaying it. Return what to store, and the state at its end.
+
+    Entries under a superseded file whose plugin is gone are checked without their numerics.
+    """
     try:
         archive = Archive.model_validate_json(text.removeprefix("\ufeff"))
     except ValidationError as error:
         raise InvalidArgument(f"This is not an exported session: {_first(error)}.") from None
-    state = State.start(Experiment(archive.spec, plugins), archive.seed)
-    first_reply = _reply(archive.reply, state)
-    rows, request_ids = [], set()
+    entries = []
     for revision, item in enumerate(archive.entries, 1):
-        try:
-            state, entry = _replayed(state, _entry(item.entry))
+        with _at_entry(revision):
+            entries.append(_entry(item.entry))
+    record, start = Record(archive.spec), replay_start(archive.spec, entries, plugins)
+    state = None if start else State.start(Experiment(archive.spec, plugins), archive.seed)
+    first_reply = _reply(archive.reply, record, state)
+    rows, request_ids = [], set()
+    for revision, item in enumerate(work.steps(archive.entries, "Replaying the log"), 1):
+        with _at_entry(revision):
+            entry = entries[revision - 1]
+            _check_numbers(record, entry)
+            if state:
+                state, entry = _replayed(state, entry)
+            record = state.record if state else record.after([entry])
+            if revision == start:
+                _check_record(Experiment(record.text, plugins), record)
+                state = State.resume(archive.spec, archive.seed, entries[:start], plugins)
             limits.check_label(item.request_id or "", "request_id")
             if item.request_id is not None and item.request_id in request_ids:
                 raise InvalidArgument("its request id is that of an earlier entry.")
-            reply, recorded = _reply(item.reply, state), len(state.record.observations)
-        except InvalidArgument as error:
-            raise type(error)(f"Entry {revision} of the exported session: {error}") from None
+            reply, recorded = _reply(item.reply, record, state), len(record.observations)
         request_ids.add(item.request_id)
         rows.append(Row(revision, item.time, item.request_id, recorded, reply, log.dumps(entry)))
+    assert state
     header = Header(archive.name, archive.seed, archive.spec, archive.created, first_reply)
     return header, rows, state
+
+
+@contextmanager
+def _at_entry(revision: int) -> Iterator[None]:
+    try:
+        yield
+    except InvalidArgument as error:
+        raise type(error)(f"Entry {revision} of the exported session: {error}") from None
 
 
 def _first(error: ValidationError) -> str:
@@ -87,19 +113,18 @@ def _first(error: ValidationError) -> str:
     return f"{'.'.join(map(str, found['loc']))[:200]} {found['msg']}".strip()
 
 
-def _reply(step: Step, state: State) -> str:
-    """Return the stored form of a reply, if it is one that this state could have given."""
-    standing = state.standing()
+def _reply(step: Step, record: Record, state: State | None) -> str:
+    """Return the stored form of a reply, if it is one that could have been given at this point."""
+    models = (state.experiment.file if state else schema.read(record.text)).models.keys()
     by_model = (step.probabilities, step.log_evidence, step.log_evidence_error, step.undefined)
     if (
-        any(values.keys() != standing.probabilities.keys() for values in by_model)
-        or (step.observations, step.recorded)
-        != (standing.observations, len(state.record.observations))
-        or (tuple(step.held), tuple(step.flagged)) != (standing.held, standing.flagged)
+        any(values.keys() != models for values in by_model)
+        or step != losses.recounted(step, record)
         or not all(0 <= p <= 1 for p in step.probabilities.values())
     ):
         raise InvalidArgument("a stored reply does not fit the log. Export the session again.")
-    state.experiment.check_design(step.design, partial=True)
+    if state:
+        state.experiment.check_design(step.design, partial=True)
     return replies.dumps(step)
 
 
@@ -130,23 +155,44 @@ def _replayed(state: State, entry: log.Entry) -> tuple[State, log.Entry]:
             designs = tuple(map(experiment.check_design, designs))
             entry = log.Reserved(designs, experiment.check_given(given))
             experiment.encode_given(entry.given)
-            if not designs:
-                raise InvalidArgument("it reserves nothing.")
         case log.Observed(observations):
-            _check_numbers(state, entry)
+            if any(not 0 <= point < experiment.space.points for _, point in entry.held_points):
+                raise InvalidArgument("it holds a point that its run does not have.")
             checked = tuple(check_observation(experiment, item) for item in observations)
             entry = replace(entry, observations=checked)
     return state.apply(entry), entry
 
 
-def _check_numbers(state: State, entry: log.Observed) -> None:
-    record = state.record
+def _check_record(experiment: Experiment, record: Record) -> None:
+    for observation in record.counted():
+        check_observation(experiment, observation)
+    for reservation in record.in_progress.values():
+        experiment.check_design(reservation.design)
+        experiment.check_given(reservation.given)
+
+
+def _check_numbers(record: Record, entry: log.Entry) -> None:
+    match entry:
+        case log.Retracted(numbers):
+            record.check_numbers(numbers, unless="retracted")
+        case log.Accepted(numbers):
+            record.check_numbers(numbers, unless="counted")
+        case log.Abandoned(numbers) if len(record.check_reservations(numbers)) < len(numbers):
+            raise InvalidArgument("it abandons a reservation twice.")
+        case log.Reserved(()):
+            raise InvalidArgument("it reserves nothing.")
+        case log.Observed():
+            _check_decisions(record, entry)
+
+
+def _check_decisions(record: Record, entry: log.Observed) -> None:
     own = range(
         len(record.observations) + 1, len(record.observations) + len(entry.observations) + 1
     )
     held = {*record.numbers("held"), *entry.held}
     among = [
         (entry.held + entry.flagged, own),
+        (tuple({number for number, _ in entry.held_points}), own),
         (entry.released, held),
         (entry.completed, record.in_progress),
     ]
@@ -157,3 +203,9 @@ def _check_numbers(state: State, entry: log.Observed) -> None:
         raise InvalidArgument("it names observations or reservations that do not exist.")
     if not all(0 <= item.line <= _LARGEST_COUNT for item in entry.observations):
         raise InvalidArgument("a line number is out of range.")
+
+
+def replay_start(text: str, entries: Sequence[log.Entry], plugins: Plugins) -> int:
+    files = {0: text} | {n: e.text for n, e in enumerate(entries, 1) if isinstance(e, log.Amended)}
+    superseded = reversed(list(pairwise(files)))
+    return next((later for n, later in superseded if not _compiles(files[n], plugins)), 0)

@@ -23,10 +23,10 @@ class Observe(NamedTuple):
     def apply(self, state: State) -> tuple[State, log.Entry]:
         if self.table:
             return state.observe_table(self.observations)
-        return state.observe(self._readings(state.experiment))
+        return state.observe(self.readings(state.experiment))
 
     def made(self, entry: log.Entry, experiment: Experiment) -> bool:
-        readings = self._readings(experiment)
+        readings = self.readings(experiment)
         return (
             isinstance(entry, log.Observed)
             and len(entry.observations) == len(readings)
@@ -36,7 +36,7 @@ class Observe(NamedTuple):
             )
         )
 
-    def _readings(self, experiment: Experiment) -> Sequence[Observation]:
+    def readings(self, experiment: Experiment) -> Sequence[Observation]:
         """Unless a run has many points, live responses that are lists are replicates."""
         if self.table or experiment.space.series:
             return self.observations
@@ -81,7 +81,7 @@ class Abandon(NamedTuple):
     designs: Sequence[Values]
 
     def apply(self, state: State) -> tuple[State, log.Entry]:
-        return state.abandon(self.numbers, *[self.designs] * bool(self.designs))
+        return state.abandon(self.numbers, self.designs)
 
     def made(self, entry: log.Entry, experiment: Experiment) -> bool:
         """The designs are no longer in progress, so only their count can be compared."""

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 from types import FunctionType, ModuleType
 
 import numpy as np
@@ -10,6 +11,24 @@ from tiebreak_server.adaptive.engine import State
 
 # These lead to the whole program, and belong to no one session.
 _SHARED = (type, ModuleType, FunctionType)
+# The share of a core that may go to measuring one session.
+_DUTY = 0.005
+
+
+class Meter:
+    """The footprint of one session, measured again only as often as that is cheap."""
+
+    def __init__(self) -> None:
+        self._bytes, self._due = 0, 0.0
+
+    def read(self, state: State | None) -> int:
+        if not state:
+            self._bytes = 0
+        elif not self._bytes or time.monotonic() >= self._due:
+            started = time.thread_time()
+            self._bytes = footprint(state)
+            self._due = time.monotonic() + (time.thread_time() - started) / _DUTY
+        return self._bytes
 
 
 def footprint(state: State) -> int:

@@ -1,16 +1,23 @@
 """One session in memory. The store is the truth: all that is here can be dropped at any moment."""
 
 import itertools
+import logging
 import math
-import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
-from tiebreak.errors import FailedPrecondition, InvalidArgument, NotFound, PluginError
+from tiebreak.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    PluginError,
+    StorageError,
+    Unavailable,
+)
 from tiebreak.results import Step
-from tiebreak_server.adaptive import log
+from tiebreak_server.adaptive import intake, log, messages
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.modeling import work
@@ -18,7 +25,8 @@ from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.problems import brief
 from tiebreak_server.sessions import activity, losses, replies
-from tiebreak_server.sessions.footprint import footprint
+from tiebreak_server.sessions.changes import Change, Observe
+from tiebreak_server.sessions.footprint import Meter
 from tiebreak_server.storage import Conflict, Head, Header, Row, Store
 
 # Further behind another server than this, that server's snapshot is the quicker way to catch up.
@@ -26,11 +34,8 @@ _CATCH_UP = 50
 # The most computing, in seconds, that a restart should have to repeat.
 _UNSAVED_SECONDS = 0.25
 _BYTES_PER_OBSERVATION = 1_000
-# The share of a core that may go to measuring one session's memory.
-_MEASURING_DUTY = 0.005
-# A call that waits for its turn looks this often whether it is still wanted.
-_TURN_SECONDS = 0.1
 _loads = itertools.count()
+_log = logging.getLogger(__name__)
 
 
 class View(NamedTuple):
@@ -58,27 +63,12 @@ def not_found(name: str) -> NotFound:
     )
 
 
-class Turn:
-    """A lock whose waiters stop when their calls are cancelled."""
-
-    def __init__(self) -> None:
-        lock = threading.Lock()
-        self.acquire, self.release = lock.acquire, lock.release
-
-    def __enter__(self) -> None:
-        while not self.acquire(timeout=_TURN_SECONDS):
-            work.report("Waiting for another call on this session")
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
-
-
 class Live:
-    """`sync`, `synced`, `ready` and `commit` need `lock`. The rest take it if they must."""
+    """`sync`, `synced`, `ready`, `experiment` and `commit` need `lock`. The rest take it."""
 
     def __init__(self, name: str, store: Store, plugins: Plugins) -> None:
         self.name, self._store, self._plugins = name, store, plugins
-        self.lock = Turn()
+        self.lock = activity.Turn()
         self.view: View | None = None
         # How many calls are using it, and its size when last measured. The cache keeps both.
         self.users = self.nbytes = 0
@@ -90,8 +80,7 @@ class Live:
         self.request_ids: set[str | None] = set()
         # What the database has lost, until a change has told its client.
         self.notice = ""
-        # The state's size when it was last measured, and when that may be done again.
-        self._footprint, self._measurable = 0, 0.0
+        self._meter = Meter()
 
     def _hold(self, view: View | None) -> None:
         self.view, self._base, self._backlog = view, None, []
@@ -177,37 +166,63 @@ class Live:
         header, snapshot = view.header, self._store.snapshot(view.id, view.record.entries)
         try:
             return State.resume(header.spec, header.seed, self._backlog, self._plugins, snapshot)
+        except InvalidArgument:
+            # A missing plugin is the likeliest cause, and has a better message.
+            self.experiment()
+            raise
+
+    def experiment(self) -> Experiment:
+        """Return the latest file of `synced()`, compiled, with no replay."""
+        if state := (view := self.synced()).state:
+            return state.experiment
+        try:
+            return Experiment(view.record.text, self._plugins)
         except InvalidArgument as error:
-            # Its files were valid when they were stored, so what changed is the server's plugins.
-            amendments = [entry.text for entry in self._backlog if isinstance(entry, log.Amended)]
-            if all(map(self._compiles, [header.spec, *amendments])):
-                raise
+            # It was valid when it was stored, so what changed is the server's plugins.
             raise PluginError(
                 f"Session {brief(self.name)} needs a plugin that was not loaded. Its record can be "
                 f"read; for the rest, start the server with --plugin FILE. {error}"
             ) from None
 
-    def _compiles(self, text: str) -> bool:
-        with suppress(InvalidArgument):
-            return bool(Experiment(text, self._plugins))
-        return False
-
-    def commit(
-        self, change: Callable[[State], tuple[State, log.Entry]], request_id: str
-    ) -> tuple[log.Entry, Step]:
+    def commit(self, change: Change, request_id: str) -> tuple[log.Entry, Step]:
         """Compute a change and its reply, and store both. Until then, nothing here changes."""
-        before, view, started = self.ready(), self.synced(), time.perf_counter()
-        state, entry = change(before)
+        try:
+            before = self.ready()
+        except Exception as error:
+            if isinstance(change, Observe) and not isinstance(error, StorageError | Unavailable):
+                return self._keep_uncomputed(change, request_id, error)
+            raise
+        view, started = self.synced(), time.perf_counter()
+        state, entry = change.apply(before)
         step = self._with_notice(_reply(state, entry, view), entry)
         self._unsaved += time.perf_counter() - started
-        record, now, reply = state.record, time.time(), replies.dumps(step)
+        self.view = self._appended(entry, state.record, step, request_id)._replace(state=state)
+        return entry, step
+
+    def _keep_uncomputed(
+        self, change: Observe, request_id: str, error: Exception
+    ) -> tuple[log.Entry, Step]:
+        """Store valid readings, held out, although the log before them cannot be replayed."""
+        view, experiment = self.synced(), self.experiment()
+        _log.error("Session %r cannot be replayed", self.name, exc_info=error)
+        rows = intake.checked(experiment, view.record, change.readings(experiment))
+        entry = intake.uncomputed(experiment, view.record, rows, error)
+        record = view.record.after([entry])
+        step = replace(replies.loads(view.reply), design={}, information=0.0, message="")
+        step = losses.for_review(losses.recounted(step, record), messages.uncomputed(record))
+        step = self._with_notice(step, entry)
+        self.view = self._appended(entry, record, step, request_id)
+        self._backlog.append(entry)
+        return entry, step
+
+    def _appended(self, entry: log.Entry, record: Record, step: Step, request_id: str) -> View:
+        view, now, reply = self.synced(), time.time(), replies.dumps(step)
         recorded = len(record.observations)
         row = Row(record.entries, now, request_id or None, recorded, reply, log.dumps(entry))
         self._store.append(view.head, row)
         self.request_ids.add(row.request_id)
-        self.view = View(view.id, view.header, record, reply, now, state, view.load)
         self.notice = ""
-        return entry, step
+        return View(view.id, view.header, record, reply, now, None, view.load)
 
     def _with_notice(self, step: Step, entry: log.Entry) -> Step:
         """After a loss, readings are kept. Any other change may name what is no longer there."""
@@ -261,14 +276,9 @@ class Live:
         """Return about how much memory this holds."""
         if not (view := self.view):
             return 0
-        if not (state := view.state or self._base):
-            self._footprint = 0
-        elif time.monotonic() >= self._measurable or not self._footprint:
-            started = time.perf_counter()
-            self._footprint = footprint(state)
-            self._measurable = time.monotonic() + (time.perf_counter() - started) / _MEASURING_DUTY
         texts = len(view.header.spec) + len(view.record.text)
-        return self._footprint + texts + _BYTES_PER_OBSERVATION * len(view.record.observations)
+        record = texts + _BYTES_PER_OBSERVATION * len(view.record.observations)
+        return record + self._meter.read(view.state or self._base)
 
 
 def _reply(state: State, entry: log.Entry, before: View) -> Step:
@@ -284,4 +294,4 @@ def _reply(state: State, entry: log.Entry, before: View) -> Step:
             raise
         # A table can be sent again, but a live reading may exist nowhere else.
         message = "This was stored, but the call was stopped before it had a next design."
-        return replies._without_design(state, "needs_review", f"{message} Ask for a suggestion.")
+        return state.bare_step("needs_review", f"{message} Ask for a suggestion.")

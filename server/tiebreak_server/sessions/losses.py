@@ -27,7 +27,21 @@ def went_back(name: str, known: Record, stored: Record) -> str:
 
 
 def for_review(step: Step, notice: str) -> Step:
-    return replace(step, done=True, reason="needs_review", message=f"{notice} {step.message}")
+    return replace(
+        step, done=True, reason="needs_review", message=f"{notice} {step.message}".strip()
+    )
+
+
+def recounted(step: Step, record: Record) -> Step:
+    """Return a stored step with the counts of another record."""
+    flagged = list(record.numbers("flagged"))
+    return replace(
+        step,
+        observations=len(record.observations) - len(record.exceptions) + len(flagged),
+        recorded=len(record.observations),
+        held=list(record.numbers("held")),
+        flagged=flagged,
+    )
 
 
 def close_gaps(spec: str, rows: Sequence[Row]) -> tuple[list[tuple[int, Row]], str]:
@@ -51,13 +65,8 @@ def close_gaps(spec: str, rows: Sequence[Row]) -> tuple[list[tuple[int, Row]], s
             continue
         entry = _renumbered(entry, numbers, record)
         record = record.after([entry])
-        step = replace(
-            for_review(replies.loads(row.reply), f"{notice} These figures still include them."),
-            observations=len(record.counted()),
-            recorded=len(record.observations),
-            held=list(record.numbers("held")),
-            flagged=list(record.numbers("flagged")),
-        )
+        step = recounted(replies.loads(row.reply), record)
+        step = for_review(step, f"{notice} These figures still include them.")
         reply, text = replies.dumps(step), log.dumps(entry)
         moves.append(
             (row.revision, Row(revision, row.time, row.request_id, step.recorded, reply, text))

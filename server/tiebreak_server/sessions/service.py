@@ -209,7 +209,7 @@ class Service:
                         _check_expected(view.header)
                         if request_id and (earlier := self._repeated(live, change, request_id)):
                             return earlier
-                        return live.commit(change.apply, request_id)
+                        return live.commit(change, request_id)
                     except Conflict:
                         live.sync()
                     except (InvalidArgument, PluginError, Replaced):
@@ -228,7 +228,7 @@ class Service:
         ):
             return None
         entry, step = log.loads(row.entry), replies.loads(row.reply)
-        if not changes.made(change, entry, live.ready().experiment):
+        if not changes.made(change, entry, live.experiment()):
             raise AlreadyExists(
                 f"The id {brief(request_id)} was already used, with other content, at "
                 f"{replies.timestamp(row.time)}. Nothing was changed. Give a new request a new id."
@@ -304,9 +304,7 @@ class Service:
 
     def suggest(self, name: str, **choice: Any) -> Step:
         request = Request(**choice) if any(choice.values()) else None
-        step, notice = self._with(
-            name, lambda live: (replies.reply(s := live.state(), s.step(request)), live.notice)
-        )
+        step, notice = self._with(name, lambda live: (live.state().step(request), live.notice))
         return replace(step, message=f"{notice} {step.message}") if notice else step
 
     def score_designs(self, name: str, designs: Sequence[Values], given: Values) -> list[float]:
@@ -326,14 +324,12 @@ class Service:
     def get_posterior(
         self, name: str, given: Values | None = None
     ) -> dict[str, dict[str, results.Summary]]:
-        return self._ask(name, lambda state: state.posterior(*[given] * bool(given)))
+        return self._ask(name, lambda state: state.posterior(given or None))
 
     def draw_posterior(
         self, name: str, model: str, count: int, given: Values | None = None
     ) -> dict[str, list[float]]:
-        draws = self._ask(
-            name, lambda state: state.draws(model, count or 1000, *[given] * bool(given))
-        )
+        draws = self._ask(name, lambda state: state.draws(model, count or 1000, given or None))
         return {parameter: values.tolist() for parameter, values in draws.items()}
 
     def solve_static(self, **request: Any) -> Generator[solving.Update, None, None]:
