@@ -24,7 +24,7 @@ from tiebreak_server.modeling.variables import (
     plain_label,
 )
 
-_FORMULA_KEYS = ("parameters", "groups", "define", "ode", "responses", "correlation")
+_FORMULA_KEYS = ("parameters", "groups", "state", "define", "ode", "responses", "correlation")
 
 
 class Experiment:
@@ -37,6 +37,7 @@ class Experiment:
         times = {model.ode.time for model in file.models.values() if model.ode}
         variables = [design_variable(n, s, endless=n in times) for n, s in file.design.items()]
         grouping = {name for model in file.models.values() for name in model.groups}
+        grouping |= {n for m in file.models.values() for s in m.state.values() for n in s.labels}
         self.given = {
             name: given_variable(name, section, name in grouping)
             for name, section in file.given.items()
@@ -45,6 +46,7 @@ class Experiment:
         labels |= {name: given.labels for name, given in self.given.items() if given.labelled}
         scope = Scope([*file.design, *file.given], {}, labels, self.plugins, plain_label)
         self.space = DesignSpace(variables, file.search, scope)
+        self.time_columns = tuple(i for i, name in enumerate(self.space.settings) if name in times)
         self.readings = file.readings
         setting = Setting(self.space, self._with_pieces(scope, times), self.readings)
         self.models = tuple(
@@ -60,7 +62,7 @@ class Experiment:
         # With one model there is nothing to discriminate.
         self.goal = file.goal if len(self.models) > 1 else "estimate"
         # True if a model carries `state` from one reading to the next.
-        self.ordered = False
+        self.ordered = any(model.state for model in self.models)
         used = self.space.inputs.union(
             *(model.inputs | model.events.inputs for model in self.models)
         )

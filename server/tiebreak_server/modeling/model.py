@@ -14,8 +14,8 @@ from tiebreak_server.modeling.formula import NAME, WORDS, Call, Formula, Name, p
 from tiebreak_server.modeling.functions import CONSTANTS, FUNCTIONS
 from tiebreak_server.modeling.model_schema import ModelSection, ReadingsSection
 from tiebreak_server.modeling.ode import Dynamics
+from tiebreak_server.modeling.population import Population
 from tiebreak_server.modeling.prior import (
-    Marginal,
     Prior,
     is_distribution,
 )
@@ -23,19 +23,11 @@ from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.program import Program, Scope
 from tiebreak_server.modeling.responses import Prediction, Responses
 from tiebreak_server.modeling.space import DesignSpace
+from tiebreak_server.modeling.state import StateRules
 
 # What tells the runs apart, where each has several points. An effect may vary by it.
 RUN = "run"
 _PERIODIC = ("sin", "cos", "tan", "sinc", "%", "bessel_j0", "bessel_j1")
-
-
-@dataclass(frozen=True)
-class GroupEffect:
-    """A parameter that takes its own value, drawn from `marginal`, for each label of `given`."""
-
-    given: str
-    parameter: str
-    marginal: Marginal
 
 
 def check_name(name: str, place: str, taken: Collection[str] = ()) -> None:
@@ -96,11 +88,22 @@ class Model:
             for key, value in section.parameters.items()
             if key in freed and not isinstance(value, str)
         }
-        self._variables = {*outer.inputs, *outer.definitions}
+        self.variables = {*outer.inputs, *outer.definitions}
         self._scope = scope = self._own_scope(outer)
         self.prior = Prior.build(priors, scope, f"{self.place}.parameters")
-        self.group = self._group(scope, self._space.names)
-        self._compile_responses(setting.readings)
+        self._given_labels = [name for name in scope.labels if name not in self._space.names]
+        correlations = self._correlations()
+        of_effects = {
+            pair: r
+            for pair, r in correlations.items()
+            if set(pair) & set(self.effects) and not set(pair) <= section.responses.keys()
+        }
+        self.group = self.population = self._population(of_effects)
+        self._compile_responses(
+            {p: r for p, r in correlations.items() if p not in of_effects}, setting.readings
+        )
+        self.state = self._state()
+        self._find_dependence()
         self.targets: tuple[str, ...] = ()
         self.group_targets: tuple[str, ...] = ()
         self.events = self.compile(self._space.events)
@@ -121,8 +124,8 @@ class Model:
     def _own_scope(self, outer: Scope) -> Scope:
         section = self.section
         effects = [name for effect in section.groups.values() for name in effect]
-        states = list(section.ode.rates) if section.ode else []
-        taken = set(self._variables)
+        states = [*section.state, *(section.ode.rates if section.ode else ())]
+        taken = set(self.variables)
         if self._space.series:
             check_name(RUN, f"design.{self._space.series}", [*taken, *section.responses])
             taken.add(RUN)
@@ -136,7 +139,7 @@ class Model:
         )
         return replace(
             outer,
-            inputs=[*outer.inputs, *self.parameters, *effects, *self.readable],
+            inputs=[*outer.inputs, *self.parameters, *effects, *section.state, *self.readable],
             definitions={
                 **outer.definitions,
                 **self.fixed,
@@ -144,59 +147,69 @@ class Model:
             },
         )
 
-    def _group(self, scope: Scope, design_names: Collection[str]) -> GroupEffect | None:
-        place = f"{self.place}.groups"
-        effects = [
-            (given, name, formula)
-            for given, sources in self.section.groups.items()
-            for name, formula in self._parse(f"groups.{given}", sources).items()
-        ]
-        if not effects:
+    def _population(self, correlations: Mapping[tuple[str, str], Formula]) -> Population | None:
+        place, groups = f"{self.place}.groups", {g: e for g, e in self.section.groups.items() if e}
+        if not groups:
             return None
-        if len(effects) > 1:
-            raise problem(place, "only one parameter of a model can vary by group.")
-        given, name, formula = effects[0]
-        if (given not in scope.labels or given in design_names) and not (
-            given == RUN and self._space.series
-        ):
-            givens = [other for other in scope.labels if other not in design_names]
-            raise unknown(place, "[given] label", given, givens)
-        marginal = Marginal(formula, scope)
-        if marginal.family.discrete or not marginal.needs <= set(self.prior.names):
-            cause = "must be a continuous distribution that depends only on shared parameters."
-            raise problem(formula.place, cause)
-        return GroupEffect(given, name, marginal)
+        if len(groups) > 1:
+            cause = f"effects can vary by one label only, not by both {' and '.join(groups)}."
+            raise problem(place, cause)
+        ((given, sources),) = groups.items()
+        if given not in self._given_labels and not (given == RUN and self._space.series):
+            raise unknown(place, "[given] label", given, self._given_labels)
+        formulas = self._parse(f"groups.{given}", sources)
+        return Population(given, formulas, correlations, self._scope, self.prior.names)
+
+    def _state(self) -> StateRules | None:
+        if not self.section.state:
+            return None
+        if self._space.series:
+            cause = f"cannot be used with runs of several points, such as {self._space.series} has."
+            raise problem(f"{self.place}.state", cause)
+        design = [*self._space.names, *self._space.settings]
+        return StateRules(self.section.state, self, self._given_labels, design)
 
     def _dynamics(self, scope: Scope) -> Dynamics | None:
         if not self.section.ode:
             return None
         return Dynamics(self.section.ode, scope, self._space.names, f"{self.place}.ode")
 
-    def _compile_responses(self, instruments: Mapping[str, ReadingsSection]) -> None:
+    def _compile_responses(
+        self,
+        correlations: Mapping[tuple[str, str], Formula],
+        instruments: Mapping[str, ReadingsSection],
+    ) -> None:
         self.dynamics = dynamics = self._dynamics(self._scope)
         scope = dynamics.outer_scope if dynamics else self._scope
         formulas = self._parse("responses", self.section.responses)
-        self._responses = own = Responses(
-            formulas, self._correlations(), scope, self.readable, instruments
-        )
+        self._responses = own = Responses(formulas, correlations, scope, self.readable, instruments)
         self.families, self.greatest, self.parents = own.families, own.greatest, own.parents
         self.program, self.correlated = own.program, own.correlated
         self._arguments = Quantities(own.program, dynamics, self.pinned)
-        # The responses whose readings formulas use.
-        self.reads = tuple(own.read)
         if dynamics and (read := dynamics.inputs.intersection(self.readable)):
             raise problem(f"{self.place}.ode", f"cannot use the response {min(read)}.")
         # A mistake in a definition is reported even if nothing uses it yet.
         Program(list(scope.definitions.values()), dynamics.lint_scope if dynamics else scope)
+
+    def _find_dependence(self) -> None:
+        starts, updates = (
+            (self.state.initial.inputs, self.state.update.inputs) if self.state else (set(), set())
+        )
+        # The names that a prediction depends on, and those that the whole likelihood does.
+        self.inputs = self._arguments.inputs | starts
+        self.all_inputs = self.inputs | updates
+        # The responses whose readings formulas use.
+        self.reads = tuple(name for name in self.readable if name in self.all_inputs)
         # A periodic function of a parameter usually gives the posterior many modes.
         self.oscillates = self.program.applies(_PERIODIC, to=self.parameters)
+        self.effects_oscillate = self.program.applies(_PERIODIC, to=self.effects)
 
     def _correlations(self) -> dict[tuple[str, str], Formula]:
         found: dict[tuple[str, str], Formula] = {}
         for first, sources in self.section.correlation.items():
             for second, formula in self._parse(f"correlation.{first}", sources).items():
                 if first == second or (second, first) in found:
-                    raise problem(formula.place, "give each pair of different responses once.")
+                    raise problem(formula.place, "give each pair of different names once.")
                 found[first, second] = formula
         return found
 
@@ -221,7 +234,7 @@ class Model:
         own = [name for name in names if self.defines(name)]
         self._targets = {name: self.compile([Formula(Name(name), place)]) for name in own}
         for name, target in self._targets.items():
-            if varying := target.inputs & {*self._variables, *self.readable}:
+            if varying := target.inputs & {*self.variables, *self.readable, *self.section.state}:
                 raise problem(
                     place,
                     f"in {self.name}, {name} depends on {min(varying)}. A target is a parameter, "
@@ -242,11 +255,6 @@ class Model:
             for name, target in self._targets.items()
             if has_group or name not in self.group_targets
         }
-
-    @property
-    def inputs(self) -> set[str]:
-        """The names of the parameters and variables that the responses depend on."""
-        return self._arguments.inputs
 
     @quiet
     def predict(self, values: Values, rough: bool = False) -> Prediction:

@@ -8,10 +8,21 @@ from tiebreak_server.modeling.ode.schema import OdeSection
 from tiebreak_server.modeling.sections import Finite, Positive, Section, Source, Weight
 
 
+class StateSection(Section):
+    initial: Source
+    update: Source
+    per: str | list[str] = []
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.per,) if isinstance(self.per, str) else tuple(self.per)
+
+
 class ModelSection(Section):
     probability: Positive | None = None
     parameters: dict[str, Source] = {}
     groups: dict[str, dict[str, str]] = {}
+    state: dict[str, StateSection] = {}
     define: dict[str, Source] = {}
     ode: OdeSection | None = None
     responses: Annotated[dict[str, str], Field(min_length=1)]

@@ -77,7 +77,14 @@ def _check_parents(experiment: Experiment, responses: Mapping[str, Reading]) -> 
     for model in experiment.models:
         for name in model.reads:
             users = [child for child in responses if name in model.parents.get(child, ())]
-            if users and isinstance(responses.get(name, ""), str):
+            if not isinstance(responses.get(name, ""), str):
+                continue
+            if model.state and name in model.state.update.inputs:
+                cause = (
+                    f"must be given as a number, because the state of model {model.name} uses it."
+                )
+                raise problem(f"Response {name}", cause)
+            if users:
                 raise problem(
                     f"Response {name}",
                     f"must be given as a number, because {users[0]} depends on it in model "

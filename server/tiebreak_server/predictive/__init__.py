@@ -2,10 +2,11 @@
 
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive.base import PredictiveModel
+from tiebreak_server.predictive.carried import CarriedState
 from tiebreak_server.predictive.groups import GroupEffects
 
 # The first kind that serves a model is used.
-KINDS: tuple[type[PredictiveModel], ...] = (GroupEffects, PredictiveModel)
+KINDS: tuple[type[PredictiveModel], ...] = (GroupEffects, CarriedState, PredictiveModel)
 
 
 def predictive_model(model: Model) -> PredictiveModel:

@@ -1,6 +1,7 @@
 """Refuse designs at which a model is undefined, and readings that no model could ever give.
 
-Both are judged on draws from the priors, so the answer does not depend on the data so far.
+Both are judged on draws from the priors, so the answer does not depend on the data so far. A
+model with a `state` cannot be judged so, and refuses only what its families never give.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,9 @@ _DRAWS = (4, 64, 1024)
 
 def _prior_draws(model: Model, count: int) -> Values:
     if (key := ("prior draws", count)) not in model.derived:
-        model.derived[key] = predictive_model(model).prior_draws(count)
+        model.derived[key] = predictive_model(model).prior_draws(count) | dict.fromkeys(
+            model.section.state, np.ones(count) / 2
+        )
     return model.derived[key]
 
 
@@ -51,6 +54,8 @@ def _defined(
     model: Model, experiment: Experiment, points: Array, given: Values, noisy: bool = True
 ) -> Array:
     """A point without noise is never suggested, though a censored reading there can count."""
+    if model.state:
+        return np.ones(len(points), dtype=bool)
 
     def holds(draws: Values, rows: Array) -> Array:
         own = {name: v[rows] if v.ndim else v for name, v in given.items()}
@@ -137,6 +142,9 @@ def check_censoring(experiment: Experiment, data: Data, place: Callable[[int], s
 
 
 def _possible(model: Model, data: Data) -> Array:
+    if model.state:
+        return _in_family(model, data)
+
     def holds(draws: Values, rows: Array) -> Array:
         chosen = data[rows]
         prediction = model.predict({**draws, **chosen.inputs(model)}, rough=True)
@@ -144,6 +152,19 @@ def _possible(model: Model, data: Data) -> Array:
         return possible.any(axis=1, keepdims=True) | _between_supports(prediction, chosen)
 
     return _ever(model, len(data), holds)
+
+
+def _in_family(model: Model, data: Data) -> Array:
+    """Return whether readings are of the kind that their families give under any arguments."""
+    found = np.ones(len(data), dtype=bool)
+    for name, family in model.families.items():
+        side, y = map(np.ravel, data.readings[name])
+        if family.discrete:
+            inside = (y >= 0) & (y <= model.greatest[name]) & (y == np.floor(y))
+        else:
+            inside = ~np.isnan(family.axis.forward(y))
+        found &= (side != EXACT) | inside
+    return found
 
 
 def _between_supports(prediction: Prediction, data: Data) -> Array:

@@ -1,14 +1,18 @@
 """The interface of a predictive model, and its plainest case."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from tiebreak_server.modeling import sobol
-from tiebreak_server.modeling.arrays import Array, Values, blocks
+from tiebreak_server.modeling import sobol, work
+from tiebreak_server.modeling.arrays import BLOCK, Array, Values, blocks
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive.data import Data, Part
 from tiebreak_server.predictive.readings import log_probability
+
+# The solver of differential equations runs this many particles side by side.
+_LANES = 256
 
 
 class PredictiveModel:
@@ -42,7 +46,8 @@ class PredictiveModel:
             return result if result.shape == (size,) else np.full(size, result)
         total = np.zeros(size)
         for part in data.parts if len(data) else ():
-            for block, chosen in particle_blocks(values, size, len(part.data)):
+            for block, chosen in particle_blocks(values, size, self._width(part)):
+                work.checkpoint()
                 total[block] += self._sum_over_rows(chosen, part)
         return total
 
@@ -59,41 +64,73 @@ class PredictiveModel:
         """Return which rows to absorb first, if about one in `one_in` should be."""
         return np.arange(len(data)) % one_in == 0
 
-    def for_data(self, values: Values, data: Data, chosen: Array) -> Values:
-        """Return all that `model.predict` needs for the `chosen` particles at every row of `data`,
-        with latent values, (rows, chosen), drawn given `data`."""
-        own = {name: column[chosen] for name, column in values.items()}
-        return {**self.for_rows(own, data, data), **data.inputs(self.model)}
-
     def for_next(
         self, values: Values, weights: Array, data: Data, given: Values
     ) -> tuple[Values, Array]:
-        """Return particles and weights with the latent values of the reading after `data`."""
+        """Return particles and weights with the latent values of the reading after `data`.
+
+        Few particles may come back several times each, with different latent values.
+        """
         return values, weights
 
+    def for_data(self, values: Values, data: Data, chosen: Array) -> Values:
+        """Return all that `model.predict` needs for the `chosen` particles at every row of `data`,
+        with latent values, (rows, chosen), drawn given `data`."""
+        return self.with_rows({name: column[chosen] for name, column in values.items()}, data)
+
     def for_rows(self, values: Values, data: Data, rows: Data) -> Values:
-        """Return particles with the latent values, (rows, size), that suit `rows` of `data`."""
-        return values
+        found = self.for_data(values, data, np.arange(max(map(len, values.values()), default=1)))
+        place = {row.tobytes(): i for i, row in enumerate(data.rows)}
+        own = [place[row.tobytes()] for row in rows.rows]
+        return {name: x[own] if x.ndim == 2 else x for name, x in found.items()}
+
+    def effect_scores(self, values: Values, data: Data, chosen: int) -> tuple[Array, Array]:
+        """Return the groups' sorted codes, and for one particle a draw from each group's
+        posterior, as independent normal scores, (effects, groups)."""
+        return np.empty(0), np.empty((0, 0))
+
+    def at_scores(self, values: Values, scores: Array, data: Data) -> Values:
+        """Return what `for_data` does, with the effects set by scores, (effects, rows, size)."""
+        return self.with_rows(values, data)
+
+    def with_rows(self, values: Values, data: Data) -> Values:
+        """Add, to particles whose effects are known, all else that the rows of `data` need."""
+        return {**values, **data.inputs(self.model)}
+
+    def log_rows(self, values: Values, data: Data) -> Array:
+        """Return log p(data | particle, effects), for `values` that have `data.axes` axes."""
+        first, *rest = [self._sum_over_rows(values, part) for part in data.parts]
+        return sum(rest, first)
+
+    def rows_at_once(self, data: Data) -> int:
+        """Return how many rows the arrays of `log_rows` have."""
+        return len(data.parts[0].data)
 
     def prior_draws(self, count: int) -> dict[str, Array]:
         """Return evenly spread draws of the parameters and of a first reading's latent values."""
         return self.model.prior.from_normal(sobol.normal(len(self.model.prior.names), count))
 
     def draw_latent(
-        self, values: Values, memory: dict[object, Values], rng: np.random.Generator
+        self, values: Values, memory: dict[Any, Any], rng: np.random.Generator
     ) -> Values:
         """Return a simulated reading's latent values. `memory` keeps them between readings."""
         return {}
+
+    def advance(self, values: Values, memory: dict[Any, Any]) -> None:
+        """Note in `memory` the simulated reading that `values` now includes."""
+
+    def _width(self, part: Part) -> int:
+        return min(len(part.data), BLOCK // _LANES) if self.model.dynamics else len(part.data)
 
     def _sum_over_rows(self, values: Values, part: Part) -> Array:
         if (rows := part.setting_of_row) is None or self.model.reads:
             prediction = self.model.predict({**values, **part.data.inputs(self.model)})
         else:
             prediction = self.model.predict({**values, **part.distinct.settings})
-            prediction = prediction.map(lambda a: a[rows] if a.ndim == 2 else a)
+            prediction = prediction.map(lambda a: a[rows] if a.ndim > part.data.axes else a)
         terms = log_probability(prediction, part.data)
         counts = part.counts
-        return terms * counts[0] if terms.ndim < 2 else np.einsum("i,ij->j", counts, terms)
+        return terms * counts[0] if len(counts) == 1 else np.einsum("i,i...->...", counts, terms)
 
 
 def particle_blocks(values: Values, size: int, rows: int) -> Iterator[tuple[slice, Values]]:

@@ -14,7 +14,8 @@ from tiebreak_server.modeling.variables import encode
 
 # The side of a response that was not measured; the others are BELOW, EXACT and ABOVE.
 MISSING = 2
-_MOST_ROWS_AT_ONCE = 256
+# Rows in one part. The times of a trajectory must stay together, since they then share a solve.
+_MOST_ROWS, _MOST_TIMED_ROWS = 256, 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class Data:
     rows: Array
     # True if the rows are the points of runs, which the last of the variables tells apart.
     has_runs: bool = False
+    # The columns that are the time of some model's differential equations.
+    times: tuple[int, ...] = ()
     # How many axes of length 1 follow the rows in `settings` and `readings`.
     axes: int = 1
 
@@ -52,10 +55,10 @@ class Data:
                     rows.append(row)
         variables = (*space.settings, *experiment.given, *[RUN] * bool(space.series))
         table = np.array(rows, dtype=float).reshape(len(rows), len(variables) + 2 * len(responses))
-        return cls(variables, responses, table, bool(space.series))
+        return cls(variables, responses, table, bool(space.series), experiment.time_columns)
 
     def _with(self, rows: Array) -> "Data":
-        return Data(self.variables, self.responses, rows, self.has_runs, self.axes)
+        return Data(self.variables, self.responses, rows, self.has_runs, self.times, self.axes)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -117,10 +120,12 @@ class Data:
         rows = self.rows.copy()
         if self.has_runs:
             rows[:, len(self.variables) - 1] = 0
-        ordered = rows[np.lexsort(rows.T[::-1])]
+        late = [*self.times, *range(len(self.variables), rows.shape[1])]
+        keys = [column for column in range(len(self.variables)) if column not in late] + late
+        ordered = rows[np.lexsort(rows.T[keys[::-1]])]
         (first,) = np.nonzero(_starts(ordered))
         counts = np.diff(first, append=len(ordered)).astype(float)
-        for block in blocks(len(first), 1, _MOST_ROWS_AT_ONCE):
+        for block in blocks(len(first), 1, _MOST_TIMED_ROWS if self.times else _MOST_ROWS):
             data = self._with(ordered[first[block]])
             new_setting = _starts(data.rows[:, : len(self.variables)])
             if new_setting.mean() > 0.8:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tiebreak_server.modeling.arrays import Array, Values, quiet
+from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.distribution import scalar
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import RUN, Model, Prediction
@@ -83,7 +83,7 @@ class Instrument:
         self.experiment, self.model, self.rng = experiment, model, rng
         self._values = {name: scalar(value) for name, value in parameters.items()}
         self._runs = itertools.count()
-        self._memory: dict[object, Values] = {}
+        self._memory: dict[Any, Any] = {}
 
     @quiet
     def measure(
@@ -96,7 +96,8 @@ class Instrument:
             values |= space.columns(space.encode([design])) | {RUN: scalar(next(self._runs))}
         else:
             values |= zip(space.settings, space.encode([design])[0], strict=True)
-        values |= predictive_model(self.model).draw_latent(values, self._memory, self.rng)
+        predictive = predictive_model(self.model)
+        values |= predictive.draw_latent(values, self._memory, self.rng)
         shape = (space.points, 1) if space.series else ()
         drawn = draw_readings(self.model.predict(values), self.rng, shape)
         if not all(np.all(abs(value) < 1e300) for value in drawn.values()):
@@ -104,6 +105,8 @@ class Instrument:
             raise problem(
                 f"Model {self.model.name}", f"is undefined at {design} with {parameters}."
             )
+        read = {n: reported(experiment.readings.get(n), drawn[n])[1] for n in self.model.reads}
+        predictive.advance(values | read, self._memory)
         shown = {n: [self._shown(n, y) for y in np.ravel(drawn[n])] for n in experiment.responses}
         return {name: listed if space.series else listed[0] for name, listed in shown.items()}
 

@@ -1,0 +1,172 @@
+"""Readings that share, within each group, effects that are drawn for that group.
+
+For each group and particle, the likelihood is the integral
+
+    p(rows | shared) = integral of p(rows | effects, shared) p(effects | shared) d effects,
+
+which `integral` estimates without bias, by importance sampling. An unbiased likelihood leaves the
+evidence unbiased as well, and its noise shows in the particles' weights: this is "importance
+sampling squared". The particles share some of their nodes, and the error that this hides from
+the weights is what `integration_error` reports.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tiebreak_server.modeling import sobol, work
+from tiebreak_server.modeling.arrays import Array, Values, quiet
+from tiebreak_server.modeling.model import Model
+from tiebreak_server.predictive.base import PredictiveModel
+from tiebreak_server.predictive.carried import CarriedState
+from tiebreak_server.predictive.data import Data
+from tiebreak_server.predictive.groups.integral import Integral, copies, integrate
+from tiebreak_server.predictive.groups.integrand import Integrand
+from tiebreak_server.predictive.memory import Memory
+
+# The integration has failed if its error is more than this many nats, or if this share of the
+# weight is on particles for which a group's integral rests on one or two nodes.
+_MOST_ERROR, _MOST_LOST = 0.15, 0.2
+# A reading needs its group's integral before and after it, and a check of surprise a third.
+_VERSIONS = 3
+
+
+class GroupEffects(PredictiveModel):
+    integrates = True
+
+    def __init__(self, model: Model) -> None:
+        assert model.population
+        self.model, self._population, self._memory = model, model.population, Memory()
+        # How the readings of one group depend on each other, once its effects are known.
+        self._within = CarriedState(model) if model.state else PredictiveModel(model)
+        self.grouping, self.ordered = (model.population.given,), self._within.ordered
+
+    @staticmethod
+    def serves(model: Model) -> bool:
+        return bool(model.population)
+
+    def log_likelihood(self, values: Values, size: int, data: Data) -> Array:
+        found = self._integrals(values, size, data)
+        return sum((integral.log_likelihood for integral in found), np.zeros(size))
+
+    def log_increment(self, values: Values, size: int, old: Data, new: Data) -> Array:
+        related = old[np.isin(self._labels(old), self._labels(new))]
+        before = self.log_likelihood(values, size, related)
+        after = self.log_likelihood(values, size, related + new)
+        return np.where(before == -np.inf, -np.inf, after - before)
+
+    @quiet
+    def integration_error(self, values: Values, weights: Array, data: Data) -> tuple[float, str]:
+        if not (len(data) and weights.any()):
+            return 0.0, ""
+        # All groups but the latest are summed once, so that they cost no time at each reading.
+        latest, kept = self._labels(data) == self._labels(data)[-1], self._kept(values)
+        key, finished = kept.get("finished", (None, None))
+        if key != (rows := data.rows[~latest].tobytes()):
+            finished = self._doubts(values, len(weights), data[~latest])
+            kept["finished"] = rows, finished
+        variance, lost = finished + self._doubts(values, len(weights), data[latest])
+        error = float(np.sqrt(weights @ variance))
+        if error < _MOST_ERROR and weights @ (lost > 0) < _MOST_LOST:
+            return error, ""
+        return error, (
+            f"The effects of each {self._population.given} could not be integrated accurately: a "
+            "group's readings leave them many narrow peaks, or a thin curved ridge. Let fewer "
+            "parameters vary by group, or narrow their priors; and put shared parameters in an "
+            "effect's prior, as in normal(typical, spread), not in a sum with it."
+        )
+
+    def first_part(self, data: Data, one_in: int) -> Array:
+        labels, group = np.unique(self._labels(data), return_inverse=True)
+        return group % one_in == 0 if len(labels) > 1 else self._within.first_part(data, one_in)
+
+    @quiet
+    def for_next(
+        self, values: Values, weights: Array, data: Data, given: Values
+    ) -> tuple[Values, Array]:
+        """Draw the effects of the group that `given` names; of a new group, if it names none."""
+        size, own = len(weights), data[self._labels(data) == given.get(self.grouping[0], np.nan)]
+        repeated, shares = values, 1 / (times := copies(size))
+        if times > 1:
+            repeated = {name: np.tile(column, times) for name, column in values.items()}
+        if len(own):
+            (integral,) = self._integrals(values, size, own)
+            effects, shares = self._population.effects(integral.draws), integral.shares
+        else:
+            count = len(self._population.names)
+            scores = sobol.normal(len(values) + 1 + count, size * times)[-count:]
+            effects = self._population.from_normal(scores, repeated)
+        weights = np.tile(weights, times) * shares
+        return self._within.for_next({**repeated, **effects}, weights / weights.sum(), own, given)
+
+    @quiet
+    def for_data(self, values: Values, data: Data, chosen: Array) -> Values:
+        group = np.unique(self._labels(data), return_inverse=True)[1]
+        effects = self._population.effects(self._draws(values, data, chosen)[:, group])
+        own = {name: column[chosen] for name, column in values.items()}
+        return self._within.with_rows(own | effects, data)
+
+    @quiet
+    def effect_scores(self, values: Values, data: Data, chosen: int) -> tuple[Array, Array]:
+        own = {name: column[chosen] for name, column in values.items()}
+        scores = self._population.scores(self._draws(values, data, np.array([chosen]))[..., 0], own)
+        return np.unique(self._labels(data)), np.array(scores)
+
+    @quiet
+    def at_scores(self, values: Values, scores: Array, data: Data) -> Values:
+        effects = self._population.from_normal(scores, values)
+        return self._within.with_rows({**values, **effects}, data)
+
+    def prior_draws(self, count: int) -> dict[str, Array]:
+        shared = len(self.model.prior.names)
+        scores = sobol.normal(shared + len(self._population.names), count)
+        values = self.model.prior.from_normal(scores[:shared])
+        return values | self._population.from_normal(scores[shared:], values)
+
+    def draw_latent(
+        self, values: Values, memory: dict[Any, Any], rng: np.random.Generator
+    ) -> Values:
+        if (label := values.get(self.grouping[0])) not in memory:
+            scores = rng.standard_normal((len(self._population.names), 1))
+            effects = self._population.from_normal(scores, values)
+            memory[label] = {name: column[0] for name, column in effects.items()}
+        return memory[label] | self._within.draw_latent({**values, **memory[label]}, memory, rng)
+
+    def advance(self, values: Values, memory: dict[Any, Any]) -> None:
+        self._within.advance(values, memory)
+
+    def _labels(self, data: Data) -> Array:
+        return data.column(self._population.given)
+
+    def _kept(self, values: Values) -> dict[Any, Any]:
+        return self._memory.of([values[name] for name in self.model.prior.names])
+
+    def _integrals(self, values: Values, size: int, data: Data) -> Iterator[Integral]:
+        """Yield each group's integral, in order of the labels' codes."""
+        if not len(data):
+            return
+        kept, order = self._kept(values), np.argsort(self._labels(data), kind="stable")
+        labels, starts = np.unique(self._labels(data)[order], return_index=True)
+        for label, rows in zip(labels.tolist(), np.split(order, starts[1:]), strict=True):
+            versions, key = kept.get(label, {}), (size, data.rows[rows].tobytes())
+            if key not in versions:
+                work.checkpoint()
+                integrand = Integrand(self._within, values, data[rows])
+                integral = integrate(integrand, size, np.random.default_rng(int(label)))
+                kept[label] = versions = dict([*versions.items(), (key, integral)][-_VERSIONS:])
+            yield versions[key]
+
+    def _doubts(self, values: Values, size: int, data: Data) -> Array:
+        found = self._integrals(values, size, data)
+        return sum((integral.doubts for integral in found), np.zeros((2, size)))
+
+    def _draws(self, values: Values, data: Data, chosen: Array) -> Array:
+        """Return coordinates, (effects, groups, chosen), drawn from each group's posterior."""
+        size = max(map(len, values.values()), default=1)
+        draws = [integral.draw_for(chosen) for integral in self._integrals(values, size, data)]
+        return (
+            np.stack(draws, axis=1)
+            if draws
+            else np.empty((len(self.model.effects), 0, len(chosen)))
+        )

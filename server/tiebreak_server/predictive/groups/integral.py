@@ -1,0 +1,208 @@
+"""Estimate one group's likelihood for every particle, with as many nodes as each needs.
+
+A pilot sample shows how many nodes a particle needs, and other nodes then give the estimate.
+Judging a sample by its own variance would discard just those that happened on a heavy weight, and
+that bias would add up over the groups.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.predictive.groups.integrand import Integrand
+from tiebreak_server.predictive.groups.laplace import Peaks
+from tiebreak_server.predictive.groups.pool import Pool
+
+# The pool's columns, and the cells of a column by the number of effects. A particle uses one
+# column or a few, and all the particles together use the whole pool.
+_COLUMNS = 64
+_CELLS = {1: 32, 2: 64, 3: 128, 4: 256, 5: 256, 6: 256}
+# Fewer particles than this are each estimated several times, which also gives enough draws.
+_FEWEST = 1024
+# The relative variance that an estimate aims for. Fifty groups then leave most of the particles'
+# effective number, and the estimate of that variance errs on the high side.
+_VARIANCE = 0.008
+# An estimate with more variance than this rests on one or two nodes.
+_LOST = 0.5
+# A particle for which a group is this many nats less likely than for the best gets no extra nodes.
+_NEGLIGIBLE = 25.0
+# Own nodes come in sixes: so many in the pilot, and in each later attempt.
+_SIXTHS = (4, 8, 32, 128)
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Integral(NamedTuple):
+    # log p(rows | particle); NaN if the model is undefined at every node.
+    log_likelihood: Array
+    # For each particle, the variance that it has in common with the others, and whether it is lost.
+    doubts: Array
+    # Coordinates from the group's posterior, (effects, copies * particles), and each copy's share.
+    draws: Array
+    shares: Array
+
+    def draw_for(self, chosen: Array) -> Array:
+        size = len(self.log_likelihood)
+        below = self.shares.reshape(-1, size)[:, chosen].cumsum(axis=0) < 0.5
+        return self.draws[:, below.sum(axis=0) * size + chosen]
+
+
+def copies(size: int) -> int:
+    return -(-_FEWEST // size)
+
+
+def integrate(integrand: Integrand, size: int, rng: np.random.Generator) -> Integral:
+    estimates = _Estimates(integrand, size, rng)
+    if len(unserved := estimates.from_pool()):
+        estimates.from_peaks(unserved)
+    logs = estimates.logs.reshape(-1, size)
+    top = np.fmax.reduce(logs, axis=0)
+    shares = np.where(top > -np.inf, np.nan_to_num(np.exp(logs - top)), 1.0)
+    total = shares.sum(axis=0)
+    shares /= total
+    common, variance = (
+        (shares * x.reshape(-1, size)).sum(axis=0) for x in (estimates.common, estimates.variances)
+    )
+    doubts = np.array([common, variance > _LOST], dtype=np.float32)
+    return Integral(top + np.log(total / len(logs)), doubts, estimates.draws, shares.ravel())
+
+
+class _Estimates:
+    """An estimate for each copy of each particle."""
+
+    def __init__(self, integrand: Integrand, size: int, rng: np.random.Generator) -> None:
+        self._integrand, self._rng, self._cells = integrand, rng, _CELLS[integrand.dimensions]
+        self._cells *= 4 if integrand.oscillates else 1
+        self._pool = pool = Pool(integrand, size, _COLUMNS, self._cells, rng)
+        count = size * copies(size)
+        self.logs, self.variances, self.common = np.zeros((3, count))
+        self.logs[:] = -np.inf
+        self.draws = np.empty((integrand.dimensions, count))
+        self._marks = (rng.random() + _GOLDEN * np.arange(count)) % 1
+        # The part of each node's log weight that is the same for all particles.
+        self._log_weights = -pool.log_density
+        if not integrand.direct:
+            self._log_weights += integrand.log_likelihood({}, pool.nodes[:, :, None])[:, 0]
+
+    def from_pool(self) -> Array:
+        """Estimate from shared nodes wherever few enough will do. Return the other copies."""
+        everyone = np.arange(len(self.logs))
+        # Shared nodes cost little unless the likelihood has to be computed for each particle.
+        most = 4 if self._integrand.direct and not self._integrand.oscillates else 16
+        if np.median(self._columns_needed(everyone[:_COLUMNS])) > 4 * most:
+            return everyone
+        needed = self._columns_needed(everyone)
+        for columns in 2 ** np.arange(most.bit_length()):
+            (chosen,) = np.nonzero((needed <= columns) & ((needed > columns / 2) | (columns == 1)))
+            if len(chosen):
+                table = np.arange(_COLUMNS * self._cells).reshape(-1, columns, self._cells)
+                found, picked = self._weigh(chosen, table.swapaxes(1, 2).reshape(len(table), -1))
+                self._keep(chosen, found, self._pool.nodes.reshape(len(self.draws), -1)[:, picked])
+                self.common[chosen] *= columns
+        return everyone[needed > most]
+
+    def _columns_needed(self, chosen: Array) -> Array:
+        """Run a pilot on half of another column's nodes."""
+        column = (np.arange(_COLUMNS)[:, None] + _COLUMNS // 2) % _COLUMNS
+        table = column * self._cells + np.arange(0, self._cells, 2) + column % 2
+        (logs, variances), _ = self._weigh(chosen, table)
+        # In one dimension, strata make the variance fall at least as the square of their number.
+        power = 0.5 if len(self.draws) == 1 else 1.0
+        needed = (variances / _VARIANCE) ** power / 2
+        return np.where((logs > -np.inf) & (variances < _LOST), needed, np.inf)
+
+    def _weigh(self, chosen: Array, table: Array) -> tuple[Array, Array]:
+        """Deal the `chosen` out to the rows of a table of the pool's nodes. Return their log
+        estimates and variances, and the node that each has drawn."""
+        integrand, table = self._integrand, table[: len(chosen)]
+        grid = np.resize(chosen, (len(table), -(-len(chosen) // len(table))))
+        nodes = self._pool.nodes.reshape(len(self.draws), -1)[:, table][:, :, None]
+        found, picked = np.empty((2, *grid.shape)), np.empty(grid.shape, dtype=np.intp)
+        for block in blocks(len(grid), grid.shape[1] * table.shape[1]):
+            shared, x = integrand.shared(grid[block, :, None]), nodes[:, block]
+            log_weights = np.empty((*grid[block].shape, table.shape[1]))
+            fixed = self._log_weights.take(table[block, None])
+            np.add(integrand.population.log_density(x, shared), fixed, out=log_weights)
+            if integrand.direct:
+                log_weights += integrand.log_likelihood(shared, x)
+            summary, places = _summary(
+                log_weights.reshape(-1, table.shape[1]), self._marks[grid[block]].ravel()
+            )
+            found[:, block] = summary.reshape(2, -1, grid.shape[1])
+            picked[block] = np.take_along_axis(table[block], places.reshape(-1, grid.shape[1]), 1)
+        return found.reshape(2, -1)[:, : len(chosen)], picked.ravel()[: len(chosen)]
+
+    def from_peaks(self, chosen: Array) -> None:
+        """Estimate from each copy's own nodes, with more and more until a pilot says enough."""
+        peaks = Peaks(self._integrand, self._pool, chosen)
+        waiting, last = np.arange(len(chosen)), np.zeros(len(chosen), dtype=bool)
+        for attempt, sixth in enumerate(_SIXTHS):
+            for block in blocks(len(waiting), 6 * sixth):
+                which = waiting[block]
+                log_weights, nodes, scores = peaks.sample(which, sixth, self._rng)
+                found, places = _summary(log_weights.copy(), self._marks[chosen[which]])
+                self._keep(chosen[which], found, nodes[:, np.arange(len(which)), places])
+                if (poor := (found[1] > 4 * _VARIANCE) & ~last[block]).any():
+                    peaks.refit(which[poor], log_weights[poor], scores[:, poor])
+            waiting = waiting[~last]
+            if not len(waiting):
+                return
+            later = _SIXTHS[attempt + 1 :]
+            last = self._is_enough(chosen[waiting], later[0] / sixth, later[1:])
+
+    def _is_enough(self, chosen: Array, growth: float, later: tuple[int, ...]) -> Array:
+        """Return whether the next attempt is to be the last, for each of the `chosen`."""
+        logs, variances = self.logs[chosen], self.variances[chosen]
+        wanting = (variances > growth * _VARIANCE) & (
+            logs > np.fmax.reduce(self.logs) - _NEGLIGIBLE
+        )
+        # Each attempt may cost about what the second would for all; the worst estimates go first.
+        room = len(self.logs) * _SIXTHS[2] // (2 * later[0]) if later else 0
+        enough = np.ones(len(chosen), dtype=bool)
+        enough[np.argsort(-variances * wanting, kind="stable")[: min(room, wanting.sum())]] = False
+        return enough
+
+    def _keep(self, chosen: Array, found: Array, draws: Array) -> None:
+        self.logs[chosen], self.variances[chosen] = found
+        self.common[chosen], self.draws[:, chosen] = found[1] / _COLUMNS, draws
+
+
+def _summary(log_weights: Array, marks: Array) -> tuple[Array, Array]:
+    """Return each row's log mean weight and its relative variance, and the node at which its
+    cumulative weight passes the mark. `log_weights` is used up."""
+    tops = _subtract_tops(log_weights)
+    return _summarise(np.exp(log_weights, out=log_weights), tops, marks)
+
+
+@kernel
+def _subtract_tops(log_weights: Array) -> Array:
+    """A node at which the model is undefined has no weight, and a row of them has a NaN top."""
+    tops = np.empty(len(log_weights))
+    for i in range(len(tops)):
+        row, top, defined = log_weights[i], -np.inf, False
+        for j in range(len(row)):
+            if row[j] < np.inf:
+                top, defined = max(top, row[j]), True
+        for j in range(len(row)):
+            row[j] = row[j] - top if -300 < row[j] - top <= 0 else -300.0
+        tops[i] = top if defined else np.nan
+    return tops
+
+
+@kernel
+def _summarise(weights: Array, tops: Array, marks: Array) -> tuple[Array, Array]:
+    """The variance comes from the differences between neighbouring strata, taken in pairs."""
+    rows, count = weights.shape
+    found, places = np.empty((2, rows)), np.empty(rows, dtype=np.intp)
+    for i in range(rows):
+        row, total, differences = weights[i], 0.0, 0.0
+        for j in range(0, count, 2):
+            total += row[j] + row[j + 1]
+            differences += (row[j] - row[j + 1]) ** 2
+        found[0, i], found[1, i] = tops[i] + np.log(total / count), differences / total**2
+        place, left = 0, marks[i] * total - row[0]
+        while left > 0 and place < count - 1:
+            place += 1
+            left -= row[place]
+        places[i] = place
+    return found, places
