@@ -79,7 +79,9 @@ def flat(groups=20, rows=3, seed=0):
 
 def steep_with_a_shared_slope(groups=20, rows=20, seed=0):
     x, y = _choices(groups, rows, np.random.default_rng(seed), 8.0)
-    text = f"""{HEAD}parameters = {{ mu = "normal(5, 1)", sd = "halfnormal(1.5)", b = "lognormal(2, 1)" }}
+    text = f"""{HEAD}parameters.mu = "normal(5, 1)"
+        parameters.sd = "halfnormal(1.5)"
+        parameters.b = "lognormal(2, 1)"
         groups.who.u = "normal(mu, sd)"
         responses.y = "bernoulli(0.02 + 0.96 * expit(b * (x - u)))"
     """
@@ -167,7 +169,8 @@ def two_kinds(groups=20, rows=3, seed=0):
     )
 
 
-LEARNING = """state.value = { initial = 0.5, update = "value + rate * (y * x / 10 - value)", per = "who" }
+LEARNING = """
+    state.value = { initial = 0.5, update = "value + rate * (y * x / 10 - value)", per = "who" }
     responses.y = "bernoulli(expit(6 * (value - 0.3)))"
 """
 

@@ -102,8 +102,8 @@ class _Estimates:
         return everyone[needed > most]
 
     def _columns_needed(self, chosen: Array) -> Array:
-        """Run a pilot on half of another column's nodes."""
-        column = (np.arange(_COLUMNS)[:, None] + _COLUMNS // 2) % _COLUMNS
+        """Run a pilot on half a column's nodes."""
+        column = np.arange(_COLUMNS)[:, None]
         table = column * self._cells + np.arange(0, self._cells, 2) + column % 2
         (logs, variances), _ = self._weigh(chosen, table)
         # In one dimension, strata make the variance fall at least as the square of their number.
@@ -112,10 +112,12 @@ class _Estimates:
         return np.where((logs > -np.inf) & (variances < _LOST), needed, np.inf)
 
     def _weigh(self, chosen: Array, table: Array) -> tuple[Array, Array]:
-        """Deal the `chosen` out to the rows of a table of the pool's nodes. Return their log
-        estimates and variances, and the node that each has drawn."""
+        """Deal the `chosen` at random to the rows of a table of the pool's nodes. Return their
+        log estimates and variances, and the node that each has drawn."""
         integrand, table = self._integrand, table[: len(chosen)]
+        seats = self._rng.permutation(len(chosen))
         grid = np.resize(chosen, (len(table), -(-len(chosen) // len(table))))
+        grid.put(seats, chosen)
         nodes = self._pool.nodes.reshape(len(self.draws), -1)[:, table][:, :, None]
         found, picked = np.empty((2, *grid.shape)), np.empty(grid.shape, dtype=np.intp)
         for block in blocks(len(grid), grid.shape[1] * table.shape[1]):
@@ -130,7 +132,7 @@ class _Estimates:
             )
             found[:, block] = summary.reshape(2, -1, grid.shape[1])
             picked[block] = np.take_along_axis(table[block], places.reshape(-1, grid.shape[1]), 1)
-        return found.reshape(2, -1)[:, : len(chosen)], picked.ravel()[: len(chosen)]
+        return found.reshape(2, -1)[:, seats], picked.take(seats)
 
     def from_peaks(self, chosen: Array) -> None:
         """Estimate from each copy's own nodes, with more and more until a pilot says enough."""

@@ -25,6 +25,8 @@ _LEAST_CURVATURE, _WIDEST = 0.25, 1.3
 # Of every six nodes, four are from the normal, one from a normal this much wider, and one from the
 # pool.
 _WIDER = 2.5
+# Each particle takes one of this many runs of a Sobol sequence.
+_SETS = 128
 
 
 @cache
@@ -114,8 +116,9 @@ class Peaks:
         """Return log weights, (particles, 6 * sixth), and the nodes' coordinates and scores."""
         integrand, d, shared = self._integrand, self._integrand.dimensions, self._shared(which)
         population, frames = integrand.population, self._frames[which]
+        sets = rng.permutation(len(which)) % _SETS
         standard = [
-            scale * sobol.normal(d, 128 * count, rng).reshape(d, 128, count)[:, which % 128]
+            scale * sobol.normal(d, _SETS * count, rng).reshape(d, _SETS, count)[:, sets]
             for scale, count in ((1, 4 * sixth), (_WIDER, sixth))
         ]
         own, pooled = (
