@@ -6,7 +6,7 @@ import numpy as np
 
 from tiebreak_server.design import information
 from tiebreak_server.design.batch import Fantasies
-from tiebreak_server.design.information import Information, Resolution, moments
+from tiebreak_server.design.information import Information, Resolution
 from tiebreak_server.design.information.dispatch import screens_exactly
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.design.utility import Batch, Utility
@@ -20,18 +20,24 @@ _MOST_TAUGHT = 5.0
 
 
 class Goal(Utility):
-    about_parameters = True
+    about_model = about_parameters = True
 
     def value(self, found: Information) -> Array:
         raise NotImplementedError
 
     def score(self, designs: Array, resolution: Resolution) -> Array:
         return self.value(
-            information.measure(self.predictive, designs, resolution, self.about_parameters)
+            information.measure(
+                self.predictive, designs, resolution, self.about_parameters, self.about_model
+            )
         )
 
     def screen(self, designs: Array, keep: bool = False) -> Array:
-        return self.value(information.screen(self.predictive, designs, self.about_parameters, keep))
+        return self.value(
+            information.screen(
+                self.predictive, designs, self.about_parameters, keep, self.about_model
+            )
+        )
 
     def screens_exactly(self, count: int) -> bool:
         return screens_exactly(self.predictive, count)
@@ -41,7 +47,9 @@ class Goal(Utility):
 
 
 class Estimate(Goal):
-    """sum_m P(m) I(theta_m; Y | m, d)."""
+    """sum_m P(m) I(theta_m; Y | m, d), with the targets for theta_m if the file names any."""
+
+    about_model = False
 
     def value(self, found: Information) -> Array:
         return found.parameters
@@ -70,8 +78,10 @@ class Discriminate(Goal):
         outcomes, negligible = predictive.outcomes, _UNSEPARATED * predictive.doubt
         if best > negligible * (math.log(len(outcomes)) if outcomes else _MOST_TAUGHT):
             return None
-        some = moments.of(predictive, designs[:: -(-len(designs) // 16)], 128)
-        teachable = np.nanmax(moments.measure(predictive.probabilities, some).parameters, initial=0)
+        some = designs[:: -(-len(designs) // 16)]
+        teachable = np.nanmax(
+            information.screen(predictive, some, True, models=False).parameters, initial=0
+        )
         return None if best > negligible * teachable else Both(predictive)
 
 

@@ -2,21 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tiebreak_server.inference.cloud import systematic
+from tiebreak_server.design.coordinates import Coordinates
+from tiebreak_server.design.detection import limits_in_force
+from tiebreak_server.design.sample import Sample, thin
+from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.inference.posterior import Posterior
-from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.distribution import LINEAR, Axis
 from tiebreak_server.modeling.experiment import Experiment
-from tiebreak_server.modeling.model import Model, Prediction
-
-T = TypeVar("T")
 
 # When the leader's probability rounds to 1, designs are ranked as if its rivals together had this
 # much. Information is then in proportion to their probability, so the ranking is the same.
@@ -25,60 +25,6 @@ _LEAST_DOUBT = 1e-6
 _NEGLIGIBLE = math.log(1e-5)
 # Beyond this many joint outcomes, an estimate of information costs less than the exact sum.
 _MOST_OUTCOMES = 16
-
-
-@dataclass(slots=True)
-class Sample:
-    """Some of one model's particles, with the given values that formulas need."""
-
-    model: Model
-    values: Values
-    weights: Array
-    # Where tables for these very particles may be kept; None if the particles change every step.
-    cache: dict[Any, Any] | None = None
-
-    def __len__(self) -> int:
-        return len(self.weights)
-
-    def predict(self, settings: Values, rough: bool = True) -> Prediction:
-        return self.model.predict({**self.values, **settings}, rough)
-
-    def table(self, designs: Array, build: Callable[[], T], form: object = None) -> T:
-        """Return `build()`, or what it last returned for this very array of designs and `form`."""
-        if self.cache is None:
-            return build()
-        kept = self.cache.get(len(self))
-        if kept is None or kept[0] is not designs or kept[1] != form:
-            kept = self.cache[len(self)] = (designs, form, table := build(), _nbytes(table))
-        return kept[2]
-
-
-def _nbytes(table: Any) -> int:
-    return (
-        sum(map(_nbytes, table)) if isinstance(table, tuple | list) else getattr(table, "nbytes", 0)
-    )
-
-
-def thin(posterior: Posterior, given: Values, count: int | None = None) -> Sample:
-    """Return about `count` particles that stand for the posterior; by default, all of them."""
-    cloud, model = posterior.cloud, posterior.model
-    values, weights, cache = cloud.points.values, cloud.weights, None
-    size = len(weights)
-    if count is None or count >= size:
-        cache = cloud.points.cache
-    elif cloud.ess > 0.15 * size:
-        # The leading points of a Sobol sequence are evenly spread, and stay put between renewals.
-        values, cache = (
-            {name: column[:count] for name, column in values.items()},
-            cloud.points.cache,
-        )
-        weights = weights[:count] / weights[:count].sum()
-    else:
-        leading = sobol.power_of_two(int(count * size / cloud.ess))
-        chosen = systematic(weights[:leading], count)
-        values, weights = {name: v[chosen] for name, v in values.items()}, np.full(count, 1 / count)
-    completed, weights = posterior.predictive.for_next(values, weights, posterior.data, given)
-    return Sample(model, {**completed, **given}, weights, cache if completed is values else None)
 
 
 def _outcomes(experiment: Experiment) -> list[tuple[int, ...]] | None:
@@ -116,13 +62,71 @@ class PosteriorPredictive:
         self.discount = math.exp(-lift)
         # The latest screening of a region, with and without information about the parameters.
         self.screened: dict[bool, tuple[Array, Any]] = {}
-        self.outcomes = _outcomes(experiment)
+        # How many numbers one measurement gives, and what the instrument can report of them.
+        self.readings = len(experiment.responses) * experiment.space.points
+        self.limits = limits_in_force(experiment, posteriors[0].data)
+        self.dependent = any([posterior.model.parents for posterior in self.posteriors])
+        self.outcomes = None if self.limits or self.dependent else _outcomes(experiment)
+        self._target_scores: dict[int | None, list[Array | None]] = {}
         self._samples: dict[int | None, list[Sample]] = {}
 
     def samples(self, count: int | None) -> list[Sample]:
         if count not in self._samples:
             self._samples[count] = [thin(p, self.given, count) for p in self.posteriors]
         return self._samples[count]
+
+    @property
+    def has_mixture(self) -> bool:
+        families = [family for p in self.posteriors for family in p.model.families.values()]
+        return any([family.name == "mixture" for family in families])
+
+    @cached
+    def targets(self) -> tuple[str, ...] | None:
+        """The names that are to be learnt; None for all the parameters.
+
+        Those that have reached their `stop.precision` are left out, until all have.
+        """
+        experiment, models = self.experiment, [p.model for p in self.posteriors]
+        if not experiment.has_targets:
+            return None
+        names = [name for name in experiment.targets if any(name in m.targets for m in models)]
+        if len(names) > 1 and (wanted := experiment.file.stop.precision):
+            sds = self._greatest_sds()
+            names = [name for name in names if not sds[name] <= wanted.get(name, 0)] or names
+        every = all(set(m.prior.names) <= set(names) and not m.population for m in models)
+        return tuple(names) if names and not every else None
+
+    def _greatest_sds(self) -> dict[str, float]:
+        sds: dict[str, float] = defaultdict(float)
+        for sample in self.samples(None):
+            for name, values in sample.model.target_values(sample.values).items():
+                row = (values + np.zeros(len(sample)))[None]
+                sds[name] = max(sds[name], math.sqrt(weighted_moments(row, sample.weights)[1][0]))
+        return sds
+
+    @cached
+    def shares(self) -> Array:
+        """The models' probabilities, given that the true one defines a target."""
+        if self.targets is None:
+            return self.probabilities
+        defines = [bool(set(self.targets) & set(p.model.targets)) for p in self.posteriors]
+        return self.probabilities * defines / (self.probabilities @ defines)
+
+    @cached
+    def coordinates(self) -> list[Coordinates]:
+        return [Coordinates(sample, self.targets) for sample in self.samples(None)]
+
+    def coordinates_of(self, sample: Sample) -> Coordinates:
+        return next(each for each in self.coordinates if each.sample.model is sample.model)
+
+    def target_scores(self, count: int | None) -> list[Array | None]:
+        """Return `Coordinates.target_scores` for `samples(count)`; None with no `targets`."""
+        if self.targets is None:
+            return [None] * len(self.posteriors)
+        if count not in self._target_scores:
+            pairs = zip(self.coordinates, self.samples(count), strict=True)
+            self._target_scores[count] = [each.target_scores(sample) for each, sample in pairs]
+        return self._target_scores[count]
 
     def axis(self, response: str) -> Axis:
         """Return the axis that every model's family has for `response`, or else the linear one."""

@@ -18,12 +18,14 @@ class Resolution:
     # With several: levels of the tree that groups particles, and simulated outcomes.
     depth: int
     outcomes: int
+    # How many posteriors may be found by Laplace's method at one design.
+    fits: int
 
 
-COARSE = Resolution(particles=256, cells=16, classes=3, depth=3, outcomes=256)
-FINE = Resolution(particles=None, cells=64, classes=6, depth=5, outcomes=2048)
+COARSE = Resolution(particles=256, cells=16, classes=3, depth=3, outcomes=256, fits=128)
+FINE = Resolution(particles=None, cells=64, classes=6, depth=5, outcomes=2048, fits=2048)
 # A cloud that has grown to many draws is thinned to choose between a search's finalists.
-FINAL = replace(FINE, particles=4096, cells=32)
+FINAL = replace(FINE, particles=4096, cells=32, fits=512)
 
 
 class Information(NamedTuple):

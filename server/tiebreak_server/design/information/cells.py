@@ -10,8 +10,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, ndtr
 
+from tiebreak_server.design.detection import Limits
 from tiebreak_server.design.information.base import Information, Resolution
 from tiebreak_server.design.information.enumerated import discrete_information
 from tiebreak_server.design.information.forecast import Forecast
@@ -54,9 +55,11 @@ def measure(
     (name,) = predictive.experiment.responses
     axis, marginals = predictive.axis(name), []
     for sample in predictive.samples(resolution.particles):
-        prediction, location, scale, weights = Forecast.of(predictive, sample, designs)
+        prediction, location, scale, weights, _ = Forecast.of(predictive, sample, designs, False)
         marginals.append(Marginal(prediction.responses[name], location[0], scale[0], weights))
     edges = _edges(marginals, resolution.cells, axis)
+    if limits := predictive.limits.get(name):
+        edges, readings = _as_reported(edges, limits, axis, marginals[0].distribution.discrete)
     masses = np.empty((len(marginals), len(designs), edges.shape[1] - 1))
     learnt = np.zeros(len(designs))
     for m, marginal in enumerate(marginals):
@@ -65,6 +68,10 @@ def measure(
         _mix(
             each, edges, clusters.weight, clusters.spread + clusters.noise, clusters.cell, masses[m]
         )
+        if limits:
+            pooling = readings[:, :, None] == np.arange(readings.shape[1])
+            each, masses[m] = each @ pooling, (masses[m][:, None] @ pooling)[:, 0]
+            clusters = _blurred(clusters, limits, axis)
         if parameters:
             gain = _parameter_information(clusters, each, masses[m], marginal.distribution.discrete)
             learnt += predictive.probabilities[m] * gain
@@ -104,13 +111,41 @@ def _edges(marginals: list[Marginal], cells: int, axis: Axis) -> Array:
         outcomes[:, m] = location.take(chosen, axis=1) + scales * _wide_noise(each)
     edges = _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails)
     if not discrete:
-        return _cut_at_limits(edges, marginals, axis)
+        return _cut_at_support(edges, marginals, axis)
     top = np.where(most < np.inf, most + 1 - _NEAR_LIMIT, edges[:, -1:])
     edges = np.hstack([edges, top, np.tile(_NEAR_LIMIT, (designs, 1))])
     return np.sort(np.clip(np.rint(edges), 0, most + 1), axis=1) - 0.5
 
 
-def _cut_at_limits(edges: Array, marginals: list[Marginal], axis: Axis) -> Array:
+def _as_reported(edges: Array, limits: Limits, axis: Axis, discrete: bool) -> tuple[Array, Array]:
+    """Add edges where the instrument's reading changes. Also number each cell's reading."""
+    ends = np.array(
+        [np.ceil(limits.below) - 0.5, np.floor(limits.above) + 0.5] if discrete else limits.on(axis)
+    )
+    added = [ends + 0 * edges[:, :1]]
+    if step := limits.resolution:
+        added.append(axis.forward((np.floor(axis.inverse(edges) / step) + 0.5) * step))
+    inside = np.fmin(np.fmax(np.hstack(added), edges[:, :1]), edges[:, -1:])
+    edges = np.sort(np.hstack([edges, inside]), axis=1)
+    middles = axis.inverse((edges[:, 1:] + edges[:, :-1]) / 2)
+    sides, values = limits.report(np.rint(middles) if discrete else middles)
+    changes = (np.diff(sides, prepend=sides[:, :1]) != 0) | (
+        np.diff(values, prepend=values[:, :1]) != 0
+    )
+    return edges, changes.cumsum(axis=1)
+
+
+def _blurred(clusters: Clusters, limits: Limits, axis: Axis) -> Clusters:
+    """Return clusters that show no detail beyond a limit, or finer than the resolution."""
+    below, above = limits.on(axis)
+    width = limits.resolution / np.exp(axis.log_stretch(axis.inverse(clusters.mean)))
+    noise = clusters.noise + width**2 / 12
+    seen = ndtr(np.minimum(clusters.mean - below, above - clusters.mean) / np.sqrt(noise + 1e-200))
+    unevenness = clusters.unevenness * seen * clusters.noise / (noise + 1e-200)
+    return clusters._replace(spread=clusters.spread * seen, noise=noise, unevenness=unevenness)
+
+
+def _cut_at_support(edges: Array, marginals: list[Marginal], axis: Axis) -> Array:
     """Add an edge where a model's support ends, since a density may bend or jump there."""
     limits = {
         float(axis.forward(limit))

@@ -6,6 +6,7 @@ from functools import partial, reduce
 import numpy as np
 from scipy.special import entr
 
+from tiebreak_server.design.coordinates import target_information
 from tiebreak_server.design.information.base import Information
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.inference.cloud import weighted_mean
@@ -28,12 +29,22 @@ def measure(
         build = partial(_masses, predictive.experiment, sample, designs, joint)
         each = sample.table(designs, build) if keep else build()
         _average(each, sample.weights, masses[m])
-        if parameters:
+        if parameters and (scores := predictive.target_scores(particles)[m]) is not None:
+            learnt += predictive.shares[m] * _about_targets(each, sample.weights, scores)
+        elif parameters:
             each = each.astype(float)
             noise = entr(each).sum(axis=1) + entr(np.maximum(1 - each.sum(axis=1), 0))
             total = entr(np.maximum(masses[m], 0)).sum(axis=1)
             learnt += predictive.probabilities[m] * (total - weighted_mean(noise, sample.weights))
     return Information(discrete_information(predictive.probabilities, masses), learnt)
+
+
+def _about_targets(each: Array, weights: Array, scores: Array) -> Array:
+    every = np.concatenate([1 - each.sum(axis=1, keepdims=True), each], axis=1)
+    joint = (np.fmax(every, 0.0) + 1e-30) * weights
+    masses = joint.sum(axis=2)
+    found = (masses * target_information(joint / masses[..., None], scores)).sum(axis=1)
+    return np.where(np.isnan(each).all(axis=(1, 2)), np.nan, np.maximum(found, 0.0))
 
 
 @kernel

@@ -14,40 +14,49 @@ Normal = tuple[Array, Array]
 
 
 class Forecast(NamedTuple):
-    """Locations and scales of the noise on each response's axis, (responses, designs, particles).
+    """Locations and scales of the noise on each response's axis, (readings, designs, particles).
 
-    The scales have one column if no parameter affects them.
+    The readings are each response at each point of a run. The scales have one column
+    if no parameter affects them.
     """
 
     prediction: Prediction
     location: Array
     scale: Array
     weights: Array
+    names: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, predictive: PosteriorPredictive, sample: Sample, designs: Array) -> "Forecast":
-        names = predictive.experiment.responses
-        found = sample.predict(predictive.experiment.space.columns(designs))
-        prediction = Prediction({name: found.responses[name] for name in names}, found.correlations)
-        pairs = [prediction.responses[name].location_scale(predictive.axis(name)) for name in names]
+    def of(
+        cls, predictive: PosteriorPredictive, sample: Sample, designs: Array, clipped: bool = True
+    ) -> "Forecast":
+        """With `clipped`, readings beyond a limit look alike, and rounding counts as noise."""
+        experiment = predictive.experiment
+        prediction = sample.predict(experiment.space.columns(designs))
+        pairs = [
+            _location_scale(predictive, prediction, name, clipped) for name in experiment.responses
+        ]
         locations, scales = zip(*pairs, strict=True)
         width = len(sample) if any(scale.shape[-1:] == (len(sample),) for scale in scales) else 1
-        location = _stacked(locations, len(designs), len(sample))
-        return cls(prediction, location, _stacked(scales, len(designs), width), sample.weights)
+        shape = (len(designs), experiment.space.points)
+        location, scale = _stacked(locations, *shape, len(sample)), _stacked(scales, *shape, width)
+        return cls(prediction, location, scale, sample.weights, experiment.responses)
 
     def at(self, rows: Array) -> "Forecast":
         prediction = self.prediction.map(lambda a: a[rows] if a.ndim == 2 else a)
-        return Forecast(prediction, self.location[:, rows], self.scale[:, rows], self.weights)
+        return self._replace(
+            prediction=prediction, location=self.location[:, rows], scale=self.scale[:, rows]
+        )
 
     def noise_covariances(self) -> dict[tuple[int, int], Array]:
         """Return the entries of the noise's covariance matrix that are not 0, for each particle."""
-        names = list(self.prediction.responses)
         entries = {(i, i): scale**2 for i, scale in enumerate(self.scale)}
         for pair, correlation in self.prediction.correlations.items():
-            i, j = map(names.index, pair)
-            entries[i, j] = entries[j, i] = (
-                np.clip(correlation, -1, 1) * self.scale[i] * self.scale[j]
-            )
+            points, designs = len(self.scale) // len(self.names), self.scale.shape[1]
+            each = _stacked((np.clip(correlation, -1, 1),), designs, points, len(self.weights))
+            for point in range(points):
+                i, j = (self.names.index(name) * points + point for name in pair)
+                entries[i, j] = entries[j, i] = each[point] * self.scale[i] * self.scale[j]
         return entries
 
     def normal(self) -> Normal:
@@ -66,13 +75,28 @@ class Forecast(NamedTuple):
         return mean, covariance
 
 
-def _stacked(arrays: tuple[Array, ...], designs: int, width: int) -> Array:
-    if len(arrays) == 1 and arrays[0].shape == (designs, width):
+def _location_scale(
+    predictive: PosteriorPredictive, prediction: Prediction, name: str, clipped: bool
+) -> tuple[Array, Array]:
+    axis = predictive.axis(name)
+    location, scale = prediction.responses[name].location_scale(axis)
+    if not (clipped and (limits := predictive.limits.get(name))):
+        return location, scale
+    below, above = limits.on(axis)
+    if limits.resolution:
+        width = limits.resolution / np.exp(axis.log_stretch(axis.inverse(location)))
+        scale = np.hypot(scale, width / np.sqrt(12))
+    return np.clip(location, below - scale, above + scale), scale
+
+
+def _stacked(arrays: tuple[Array, ...], designs: int, points: int, width: int) -> Array:
+    if len(arrays) == points == 1 and arrays[0].shape == (designs, width):
         return np.ascontiguousarray(arrays[0])[None]
-    stack = np.empty((len(arrays), designs, width))
+    stack = np.empty((len(arrays), points, designs, width))
     for r, array in enumerate(arrays):
-        stack[r] = array
-    return stack
+        by_design = array.ndim == 2 and len(array) > 1
+        stack[r] = array.reshape(designs, points, -1).swapaxes(0, 1) if by_design else array
+    return stack.reshape(-1, designs, width)
 
 
 def average(values: Array, weights: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Information for several responses at once, in time linear in the particles.
+"""Information about the model for two or three responses, in time linear in the particles.
 
 For each design, a tree groups each model's particles into leaves. A leaf predicts the responses
 that are normal, or whose noise is too narrow for its shape to matter, by one normal with the leaf's
@@ -7,9 +7,8 @@ information between these mixtures is then averaged over quasi-random outcomes.
 """
 
 import numpy as np
-from scipy.special import entr
 
-from tiebreak_server.design.information.base import Information, Resolution, table
+from tiebreak_server.design.information.base import Resolution, table
 from tiebreak_server.design.information.forecast import Forecast, average
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.leaves import leaf_moments
@@ -45,7 +44,6 @@ class Leaves:
         empty = self.weight < 1e-100
         noise[empty | ~self.defined[:, None]] = np.eye(len(names))
         mean, spread = _blended(self.weight, mean.reshape(designs, count, -1), spread)
-        self._spread, self._noise = spread, noise
         self.mean = np.ascontiguousarray(mean[:, :, smooth])
         self.factor = _cholesky((spread + noise)[:, :, smooth][:, :, :, smooth])
         self.exact: list[Distribution] = []
@@ -53,11 +51,6 @@ class Leaves:
             particle = _typical(features, weights, leaf, designs * count).reshape(designs, count)
             typical = forecast.prediction.map(lambda a: table(a, designs, size).ravel()[particle])
             self.exact = [typical.responses[n] for n, s in zip(names, smooth, strict=True) if not s]
-
-    def information_within(self) -> Array:
-        """Return I(theta; Y | leaf), as if each leaf were normal."""
-        gain = np.linalg.slogdet(self._spread + self._noise)[1] - np.linalg.slogdet(self._noise)[1]
-        return (self.weight * np.nan_to_num(gain / 2)).sum(axis=1)
 
     def draw(self, points: Array, quasi: bool) -> tuple[Array, list[Array]]:
         """Return the normal responses, (designs, responses, outcomes), and a list of the others."""
@@ -70,15 +63,15 @@ class Leaves:
             )
         return normal, others
 
-    def densities(self, normal: Array, others: list[Array], by_leaf: bool) -> tuple[Array, Array]:
+    def densities(self, normal: Array, others: list[Array]) -> tuple[Array, Array]:
         """Return p(leaf, outcome), (designs, leaves, outcomes), over a factor, and its log.
 
-        The leaves may have been summed already, unless `by_leaf`.
+        The leaves may have been summed already, if every response is normal.
         """
         diagonal = np.diagonal(self.factor, axis1=2, axis2=3)
         log_heights = np.log(self.weight) - np.log(diagonal).sum(axis=2)
         log_factor = log_heights.max(axis=1, keepdims=True)
-        leaves = self.weight.shape[1] if by_leaf or others else 1
+        leaves = self.weight.shape[1] if others else 1
         result = np.zeros((len(normal), leaves, normal.shape[2]))
         heights = np.exp(log_heights - log_factor)
         add_densities(normal, heights, self.mean, self.factor, NEARLY_NORMAL, result)
@@ -198,24 +191,22 @@ def _smooth(predictive: PosteriorPredictive, forecasts: list[Forecast]) -> Array
     return smooth
 
 
-def measure(
-    predictive: PosteriorPredictive, designs: Array, resolution: Resolution, parameters: bool
-) -> Information:
+def model_information(
+    predictive: PosteriorPredictive, designs: Array, resolution: Resolution
+) -> Array:
     forecasts = [
         Forecast.of(predictive, s, designs) for s in predictive.samples(resolution.particles)
     ]
     smooth = _smooth(predictive, forecasts)
     if smooth.all():
-        return _measure(predictive, forecasts, smooth[:, 0], resolution, parameters)
-    result = np.zeros((2, len(designs)))
+        return _measure(predictive, forecasts, smooth[:, 0], resolution)
+    result = np.zeros(len(designs))
     patterns, pattern_of = np.unique(smooth, axis=1, return_inverse=True)
     for k, pattern in enumerate(patterns.T):
         rows = pattern_of.ravel() == k
         alike = [forecast.at(rows) for forecast in forecasts]
-        result[0, rows], result[1, rows] = _measure(
-            predictive, alike, pattern, resolution, parameters
-        )
-    return Information(*result)
+        result[rows] = _measure(predictive, alike, pattern, resolution)
+    return result
 
 
 def _measure(
@@ -223,8 +214,7 @@ def _measure(
     forecasts: list[Forecast],
     smooth: Array,
     resolution: Resolution,
-    parameters: bool,
-) -> Information:
+) -> Array:
     names, probabilities = predictive.experiment.responses, predictive.probabilities
     # A typical particle carries none of its leaf's spread, so leaves must then be smaller.
     depth = resolution.depth + 2 * (not smooth.all())
@@ -235,18 +225,14 @@ def _measure(
     normal = np.concatenate([outcomes[0] for outcomes in drawn], axis=2)
     others = [np.concatenate(parts, axis=1) for parts in zip(*(o[1] for o in drawn), strict=True)]
     log_density = np.empty((len(models), len(normal), normal.shape[2]))
-    learnt = np.zeros(len(normal))
     for m, model in enumerate(models):
-        joint, log_factor = model.densities(normal, others, by_leaf=parameters)
+        joint, log_factor = model.densities(
+            normal,
+            others,
+        )
         total = joint.sum(axis=1) + 1e-300
         log_density[m] = np.where(model.defined[:, None], log_factor + np.log(total), np.nan)
-        if parameters:
-            own = slice(m * each, (m + 1) * each)
-            shares = joint[:, :, own] / total[:, None, own]
-            prior = np.log(model.weight + 1e-300)[:, :, None]
-            between = -(entr(shares) + shares * prior).sum(axis=1).mean(axis=1)
-            learnt += probabilities[m] * (between + model.information_within())
-    return Information(monte_carlo_information(probabilities, log_density), learnt)
+    return monte_carlo_information(probabilities, log_density)
 
 
 def monte_carlo_information(probabilities: Array, log_density: Array) -> Array:

@@ -14,6 +14,7 @@ import numpy as np
 from tiebreak_server.design.information.base import Information
 from tiebreak_server.design.information.forecast import Forecast, average, normal_divergence
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
+from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.model import Prediction
 
@@ -22,7 +23,7 @@ _BLOCK = 2**16
 
 
 class Moments(NamedTuple):
-    """Each has shape (models, responses, designs)."""
+    """Each has shape (models, readings, designs)."""
 
     mean: Array
     # The variance that is due to the parameters, and the variance of the noise.
@@ -34,7 +35,7 @@ def tables(predictive: PosteriorPredictive, sample: Sample, designs: Array) -> t
     """Return a `Forecast`'s locations and squared scales, for any number of designs."""
     parts = (
         Forecast.of(predictive, sample, designs[b])
-        for b in blocks(len(designs), len(sample), _BLOCK)
+        for b in blocks(len(designs), len(sample) * predictive.experiment.space.points, _BLOCK)
     )
     location, noise = zip(*((part.location, part.scale**2) for part in parts), strict=True)
     return (location[0], noise[0]) if len(noise) == 1 else (np.hstack(location), np.hstack(noise))
@@ -43,24 +44,102 @@ def tables(predictive: PosteriorPredictive, sample: Sample, designs: Array) -> t
 def of(
     predictive: PosteriorPredictive, designs: Array, particles: int, keep: bool = False
 ) -> Moments:
+    return Moments(*_moments(predictive, designs, particles, keep)[:3])
+
+
+def _moments(predictive: PosteriorPredictive, designs: Array, particles: int, keep: bool) -> Array:
+    """Return the `Moments`, and then the variance of the noise's variance."""
     samples = predictive.samples(particles)
-    result = np.zeros((3, len(samples), len(predictive.experiment.responses), len(designs)))
-    axes = [predictive.axis(name) for name in predictive.experiment.responses]
+    result = np.zeros((4, len(samples), predictive.readings, len(designs)))
+    form = [predictive.axis(name) for name in predictive.experiment.responses], predictive.limits
     for m, sample in enumerate(samples):
         build = partial(tables, predictive, sample, designs)
-        location, noise = sample.table(designs, build, axes) if keep else build()
-        result[:2, m] = average(location, sample.weights)
-        result[2, m] = noise[..., 0] if noise.shape[2] == 1 else average(noise, sample.weights)[0]
-    return Moments(*result)
+        location, noise = sample.table(designs, build, form) if keep else build()
+        result[0, m], result[1, m] = average(location, sample.weights)
+        if noise.shape[2] == 1:
+            result[2, m] = noise[..., 0]
+        else:
+            result[2, m], result[3, m] = average(noise, sample.weights)
+    return result
 
 
-def measure(probabilities: Array, moments: Moments) -> Information:
+def screen(
+    predictive: PosteriorPredictive,
+    designs: Array,
+    particles: int,
+    parameters: bool,
+    keep: bool = False,
+) -> Information:
+    mean, spread, noise, unevenness = _moments(predictive, designs, particles, keep)
+    moments = Moments(mean, spread, noise)
+    about_model = separation(predictive.probabilities, moments)
+    if not parameters:
+        return Information(about_model, np.zeros(len(designs)))
+    learnt = np.log1p(spread / (noise + 1e-12 * spread + 1e-300))
+    # A normal reading has Fisher information 2 about its log sd. A count's sd follows its mean.
+    continuous = [
+        not family.discrete for family in predictive.posteriors[0].model.families.values()
+    ]
+    if all(continuous):
+        learnt += np.log1p(np.log1p(unevenness / (noise**2 + 1e-300)) / 2)
+    return Information(about_model, predictive.probabilities @ learnt.sum(axis=1) / 2)
+
+
+def separation(probabilities: Array, moments: Moments) -> Array:
+    """Return roughly I(M; Y), as if the readings were normal and independent under each model."""
     mean, spread, noise = moments
-    floor = 1e-12 * spread + 1e-300
-    learnt = 0.5 * np.log1p(spread / (noise + floor)).sum(axis=1)
-    variance = spread + noise + floor
-    apart = _separation(probabilities, mean, variance, np.log(variance))
-    return Information(apart, np.einsum("m,md->d", probabilities, learnt))
+    variance = spread * (1 + 1e-12) + noise + 1e-300
+    return _separation(probabilities, mean, variance, np.log(variance))
+
+
+def joint_separation(predictive: PosteriorPredictive, designs: Array, particles: int) -> Array:
+    """Return roughly I(M; Y) for many readings, which each model's parameters tie together.
+
+    This is -sum_i P_i log sum_j P_j exp(-2 B_ij), with B the Bhattacharyya distance between normal
+    predictives. A power stands for the exponential, so that far is still told from farther.
+    """
+    samples = [each.at(each.few(particles)) for each in predictive.coordinates]
+    count, result = len(samples), np.empty(len(designs))
+    for block in blocks(len(designs), predictive.readings * sum(map(len, samples)), 2 * _BLOCK):
+        work.checkpoint()
+        normals = [_LowRank.of(Forecast.of(predictive, s, designs[block])) for s in samples]
+        own = [normal.log_det_and_distance(normal.mean)[0] for normal in normals]
+        overlap = np.ones((count, count, block.stop - block.start))
+        for (i, first), (j, second) in itertools.combinations(enumerate(normals), 2):
+            root = np.concatenate([first.root, second.root], axis=2) / np.sqrt(2)
+            pooled = _LowRank(first.mean, root, (first.noise + second.noise) / 2)
+            log_det, distance = pooled.log_det_and_distance(second.mean)
+            twice = np.maximum(distance / 4 + log_det - (own[i] + own[j]) / 2, 0.0)
+            overlap[i, j] = overlap[j, i] = (1 + twice / 2) ** -2
+        result[block] = -predictive.probabilities @ np.log(predictive.probabilities @ overlap)
+    return result
+
+
+class _LowRank(NamedTuple):
+    """A normal with covariance diag(noise) + root root'. Arrays start with (designs, readings)."""
+
+    mean: Array
+    root: Array
+    noise: Array
+
+    @classmethod
+    def of(cls, forecast: Forecast) -> "_LowRank":
+        mean = average(forecast.location, forecast.weights)[0]
+        offsets = forecast.location - mean[..., None]
+        root = np.where(np.isfinite(offsets), offsets, 0.0) * np.sqrt(forecast.weights)
+        noise = average(forecast.scale**2, forecast.weights)[0]
+        floor = 1e-12 * (root**2).sum(axis=2) + 1e-24 * mean**2 + 1e-200
+        return cls(mean.T, root.swapaxes(0, 1), (noise + floor).T)
+
+    def log_det_and_distance(self, point: Array) -> tuple[Array, Array]:
+        """Return the covariance's log determinant and the squared Mahalanobis distance."""
+        sd = np.sqrt(self.noise)
+        white, gap = np.nan_to_num(self.root / sd[..., None]), ((point - self.mean) / sd)[..., None]
+        # Woodbury's identity makes the cost linear in the readings.
+        inner = white.swapaxes(1, 2) @ white + np.eye(white.shape[2])
+        fitted = np.linalg.solve(inner, white.swapaxes(1, 2) @ gap)
+        distance = ((gap - white @ fitted) ** 2).sum(axis=(1, 2)) + (fitted**2).sum(axis=(1, 2))
+        return np.linalg.slogdet(inner)[1] + np.log(self.noise).sum(axis=1), distance
 
 
 def divergences(mean: Array, variance: Array) -> Array:

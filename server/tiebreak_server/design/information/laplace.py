@@ -1,0 +1,278 @@
+"""Laplace's method: information and evidence from the Fisher information of a design's readings.
+
+It serves where readings are so many or so precise that few particles would keep any weight. In
+whitened coordinates u, the posterior so far is taken as N(0, I), and the next as normal with
+precision I + F(u).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from tiebreak_server.design.coordinates import Coordinates
+from tiebreak_server.design.detection import Limits
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.modeling import work
+from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.distribution import Distribution
+from tiebreak_server.modeling.model import Prediction
+from tiebreak_server.predictive.data import Data
+from tiebreak_server.predictive.readings import log_probability
+
+# The step of forward differences, in posterior sds. A longer one would take curvature for slope.
+_STEP = 1e-5
+# A normal reading whose mean is t sds inside a detection limit keeps about Phi(t + 0.9) of its
+# Fisher information.
+_CENSORING_SHIFT = 0.9
+# Fisher scoring: the most steps, and the longest, in posterior sds.
+_MOST_STEPS, _LONGEST_STEP = 12, 2.0
+# A fit is given up when it is this many nats behind, and a step would close less than this share.
+_HOPELESS, _TOO_SLOW = 15.0, 0.2
+_NODES = ndtri((np.arange(64) + 0.5) / 64)
+_BLOCK = 2**18
+
+
+def _stencil(points: Array) -> Array:
+    """Return each of (size, count) points followed by its neighbours, (size, count * (size + 1))."""
+    size, count = points.shape
+    steps = _STEP * np.eye(size, size + 1, 1)
+    return (points[:, :, None] + steps[:, None]).reshape(size, count * (size + 1))
+
+
+def _efficiencies(distribution: Distribution) -> tuple[float, float]:
+    """Return a family's Fisher information about its location in sds, and about its log scale."""
+    if distribution.discrete:
+        # The first is exact for the mean of a binomial or Poisson count, which fixes its scale.
+        return 1.0, float(sum(a.shape[-1:] not in ((), (1,)) for a in distribution.arguments) > 1)
+    if distribution.gaussian:
+        return 1.0, 2.0
+    typical, axis = (
+        distribution.map(lambda a: np.nanmedian(a.ravel()[:: 1 + a.size // 64])),
+        distribution.axis,
+    )
+    location, scale = typical.location_scale(axis)
+    x = axis.forward(typical.from_normal(_NODES))
+    low, high = (axis.inverse(x + sign * 1e-4 * scale) for sign in (-1, 1))
+    rise = typical.log_density(high) - typical.log_density(low)
+    slope = np.nan_to_num(
+        (rise + axis.log_stretch(high) - axis.log_stretch(low)) / 2e-4, posinf=0, neginf=0
+    )
+    return max(np.mean(slope**2), 1.0), float(np.nanmean((1 + (x - location) / scale * slope) ** 2))
+
+
+def _slopes(values: Array, rows: int, count: int, size: int) -> tuple[Array, Array]:
+    """Return values on a stencil at its centres, (rows, count, 1), and their slopes."""
+    values = np.broadcast_to(values, (rows, count * (size + 1))).reshape(rows, count, size + 1)
+    return values[..., :1], (values[..., 1:] - values[..., :1]) / _STEP
+
+
+def _response_roots(
+    distribution: Distribution, limits: Limits | None, shape: tuple[int, int, int]
+) -> list[Array]:
+    """Return the parts of `fisher_roots` that come from a response's location, and its scale."""
+    axis, (of_location, of_scale) = distribution.axis, _efficiencies(distribution)
+    location, scale = distribution.location_scale(axis)
+    varies = scale.shape[-1:] not in ((), (1,))
+    (centre, slopes), (sd, growth) = (
+        _slopes(location, *shape),
+        _slopes(scale, *shape) if varies else (scale[..., None], 0.0),
+    )
+    weight = 1 / (sd + 1e-12 * abs(centre) + 1e-150)
+    if limits:
+        width = limits.resolution / np.exp(axis.log_stretch(axis.inverse(centre)))
+        weight = 1 / np.hypot(1 / weight, width / np.sqrt(12))
+        below, above = limits.on(axis)
+        weight *= np.sqrt(
+            ndtr(np.minimum(centre - below, above - centre) * weight + _CENSORING_SHIFT)
+        )
+    roots = [slopes * (np.sqrt(of_location) * weight)]
+    return [*roots, growth * (np.sqrt(of_scale) * weight)] if varies and of_scale else roots
+
+
+def fisher_roots(
+    predictive: PosteriorPredictive, prediction: Prediction, designs: int, count: int, size: int
+) -> Array:
+    """Return A with F = A'A, (designs, count, rows, size), from a prediction on a stencil."""
+    shape = (designs * predictive.experiment.space.points, count, size)
+    parts = {
+        name: _response_roots(distribution, predictive.limits.get(name), shape)
+        for name, distribution in prediction.responses.items()
+    }
+    if prediction.correlations:
+        _decorrelate(parts, prediction, shape)
+    roots = np.stack([root for part in parts.values() for root in part], axis=1)
+    roots = roots.reshape(designs, -1, count, size).swapaxes(1, 2)
+    return roots if roots.shape[2] <= size else _shortened(roots)
+
+
+def _decorrelate(
+    parts: dict[str, list[Array]], prediction: Prediction, shape: tuple[int, int, int]
+) -> None:
+    names = list({name: None for pair in prediction.correlations for name in pair})
+    matrix = np.tile(np.eye(len(names)), (*shape[:2], 1, 1))
+    for pair, value in prediction.correlations.items():
+        i, j = map(names.index, pair)
+        matrix[..., i, j] = matrix[..., j, i] = np.nan_to_num(_slopes(value, *shape)[0][..., 0])
+    variances, directions = np.linalg.eigh(matrix)
+    slopes = directions.swapaxes(2, 3) @ np.stack([parts[name][0] for name in names], axis=2)
+    for i, name in enumerate(names):
+        parts[name][0] = slopes[:, :, i] / np.sqrt(np.maximum(variances[..., i, None], 1e-12))
+
+
+def _shortened(roots: Array) -> Array:
+    """Return square roots with the same A'A; NaN where any row is undefined."""
+    defined = np.isfinite(roots).all(axis=(-2, -1), keepdims=True)
+    return np.where(defined, np.linalg.qr(np.where(defined, roots, 0.0), mode="r"), np.nan)
+
+
+def target_slopes(coordinates: Coordinates, points: Array) -> Array | None:
+    """Return the targets' gradients, (count, targets, size); None if every parameter is one."""
+    if coordinates.targets is None:
+        return None
+    values = coordinates.target_values(coordinates.at(_stencil(points)))
+    return np.nan_to_num(
+        _slopes(values, len(values), *points.shape[::-1])[1].swapaxes(0, 1), posinf=0, neginf=0
+    )
+
+
+def _half_log_det(roots: Array) -> Array:
+    gram = roots @ roots.swapaxes(-1, -2)
+    if gram.shape[-1] == 1:
+        return np.log1p(gram[..., 0, 0]) / 2
+    return np.linalg.slogdet(gram + np.eye(gram.shape[-1]))[1] / 2
+
+
+def gain(roots: Array, targets: Array | None) -> Array:
+    """Return (log det(I + F) - log det(I + P F P)) / 2, in nats.
+
+    P projects on the nuisance: the directions in which the `targets` do not change.
+    """
+    if targets is None:
+        return _half_log_det(roots)
+    targets = targets / (np.linalg.norm(targets, axis=-1, keepdims=True) + 1e-300)
+    along = np.linalg.pinv(targets, rcond=1e-4) @ targets
+    return np.maximum(_half_log_det(roots) - _half_log_det(roots - roots @ along), 0.0)
+
+
+def roots_at(
+    predictive: PosteriorPredictive, coordinates: Coordinates, points: Array, designs: Array
+) -> Array:
+    """Return `fisher_roots` for any number of designs, at (size, count) points."""
+    sample, space = coordinates.at(_stencil(points)), predictive.experiment.space
+    parts = []
+    for block in blocks(len(designs), len(sample) * predictive.readings, _BLOCK):
+        work.checkpoint()
+        prediction = sample.predict(space.columns(designs[block]))
+        parts.append(
+            fisher_roots(predictive, prediction, block.stop - block.start, *points.shape[::-1])
+        )
+    return np.concatenate(parts)
+
+
+def defined_mean(values: Array) -> Array:
+    """Average along the last axis, over the points at which a model is defined."""
+    defined = np.isfinite(values)
+    return np.where(defined, values, 0.0).sum(axis=-1) / defined.sum(axis=-1)
+
+
+def parameter_information(predictive: PosteriorPredictive, designs: Array, count: int) -> Array:
+    """Return sum_m P(m) E[gain], averaged over about `count` values of each model's parameters."""
+    total = np.zeros(len(designs))
+    for share, coordinates in zip(predictive.shares, predictive.coordinates, strict=True):
+        if share and coordinates.size:
+            points = coordinates.few(count)
+            roots = roots_at(predictive, coordinates, points, designs)
+            total += share * defined_mean(gain(roots, target_slopes(coordinates, points)))
+    return total
+
+
+class Fit(NamedTuple):
+    """The posterior after each of some outcomes."""
+
+    log_evidence: Array
+    # What the outcome taught about the parameters, or the targets.
+    learnt: Array
+
+
+def fit(
+    predictive: PosteriorPredictive,
+    coordinates: Coordinates,
+    design: Array,
+    outcomes: Array,
+    starts: Array,
+    best: Array,
+) -> Fit:
+    """Find the posterior's mode after each outcome, by Fisher scoring, and integrate around it.
+
+    outcomes: rows of `Data`, (points, outcomes, columns). starts: (size, outcomes). best: a log
+    evidence that some model has reached for each outcome; fits far below it stay rough.
+    """
+    size, count = starts.shape
+    points, steps, height = starts.T.copy(), np.zeros((count, size)), np.full(count, -np.inf)
+    roots, rise = np.zeros((count, size, size)), np.zeros(count)
+    live = np.arange(count)
+    for _ in range(_MOST_STEPS):
+        work.checkpoint()
+        trial = points[live] + steps[live]
+        value, slope, root = _local(predictive, coordinates, design, outcomes[:, live], trial)
+        better = (value > height[live]) & np.isfinite(slope.sum(axis=1) + root.sum(axis=(1, 2)))
+        steps[live[~better]] /= 4
+        moved, slope, root = live[better], slope[better], root[better]
+        points[moved], height[moved], roots[moved, : root.shape[1]] = (
+            trial[better],
+            value[better],
+            root,
+        )
+        newton = _solve(root, slope)
+        rise[moved] = (newton * slope).sum(axis=1) / 2
+        steps[moved] = newton / np.maximum(
+            np.linalg.norm(newton, axis=1, keepdims=True) / _LONGEST_STEP, 1
+        )
+        # The true parameters lie about size / 2 nats below the mode, where a quadratic holds.
+        behind = best[live] - height[live] - rise[live]
+        hopeless = (behind > _HOPELESS) & (rise[live] < _TOO_SLOW * behind)
+        if not len(live := live[(rise[live] > size + 2) & ~hopeless]):
+            break
+    log_evidence = height + np.minimum(rise, 2 * (size + 2)) - _half_log_det(roots)
+    mode = points + steps
+    learnt = gain(roots, target_slopes(coordinates, mode.T))
+    if coordinates.targets is None:
+        # This makes it KL(posterior || prior) for the outcome, as the particles' estimate is.
+        variance = (1 / (1 + np.linalg.svd(roots, compute_uv=False) ** 2)).sum(axis=1)
+        learnt += (variance + (mode**2).sum(axis=1) - size) / 2
+    return Fit(log_evidence, learnt)
+
+
+def _solve(roots: Array, slope: Array) -> Array:
+    """Return (I + F)^-1 slope. The margin keeps I + F regular when F is huge."""
+    fisher = roots.swapaxes(1, 2) @ roots
+    return np.linalg.solve(
+        fisher + np.eye(slope.shape[1]) * (1 + 1e-14 * fisher), slope[..., None]
+    )[..., 0]
+
+
+def _local(
+    predictive: PosteriorPredictive,
+    coordinates: Coordinates,
+    design: Array,
+    outcomes: Array,
+    points: Array,
+) -> tuple[Array, Array, Array]:
+    """Return log p(outcome | u) - |u|^2 / 2 at (count, size) points, its slope, and Fisher roots."""
+    (count, size), experiment = points.shape, predictive.experiment
+    prediction = coordinates.at(_stencil(points.T)).predict(experiment.space.columns(design[None]))
+    roots = fisher_roots(predictive, prediction, 1, count, size)[0]
+    shape = (len(outcomes), count * (size + 1))
+    by_row = prediction.map(lambda a: np.broadcast_to(a, shape).reshape(-1, size + 1))
+    terms = log_probability(
+        by_row, Data((), experiment.responses, outcomes.reshape(-1, outcomes.shape[2]))
+    )
+    total = (
+        np.broadcast_to(terms, (len(outcomes) * count, size + 1))
+        .reshape(-1, count, size + 1)
+        .sum(axis=0)
+    )
+    # The last term takes the curvature out of the forward difference.
+    slope = (total[:, 1:] - total[:, :1]) / _STEP + _STEP / 2 * (roots**2).sum(axis=1)
+    return total[:, 0] - (points**2).sum(axis=1) / 2, slope - points, roots

@@ -1,0 +1,188 @@
+"""Simulated outcomes of a design, as the instrument would report them, and their likelihoods.
+
+Outcomes are rows of `Data` with no variables: (points, outcomes, a side and a value per response).
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from scipy.special import gammaln, ndtri
+
+from tiebreak_server.design.detection import Limits
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
+from tiebreak_server.modeling import sobol, work
+from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.discrete import Binomial, Poisson
+from tiebreak_server.modeling.distribution import LINEAR, LOG_SQRT_2PI, Distribution
+from tiebreak_server.modeling.model import Prediction
+from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT
+from tiebreak_server.predictive.data import Data
+from tiebreak_server.predictive.readings import log_probability, log_reading
+from tiebreak_server.predictive.simulated import draw_readings
+
+# Up to this many readings take their noise from Sobol points; more would gain little from them.
+_MOST_QUASI_RANDOM = 8
+# Stands for a log likelihood of -inf in products of matrices.
+_IMPOSSIBLE = -1e30
+_BLOCK = 2**19
+
+T = TypeVar("T", Prediction, Distribution)
+
+
+class Rival:
+    """One model's particles, and what they predict at each point of one design."""
+
+    def __init__(
+        self, predictive: PosteriorPredictive, sample: Sample, prediction: Prediction
+    ) -> None:
+        self.predictive, self.sample, self.prediction = predictive, sample, prediction
+        self.shape = (predictive.experiment.space.points, len(sample))
+        arguments = [a for d in prediction.responses.values() for a in d.arguments]
+        defined = np.isfinite(sum([np.atleast_2d(a).sum(axis=0) for a in arguments]))
+        self.weights = sample.weights * defined
+        self.defined = self.weights.sum() > 1e-200
+        self.weights /= self.weights.sum()
+        self._independent = not (prediction.correlations or sample.model.parents)
+
+    def simulate(self, count: int, seed: int) -> tuple[Array, Array]:
+        """Return the particles behind `count` outcomes, and the outcomes.
+
+        Every leading power of two of them is evenly spread.
+        """
+        predictive, names = self.predictive, self.predictive.experiment.responses
+        quasi = self._independent and predictive.readings <= _MOST_QUASI_RANDOM
+        rng = np.random.default_rng(seed)
+        unit = sobol.uniform(1 + quasi * predictive.readings, count, rng)
+        location = self.prediction.responses[names[0]].mean_sd()[0]
+        order = np.argsort(np.broadcast_to(location, self.shape)[self.shape[0] // 2], kind="stable")
+        cumulative = self.weights[order].cumsum()
+        truths = order[cumulative.searchsorted(unit[0] * cumulative[-1])]
+        own = self.prediction.map(lambda a: a[..., truths] if a.shape[-1] > 1 else a)
+        if quasi:
+            noise = ndtri(unit[1:]).reshape(len(names), -1, count)
+            drawn = {
+                name: own.responses[name].from_normal(z)
+                for name, z in zip(names, noise, strict=True)
+            }
+        else:
+            drawn = draw_readings(own, rng, (self.shape[0], count))
+        return truths, reported(predictive, drawn)
+
+    def log_likelihood(self, outcomes: Array) -> Array:
+        """Return log p(outcome | particle), (outcomes, particles)."""
+        names, total = (
+            self.predictive.experiment.responses,
+            np.zeros((outcomes.shape[1], self.shape[1])),
+        )
+        if not self._independent:
+            for point, rows in enumerate(outcomes):
+                work.checkpoint()
+                total += log_probability(_at(self.prediction, point), Data((), names, rows))
+            return np.fmax(total, _IMPOSSIBLE)
+        left, right = [], []
+        for r, name in enumerate(names):
+            distribution, limits = (
+                self.prediction.responses[name],
+                self.predictive.limits.get(name, Limits()),
+            )
+            side, y = outcomes[..., 2 * r], outcomes[..., 2 * r + 1]
+            if limits.resolution or not _is_exponential_family(distribution):
+                stated = self.predictive.experiment.readings.get(name)
+                for point in range(len(outcomes)):
+                    work.checkpoint()
+                    total += log_reading(
+                        _at(distribution, point), side[point, :, None], y[point, :, None], stated
+                    )
+                continue
+            for statistic, coefficient in self._factors(distribution, limits, side, y):
+                left.append(statistic)
+                right.append(np.broadcast_to(np.fmax(coefficient, _IMPOSSIBLE), self.shape))
+        if left:
+            total += np.vstack(left).T @ np.vstack(right)
+        return np.fmax(total, _IMPOSSIBLE)
+
+    def _factors(
+        self, distribution: Distribution, limits: Limits, side: Array, y: Array
+    ) -> list[tuple[Array, Array]]:
+        """Write an exponential family's log likelihood as a sum of statistic(y) * coefficient.
+
+        The sum over a run's points is then one product of matrices.
+        """
+        exact, axis = side == EXACT, distribution.axis
+        if distribution.discrete:
+            factors = _count_factors(distribution, y, exact)
+        else:
+            location, scale = distribution.location_scale(axis)
+            # Offsets from a typical particle keep the digits of a small noise.
+            centre = np.broadcast_to(location, self.shape)[:, self.weights.argmax(), None]
+            x = np.nan_to_num(axis.forward(y) - centre, nan=1e100, neginf=1e100) * exact
+            precision = (scale + 1e-12 * abs(centre) + 1e-40) ** -2
+            offset = location - centre
+            factors = [
+                (x * x, -precision / 2),
+                (x, np.nan_to_num(offset * precision)),
+                (exact, np.log(precision) / 2 - LOG_SQRT_2PI - offset**2 * precision / 2),
+            ]
+            if axis is not LINEAR:
+                factors.append(
+                    (np.nan_to_num(axis.log_stretch(y) * exact, neginf=0), np.array(-1.0))
+                )
+        for beyond, limit in ((BELOW, limits.below), (ABOVE, limits.above)):
+            if np.isfinite(limit):
+                factors.append(
+                    (side == beyond, log_reading(distribution, np.array(beyond), np.array(limit)))
+                )
+        return factors
+
+
+def _count_factors(distribution: Distribution, y: Array, exact: Array) -> list[tuple[Array, Array]]:
+    if isinstance(distribution, Poisson):
+        (rate,) = distribution.arguments
+        return [(y * exact, np.log(rate)), (exact, -rate), (gammaln(y + 1) * exact, np.array(-1.0))]
+    trials, chance = distribution.support()[1], distribution.arguments[-1]
+    hits, misses = y * exact, (trials - y) * exact
+    ways = gammaln(hits + misses + 1) - gammaln(hits + 1) - gammaln(abs(misses) + 1)
+    return [
+        (hits, np.log(chance)),
+        (abs(misses), np.log1p(-chance)),
+        (np.where(misses < 0, _IMPOSSIBLE, ways), np.array(1.0)),
+    ]
+
+
+def _is_exponential_family(distribution: Distribution) -> bool:
+    if isinstance(distribution, Binomial):
+        return np.shape(distribution.support()[1])[-1:] in ((), (1,))
+    return distribution.gaussian or isinstance(distribution, Poisson)
+
+
+def _at(predicted: T, point: int) -> T:
+    return predicted.map(lambda a: a[point % len(a)] if a.ndim == 2 else a)
+
+
+def reported(predictive: PosteriorPredictive, drawn: dict[str, Array]) -> Array:
+    """Return true values as outcomes."""
+    limits, names = predictive.limits, predictive.experiment.responses
+    return np.stack(
+        [part for name in names for part in limits.get(name, Limits()).report(drawn[name])], axis=-1
+    )
+
+
+def rivals(
+    predictive: PosteriorPredictive, designs: Array, particles: int | None
+) -> Iterator[list[Rival]]:
+    """Yield the models at each design in turn. Predictions are made for many designs at once."""
+    samples, space = predictive.samples(particles), predictive.experiment.space
+    for block in blocks(len(designs), max(map(len, samples)) * predictive.readings, _BLOCK):
+        predictions = [sample.predict(space.columns(designs[block])) for sample in samples]
+        for start in range(0, (block.stop - block.start) * space.points, space.points):
+            work.checkpoint()
+            own = partial(_rows, slice(start, start + space.points))
+            yield [
+                Rival(predictive, s, p.map(own)) for s, p in zip(samples, predictions, strict=True)
+            ]
+
+
+def _rows(rows: slice, array: Array) -> Array:
+    return array[rows] if array.ndim == 2 and len(array) > 1 else array
