@@ -1,6 +1,7 @@
 """The designs to measure next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from tiebreak_server.design import information
 from tiebreak_server.design.candidates import Candidates, spread
 from tiebreak_server.design.goals import GOALS
 from tiebreak_server.design.information import FINE
+from tiebreak_server.design.planner import Planner
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
-from tiebreak_server.design.search import Choice, Planner, best_design
+from tiebreak_server.design.restrictions import Restrictions
+from tiebreak_server.design.search import Choice, best_design
 from tiebreak_server.design.utility import Objective, Utility
-from tiebreak_server.modeling import limits
+from tiebreak_server.modeling import limits, work
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import problem
@@ -63,13 +66,41 @@ class Adviser:
         self.previous = self._previous()
         self.goal = GOALS[experiment.goal](belief.predictive(self.given))
         self.utility = utility(self.goal.predictive) if utility else self.goal
-        self.objective = Objective(self.utility, self.previous)
+        self.objective = Objective(self.utility, self.previous, self._restrictions())
 
     def _previous(self) -> Array | None:
         if not (self.space.has_cost or self.space.constrains_moves):
             return None
         latest = [*self.record.observations[-1:], *self.record.in_progress.values()][-1:]
         return self.space.encode([latest[0].design])[0] if latest else None  # type: ignore[attr-defined]
+
+    def _restrictions(self) -> Restrictions | None:
+        """Repeats are counted among the measurements with this request's given labels."""
+        experiment, record, predictive = self.experiment, self.record, self.goal.predictive
+        if not experiment.file.search.max_repeats:
+            return Restrictions(predictive, self.space.encode([])) if self.space.events else None
+        made = [o for n, o in enumerate(record.observations, 1) if record.status(n) != "retracted"]
+        labels = [name for name, given in experiment.given.items() if given.labelled]
+        own = [
+            m.design for m in (*made, *record.in_progress.values()) if self._shares(m.given, labels)
+        ]
+        return Restrictions(predictive, self.space.encode(own))
+
+    def _shares(self, given: Mapping[str, Value], names: Iterable[str]) -> bool:
+        """Return whether `given` has this request's values of `names`."""
+        return all(
+            given.get(n, self.experiment.given[n].default) == self.stated_given.get(n)
+            for n in names
+            if n in self.experiment.given
+        )
+
+    def allowed(self) -> Array:
+        """Return well-spread designs that could be suggested now."""
+        designs, restrictions = (
+            spread(self.experiment, self.given).designs,
+            self.objective.restrictions,
+        )
+        return designs[restrictions.permits(designs, None)] if restrictions else designs
 
     def information(self, designs: Array) -> Array:
         """Return the information about the goal at each design, in nats."""
@@ -112,39 +143,41 @@ class Adviser:
         on_offer = all(design[v.name] in v.labels for v in self.space.variables if v.labels)
         reserved = any(self.space.is_near(design, r.design) for r in record.in_progress.values())
         allowed = self.space.allows(row, self.given, self.previous)[0]
+        if restrictions := self.objective.restrictions:
+            allowed &= restrictions.permits(row, self.previous)[0]
         return row[0] if allowed and on_offer and not reserved else None
 
     def plan(self, count: int) -> list[Array]:
         """Return `count` designs that add the most to each other and to those in progress."""
-        options = self._options()
-        best = best_design(self.objective, options)
-        repeat = self._repeat()
+        # Taking designs must not change what this adviser would suggest later.
+        objective = replace(self.objective, restrictions=self._restrictions())
+        best, repeat = best_design(objective, self._options()), self._repeat()
         planned = (
             [repeat] if repeat is not None else [] if self.record.in_progress else [best.design]
         )
         if len(planned) == count:
             return planned
-        planner = self._planner(options, best)
+        planner = self._planner(best)
         while len(planned) < count:
+            work.report("Choosing a batch", len(planned), count)
             if planned:
-                planner.batch.add(planned[-1], self.given)
+                planner.add(planned[-1], self.given)
+                if objective.restrictions:
+                    objective.restrictions.take(planned[-1])
             planned.append(planner.choose(planned[-1] if planned else self.previous))
         return planned
 
-    def _planner(self, options: Candidates | Array, best: Choice) -> Planner:
+    def _planner(self, best: Choice) -> Planner:
         experiment = self.experiment
-        rng = np.random.default_rng([self.seed, len(self.belief.data)])
-        planner = Planner(best, options, rng)
+        planner = Planner(best, np.random.default_rng([self.seed, len(self.belief.data)]))
         grouping = {name for p in self.belief.posteriors for name in p.predictive.grouping}
         for reserved in self.record.in_progress.values():
-            given = self.stated_given | {
-                n: v for n, v in reserved.given.items() if n in experiment.given
-            }
             # Another group's readings say little about this one's.
-            if all(given.get(name) == self.stated_given.get(name) for name in grouping):
-                planner.batch.add(
-                    self.space.encode([reserved.design])[0], experiment.encode_given(given)
-                )
+            if self._shares(reserved.given, grouping):
+                given = self.stated_given | {
+                    n: v for n, v in reserved.given.items() if n in experiment.given
+                }
+                planner.add(self.space.encode([reserved.design])[0], experiment.encode_given(given))
         return planner
 
     def models_are_indistinguishable(self, remaining: int) -> bool:

@@ -1,47 +1,50 @@
-"""Choose designs while others are in progress, for the information that they add to those.
+"""What candidates add to the designs in progress: I(goal; Y | the results in progress).
 
-The results of the designs in progress are imagined many times over. Each fantasy reweights the
-particles and the models, and a candidate's score is its information averaged over the fantasies.
+Those results are imagined many times over. Each fantasy reweights the particles and the models,
+and a candidate's information is averaged over the fantasies. Once the designs in progress are worth
+more than the particles can show, information about parameters comes from Laplace's method instead.
 """
 
 from collections.abc import Callable, Iterator
-from operator import itemgetter
 
 import numpy as np
 from scipy.special import entr, softmax
 
-from tiebreak_server.design.information import Information, moments
+from tiebreak_server.design.information import Information, laplace, moments
+from tiebreak_server.design.information.channel import Channel
+from tiebreak_server.design.information.outcomes import Rival
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling.arrays import Array, Values
-from tiebreak_server.predictive.data import Data
-from tiebreak_server.predictive.readings import log_probability
-from tiebreak_server.predictive.simulated import draw_readings
 
-_PARTICLES, _FANTASIES = 512, 48
+_PARTICLES, _FANTASIES = 512, 64
 # Imagined results are tempered, as if from a noisier instrument, to leave this many effective
 # particles and this share of the doubt about the model. Beyond that the particles would say
 # nothing; with it, a long batch repeats its best designs in the right proportions.
 _LEAST_PARTICLES, _LEAST_DOUBT = 12, 0.15
+# With fewer effective particles, information about parameters comes out over 5% too low.
+_ENOUGH_TO_LEARN = 30
 
 
 class Fantasies:
-    """A `Batch` whose score is `value`, a function of the information."""
+    """A `Batch` whose score is `value`, a function of the information that it needs."""
 
     def __init__(
         self,
         predictive: PosteriorPredictive,
         value: Callable[[Information], Array],
-        keep_doubt: bool,
+        models: bool,
+        parameters: bool,
         candidates: Array,
-        rng: np.random.Generator,
     ) -> None:
-        self.predictive, self.value, self.keep_doubt = predictive, value, keep_doubt
-        self.candidates, self.rng, self.power = candidates, rng, 1.0
-        self.samples = predictive.samples(_PARTICLES)
+        self.predictive, self.value, self.candidates = predictive, value, candidates
+        self.samples, self.power = predictive.samples(_PARTICLES), 1.0
+        self._fisher = laplace.Accumulated(predictive, candidates) if parameters else None
         self._tables = [
-            list(map(_prepared, *moments.tables(predictive, s, candidates))) for s in self.samples
+            _prepared(*moments.tables(predictive, s, candidates)) for s in self.samples if models
         ]
+        self._channels: dict[int, Channel] = {}
+        self._added = 0
         # Unlikely models are imagined more often than is their due, and weighted down.
         shares = np.sqrt(predictive.probabilities) + 0.5 / len(self.samples)
         self._truths = systematic(shares, _FANTASIES)
@@ -59,41 +62,65 @@ class Fantasies:
                 self._log_weights[m][self._truths == m, particles] = -np.inf
 
     def add(self, design: Array, given: Values) -> None:
-        experiment = self.predictive.experiment
-        settings = {**dict(zip(experiment.space.names, design, strict=True)), **given}
-        predictions = [sample.predict(settings) for sample in self.samples]
-        rows = np.zeros((_FANTASIES, 2 * len(experiment.responses)))
-        for m, particles in enumerate(self._particles):
-            own = predictions[m].map(itemgetter(particles))
-            readings = draw_readings(own, self.rng, particles.shape)
-            rows[self._truths == m, 1::2] = np.transpose(
-                [readings[n] for n in experiment.responses]
-            )
-        data = Data((), experiment.responses, rows)
-        for total, prediction in zip(self._log_likelihoods, predictions, strict=True):
+        self._added += 1
+        settings = {**self.predictive.experiment.space.columns(design[None]), **given}
+        found = [Rival(self.predictive, s, s.predict(settings)) for s in self.samples]
+        pairs = zip(found, self._particles, strict=True)
+        parts = [rival.draw(own, seed=self._added) for rival, own in pairs if len(own)]
+        outcomes = np.concatenate(parts, axis=1)[:, self._truths.argsort(kind="stable").argsort()]
+        for total, rival in zip(self._log_likelihoods, found, strict=True):
             # The floor leaves tempering something to work with where a reading is impossible.
-            total += np.fmax(log_probability(prediction, data), -1e12)
+            total += np.fmax(rival.log_likelihood(outcomes), -1e12)
+        if self._fisher:
+            self._fisher.add(design, given)
 
     def scores(self) -> Array:
-        probabilities, weights = self._tempered()
-        found = np.empty((3, _FANTASIES, len(weights), len(self._tables[0]), len(self.candidates)))
-        for m, responses in enumerate(self._tables):
-            for r, (centre, offsets, squares, noise) in enumerate(responses):
-                shift = _average(weights[m], offsets)
-                found[0, :, m, r] = centre + shift
-                found[1, :, m, r] = np.maximum(_average(weights[m], squares) - shift**2, 0)
-                found[2, :, m, r] = _average(weights[m], noise)
-        total = np.zeros((2, len(self.candidates)))
-        for s, importance in enumerate(self._importance):
-            gain = moments.measure(probabilities[s], moments.Moments(*found[:, s]))
-            total += importance * np.array(gain)
-        return self.value(Information(*total))
+        self._probabilities, self._weights, self._ess = self._tempered()
+        none = np.zeros(len(self.candidates))
+        about_model = self._by_moments() if self._tables else none
+        self._rough = Information(about_model, self._fisher.gains() if self._fisher else none)
+        return self.value(self._rough)
 
-    def _tempered(self) -> tuple[Array, list[Array]]:
-        """Return each fantasy's model probabilities, and each model's weights by fantasy."""
+    def rescore(self, chosen: Array) -> Array:
+        """Return better scores for some candidates, with the readings' own distributions."""
+        about_model, about_parameters = (part[chosen] for part in self._rough)
+        sharp = self.power < 1 or self._ess < _ENOUGH_TO_LEARN
+        if sharp and not self._tables:
+            return self.value(Information(about_model, about_parameters))
+        for index in chosen.tolist():
+            if index not in self._channels:
+                self._channels[index] = Channel(self.predictive, self.candidates[index], _PARTICLES)
+        channels = [self._channels[index] for index in chosen.tolist()]
+        learn = bool(self._fisher) and not sharp and all(channel.resolves for channel in channels)
+        for i, channel in enumerate(channels):
+            if channel.resolves:
+                found = channel.information(self._probabilities, self._weights, learn)
+                about_model[i] = self._importance @ found.model
+                about_parameters[i] = (
+                    self._importance @ found.parameters if learn else about_parameters[i]
+                )
+        return self.value(Information(about_model, about_parameters))
+
+    def _by_moments(self) -> Array:
+        """Return roughly the information about the model that each candidate adds."""
+        shape = (_FANTASIES, self.predictive.readings, len(self.candidates))
+        found = np.empty((_FANTASIES, 3, len(self._tables), *shape[1:]))
+        for m, (centre, offsets, squares, noise) in enumerate(self._tables):
+            shift = _average(self._weights[m], offsets)
+            found[:, 0, m] = centre + shift
+            found[:, 1, m] = np.maximum(_average(self._weights[m], squares) - shift**2, 0)
+            found[:, 2, m] = _average(self._weights[m], noise)
+        pairs = zip(self._probabilities, found, strict=True)
+        return self._importance @ [
+            moments.separation(p, moments.Moments(*each)) for p, each in pairs
+        ]
+
+    def _tempered(self) -> tuple[Array, list[Array], float]:
+        """Return each fantasy's model probabilities, each model's weights by fantasy, and the
+        typical effective number of particles."""
         prior = self.predictive.probabilities
-        wanted = min(_LEAST_PARTICLES, 0.3 / (self.samples[0].weights ** 2).sum())
-        doubt = _LEAST_DOUBT * entr(prior).sum() * self.keep_doubt
+        wanted = min(_LEAST_PARTICLES, *(0.3 / (s.weights**2).sum() for s in self.samples))
+        doubt = 0 if self._fisher else _LEAST_DOUBT * entr(prior).sum()
         while True:
             weights, log_evidence = zip(*self._reweighted(), strict=True)
             probabilities = softmax(np.log(prior) + np.transpose(log_evidence), axis=1) + 1e-30
@@ -101,14 +128,14 @@ class Fantasies:
             pooled = np.median(1 / (probabilities**2 / ess).sum(axis=1))
             doubt_left = entr(probabilities).sum(axis=1) @ self._importance
             if (pooled >= wanted and doubt_left >= doubt) or self.power < 1e-15:
-                return probabilities, list(weights)
+                return probabilities, list(weights), pooled
             self.power *= 0.8 if pooled > wanted / 4 else 0.3
 
     def _reweighted(self) -> Iterator[tuple[Array, Array]]:
         for base, log_likelihood in zip(self._log_weights, self._log_likelihoods, strict=True):
             log_weights = base + self.power * log_likelihood
             top = log_weights.max(axis=1, keepdims=True)
-            weights = np.exp(np.maximum(log_weights - top, -100.0))
+            weights = np.exp(np.maximum(log_weights - top, -40.0))
             total = weights.sum(axis=1, keepdims=True)
             yield weights / total, (top + np.log(total))[:, 0]
 
@@ -116,10 +143,12 @@ class Fantasies:
 def _prepared(*table: Array) -> tuple[Array, ...]:
     """Centre a table, so that variances keep their digits, and fill in undefined entries."""
     location, noise = (np.where(abs(values) < 1e100, values, np.nan) for values in table)
-    centre = np.fmax.reduce(np.sort(location, axis=1)[:, : location.shape[1] // 2 + 1], axis=1)
-    offsets = np.nan_to_num(location - centre[:, None])
+    centre = np.fmax.reduce(np.sort(location)[..., : location.shape[2] // 2 + 1], axis=2)
+    offsets = np.nan_to_num(location - centre[..., None])
     return centre, offsets, offsets**2, np.nan_to_num(noise)
 
 
 def _average(weights: Array, table: Array) -> Array:
-    return table[:, 0] if table.shape[1] == 1 else weights @ table.T
+    if table.shape[2] == 1:
+        return table[..., 0]
+    return (weights @ table.reshape(-1, table.shape[2]).T).reshape(-1, *table.shape[:2])

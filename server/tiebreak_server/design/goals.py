@@ -17,10 +17,17 @@ from tiebreak_server.modeling.arrays import Array
 _UNSEPARATED = 0.002
 # For that comparison, one reading teaches at most this many nats about the parameters.
 _MOST_TAUGHT = 5.0
+# With more readings than this, the posterior after a measurement is so near to normal that
+# screening ranks designs well.
+_MANY_READINGS = 7
 
 
 class Goal(Utility):
     about_model = about_parameters = True
+
+    @property
+    def costly(self) -> bool:
+        return self.predictive.readings > _MANY_READINGS
 
     def value(self, found: Information) -> Array:
         raise NotImplementedError
@@ -43,7 +50,9 @@ class Goal(Utility):
         return screens_exactly(self.predictive, count)
 
     def batch(self, candidates: Array, rng: np.random.Generator) -> Batch:
-        return Fantasies(self.predictive, self.value, not self.about_parameters, candidates, rng)
+        return Fantasies(
+            self.predictive, self.value, self.about_model, self.about_parameters, candidates
+        )
 
 
 class Estimate(Goal):

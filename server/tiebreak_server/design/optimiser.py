@@ -21,6 +21,11 @@ _MOST_ON_LATTICE_ALONE = 3
 _LOWEST_SUMMIT = 0.3
 # A score must be this many times another to be higher by more than rounding.
 _HIGHER = 1 + 1e-12
+# A point above both its neighbours by this share of the highest score shows detail that the lattice
+# cannot follow. So may scores that are all below _NOTHING: a peak could lie between the points.
+_ZIGZAG, _NOTHING = 0.15, 1e-9
+# Rounds of `ascend` after which the starts can be compared.
+_TRIAL_ROUNDS = 3
 
 
 class Peaks(NamedTuple):
@@ -64,9 +69,7 @@ class Scan:
         count = int(self._allowed.sum())
         chosen = np.ones(len(heights), dtype=bool)
         if self.axes is not None:
-            table = np.full(len(self._allowed), -np.inf)
-            table[self._allowed] = heights[:count]
-            table = table.reshape([len(axis) for axis in self.axes])
+            table = self._table(heights)
             summit = np.ones(table.shape, dtype=bool)
             for i, variable in enumerate(self.region.space.coordinates):
                 if not variable.labels:
@@ -79,6 +82,28 @@ class Scan:
         chosen[count + np.argsort(-heights[count:])[most // 2 :]] = False
         (found,) = np.nonzero(chosen & (heights > _LOWEST_SUMMIT * heights.max()))
         return found[np.argsort(-heights[found])[:most]] if len(found) else heights.argmax()[None]
+
+    def resolves(self, heights: Array) -> bool:
+        """Return whether the lattice is fine enough for these heights to show the score's peaks.
+
+        It is not if they are 0 everywhere, or zigzag along a variable near their top.
+        """
+        if self.axes is None or not 0 < heights.max() < np.inf:
+            return self.axes is None
+        table, highest = self._table(heights), heights.max()
+        for i, coordinate in enumerate(self.region.space.coordinates):
+            if not coordinate.labels and len(self.axes[i]) != self.region.levels[i]:
+                values = table.swapaxes(0, i)
+                spike = np.minimum(values[1:-1] - values[2:], values[1:-1] - values[:-2])
+                if np.count_nonzero((spike > _ZIGZAG * highest) & (spike < np.inf)):
+                    return False
+        return bool(highest > _NOTHING)
+
+    def _table(self, heights: Array) -> Array:
+        """Return the heights on the lattice, with an axis for each coordinate."""
+        table = np.full(len(self._allowed), -np.inf)
+        table[self._allowed] = heights[: np.count_nonzero(self._allowed)]
+        return table.reshape([len(axis) for axis in self.axes or ()])
 
     def _spacing_at(self, unit: Array) -> Array:
         if self.axes is None:
@@ -179,3 +204,76 @@ def climb(
         if not len(live := live[(unsettled | travelling) & ~finest]):
             break
     return Peaks(unit, height)
+
+
+def ascend(
+    region: Region,
+    score: Score,
+    starts: Peaks,
+    reach: Array,
+    precision: float,
+    rng: np.random.Generator,
+    rounds: int,
+) -> Peaks:
+    """Improve points by coordinate exchange, which needs far fewer scores than `climb` does.
+
+    Each round tries every coordinate on its own, and then the best moves of all of them together.
+    Only the best point goes on after the first rounds.
+    """
+    unit, height, reach = starts.unit.copy(), starts.height.copy(), reach.copy()
+    stalled = np.zeros(len(unit))
+    for turn in range(rounds):
+        for i in range(len(unit)) if turn < _TRIAL_ROUNDS else [height.argmax()]:
+            if stalled[i] < 3:
+                work.checkpoint()
+                before = height[i]
+                unit[i], height[i] = _exchange(region, score, unit[i], before, reach[i], rng)
+                stalled[i] = (stalled[i] + 1) * (height[i] - before <= precision * abs(before) / 4)
+    return Peaks(unit, height)
+
+
+def _exchange(
+    region: Region,
+    score: Score,
+    point: Array,
+    height: float,
+    reach: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, float]:
+    """Return a point that is no worse, and its score. Each coordinate's `reach` is adapted."""
+    (free,) = np.nonzero(region.free)
+    axes, step = np.eye(len(point))[free], np.maximum(reach, region.grain)[free]
+    # A step either way, and a leap to anywhere, which often means an end of the range.
+    leap = rng.uniform(-0.2, 1.2, len(free)) - point[free]
+    moves = np.array([step, -step, leap])[:, :, None] * axes
+    trials, values = _tried(region, score, point, height, moves.reshape(-1, len(point)), rng)
+    trials, values = trials.reshape(moves.shape), values.reshape(3, -1)
+    best, each = values.argmax(axis=0), np.arange(len(free))
+    helped = values[best, each] > height
+    reach[free] = np.minimum(step * np.where(helped, 1.3, 0.45), 0.5)
+    gains = np.where(helped, values[best, each] - height, 0.0)
+    singles = (trials[best, each] - point)[np.argsort(-gains)[: helped.sum()]]
+    if not len(singles):
+        return point, height
+    # The best move, the best few, and all; two coordinates may well be after the same gain.
+    sums = singles.cumsum(axis=0)
+    some = sums[np.unique(np.geomspace(1, len(sums), 5).round().astype(int)) - 1]
+    trials, values = _tried(region, score, point, height, np.vstack([some, sums[-1] / 2]), rng)
+    return (trials[values.argmax()], values.max()) if values.max() > height else (point, height)
+
+
+def _tried(
+    region: Region,
+    score: Score,
+    point: Array,
+    height: float,
+    moves: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    trials, allowed = region.repair(
+        region.snap(point + moves), abs(moves).max(axis=1, keepdims=True), rng
+    )
+    values = np.where(allowed, height, -np.inf)
+    if (new := allowed & (trials != point).any(axis=1)).any():
+        values[new] = score(trials[new])
+    return trials, values

@@ -65,7 +65,7 @@ class PosteriorPredictive:
         # How many numbers one measurement gives, and what the instrument can report of them.
         self.readings = len(experiment.responses) * experiment.space.points
         self.limits = limits_in_force(experiment, posteriors[0].data)
-        self.dependent = any([posterior.model.parents for posterior in self.posteriors])
+        self.dependent = any(posterior.model.parents for posterior in self.posteriors)
         self.outcomes = None if self.limits or self.dependent else _outcomes(experiment)
         self._target_scores: dict[int | None, list[Array | None]] = {}
         self._samples: dict[int | None, list[Sample]] = {}
@@ -78,7 +78,7 @@ class PosteriorPredictive:
     @property
     def has_mixture(self) -> bool:
         families = [family for p in self.posteriors for family in p.model.families.values()]
-        return any([family.name == "mixture" for family in families])
+        return any(family.name == "mixture" for family in families)
 
     @cached
     def targets(self) -> tuple[str, ...] | None:

@@ -7,11 +7,15 @@ import numpy as np
 
 from tiebreak_server.design.information import COARSE, Resolution
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.design.restrictions import Restrictions
 from tiebreak_server.modeling.arrays import Array, Values
 
 
 class Batch(Protocol):
-    """A utility's view of some candidates while other designs are in progress."""
+    """A utility's view of some candidates while other designs are in progress.
+
+    If its scores are rough, it also has `rescore(indices)`, which gives better ones for a few.
+    """
 
     def add(self, design: Array, given: Values) -> None:
         """Take account of a design in progress."""
@@ -32,6 +36,11 @@ class Utility:
 
     def __init__(self, predictive: PosteriorPredictive) -> None:
         self.predictive = predictive
+
+    @property
+    def costly(self) -> bool:
+        """Whether a search should go by few screenings, and score only the design that it finds."""
+        return False
 
     def score(self, designs: Array, resolution: Resolution) -> Array:
         raise NotImplementedError
@@ -54,16 +63,19 @@ class Utility:
 
 @dataclass(frozen=True)
 class Objective:
-    """What a search maximises: a utility per unit cost, or -inf where a model is undefined."""
+    """What a search maximises: a utility per unit cost, or -inf at a design that will not do."""
 
     utility: Utility
     # The design that the instrument is at, for the cost of moving.
     previous: Array | None
+    restrictions: Restrictions | None = None
 
     def per_cost(self, scores: Array, designs: Array) -> Array:
         predictive = self.utility.predictive
         if (space := predictive.experiment.space).has_cost:
             scores = scores / space.cost(designs, predictive.given, self.previous)
+        if self.restrictions:
+            scores = np.where(self.restrictions.permits(designs, self.previous), scores, -np.inf)
         return np.fmax(scores, -np.inf)
 
     def score(self, designs: Array, resolution: Resolution = COARSE) -> Array:

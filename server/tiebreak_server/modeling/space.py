@@ -195,11 +195,11 @@ class DesignSpace:
         return _all(self._constraints(self._values(designs, given, previous)), len(designs))
 
     def allows_chances(
-        self, designs: Array, given: Values, previous: Array | None, chances: Sequence[Array]
+        self, designs: Array, given: Values, previous: Array | None, chances: Array
     ) -> Array:
-        """Return whether designs meet the other constraints, if `events` have these `chances`."""
+        """Return whether the other constraints hold, given `chances`, (events, designs, points)."""
         values = self._values(designs, given, previous)
-        values |= {f"probability({i})": p[:, None, None] for i, p in enumerate(chances)}
+        values |= {f"probability({i})": p[..., None] for i, p in enumerate(chances)}
         return _all(self._on_predictions(values), len(designs))
 
     def excess(self, designs: Array, given: Values, previous: Array | None = None) -> Array:

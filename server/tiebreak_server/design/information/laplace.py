@@ -14,7 +14,7 @@ from tiebreak_server.design.coordinates import Coordinates
 from tiebreak_server.design.detection import Limits
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import work
-from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.predictive.data import Data
@@ -31,10 +31,12 @@ _MOST_STEPS, _LONGEST_STEP = 12, 2.0
 _HOPELESS, _TOO_SLOW = 15.0, 0.2
 _NODES = ndtri((np.arange(64) + 0.5) / 64)
 _BLOCK = 2**18
+# Values of the parameters over which a batch is averaged.
+_BATCH_POINTS = 24
 
 
 def _stencil(points: Array) -> Array:
-    """Return each of (size, count) points followed by its neighbours, (size, count * (size + 1))."""
+    """Follow each of (size, count) points by its neighbours: (size, count * (size + 1))."""
     size, count = points.shape
     steps = _STEP * np.eye(size, size + 1, 1)
     return (points[:, :, None] + steps[:, None]).reshape(size, count * (size + 1))
@@ -156,14 +158,18 @@ def gain(roots: Array, targets: Array | None) -> Array:
 
 
 def roots_at(
-    predictive: PosteriorPredictive, coordinates: Coordinates, points: Array, designs: Array
+    predictive: PosteriorPredictive,
+    coordinates: Coordinates,
+    points: Array,
+    designs: Array,
+    given: Values,
 ) -> Array:
     """Return `fisher_roots` for any number of designs, at (size, count) points."""
     sample, space = coordinates.at(_stencil(points)), predictive.experiment.space
     parts = []
     for block in blocks(len(designs), len(sample) * predictive.readings, _BLOCK):
         work.checkpoint()
-        prediction = sample.predict(space.columns(designs[block]))
+        prediction = sample.predict({**space.columns(designs[block]), **given})
         parts.append(
             fisher_roots(predictive, prediction, block.stop - block.start, *points.shape[::-1])
         )
@@ -182,9 +188,39 @@ def parameter_information(predictive: PosteriorPredictive, designs: Array, count
     for share, coordinates in zip(predictive.shares, predictive.coordinates, strict=True):
         if share and coordinates.size:
             points = coordinates.few(count)
-            roots = roots_at(predictive, coordinates, points, designs)
+            roots = roots_at(predictive, coordinates, points, designs, {})
             total += share * defined_mean(gain(roots, target_slopes(coordinates, points)))
     return total
+
+
+class Accumulated:
+    """`parameter_information` of some candidates, given the Fisher information of other designs."""
+
+    def __init__(self, predictive: PosteriorPredictive, candidates: Array) -> None:
+        self._predictive, self._count = predictive, len(candidates)
+        pairs = zip(predictive.shares, predictive.coordinates, strict=True)
+        self._models = [(share, c, c.few(_BATCH_POINTS)) for share, c in pairs if share and c.size]
+        self._roots = [
+            roots_at(predictive, c, points, candidates, {}) for _, c, points in self._models
+        ]
+        self._targets = [target_slopes(c, points) for _, c, points in self._models]
+        # Triangular roots R of the precision so far, R'R = I + sum F.
+        self._precision = [np.tile(np.eye(len(p)), (p.shape[1], 1, 1)) for *_, p in self._models]
+
+    def add(self, design: Array, given: Values) -> None:
+        for m, (_, coordinates, points) in enumerate(self._models):
+            (roots,) = roots_at(self._predictive, coordinates, points, design[None], given)
+            roots = np.where(np.isfinite(roots), roots, 0.0)
+            self._precision[m] = _shortened(np.hstack([self._precision[m], roots]))
+
+    def gains(self) -> Array:
+        total = np.zeros(self._count)
+        for m, (share, *_) in enumerate(self._models):
+            whiten, targets = np.linalg.inv(self._precision[m]), self._targets[m]
+            total += share * defined_mean(
+                gain(self._roots[m] @ whiten, None if targets is None else targets @ whiten)
+            )
+        return total
 
 
 class Fit(NamedTuple):
@@ -259,7 +295,7 @@ def _local(
     outcomes: Array,
     points: Array,
 ) -> tuple[Array, Array, Array]:
-    """Return log p(outcome | u) - |u|^2 / 2 at (count, size) points, its slope, and Fisher roots."""
+    """Return log p(outcome | u) - |u|^2 / 2 at (count, size) points, its slope and its roots."""
     (count, size), experiment = points.shape, predictive.experiment
     prediction = coordinates.at(_stencil(points.T)).predict(experiment.space.columns(design[None]))
     roots = fisher_roots(predictive, prediction, 1, count, size)[0]

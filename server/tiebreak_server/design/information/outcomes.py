@@ -45,30 +45,38 @@ class Rival:
         self.defined = self.weights.sum() > 1e-200
         self.weights /= self.weights.sum()
         self._independent = not (prediction.correlations or sample.model.parents)
+        few = self._independent and predictive.readings <= _MOST_QUASI_RANDOM
+        self._quasi_random = predictive.readings if few else 0
 
     def simulate(self, count: int, seed: int) -> tuple[Array, Array]:
         """Return the particles behind `count` outcomes, and the outcomes.
 
         Every leading power of two of them is evenly spread.
         """
-        predictive, names = self.predictive, self.predictive.experiment.responses
-        quasi = self._independent and predictive.readings <= _MOST_QUASI_RANDOM
-        rng = np.random.default_rng(seed)
-        unit = sobol.uniform(1 + quasi * predictive.readings, count, rng)
-        location = self.prediction.responses[names[0]].mean_sd()[0]
+        unit = sobol.uniform(1 + self._quasi_random, count, np.random.default_rng(seed))
+        location = next(iter(self.prediction.responses.values())).mean_sd()[0]
         order = np.argsort(np.broadcast_to(location, self.shape)[self.shape[0] // 2], kind="stable")
         cumulative = self.weights[order].cumsum()
         truths = order[cumulative.searchsorted(unit[0] * cumulative[-1])]
+        return truths, self._outcomes(truths, unit[1:], np.random.default_rng(seed))
+
+    def draw(self, truths: Array, seed: int) -> Array:
+        """Return an outcome of each of these particles, independent of those of another `seed`."""
+        rng, size = np.random.default_rng(seed), (self._quasi_random, len(truths))
+        strata = rng.permuted(np.broadcast_to(np.arange(len(truths)), size), axis=1)
+        return self._outcomes(truths, (strata + rng.random(size)) / len(truths), rng)
+
+    def _outcomes(self, truths: Array, unit: Array, rng: np.random.Generator) -> Array:
+        names, limits = self.predictive.experiment.responses, self.predictive.limits
         own = self.prediction.map(lambda a: a[..., truths] if a.shape[-1] > 1 else a)
-        if quasi:
-            noise = ndtri(unit[1:]).reshape(len(names), -1, count)
-            drawn = {
-                name: own.responses[name].from_normal(z)
-                for name, z in zip(names, noise, strict=True)
-            }
+        if len(unit):
+            noise = zip(names, ndtri(unit).reshape(len(names), -1, len(truths)), strict=True)
+            drawn = {name: own.responses[name].from_normal(z) for name, z in noise}
         else:
-            drawn = draw_readings(own, rng, (self.shape[0], count))
-        return truths, reported(predictive, drawn)
+            drawn = draw_readings(own, rng, (self.shape[0], len(truths)))
+        return np.stack(
+            [part for n in names for part in limits.get(n, Limits()).report(drawn[n])], axis=-1
+        )
 
     def log_likelihood(self, outcomes: Array) -> Array:
         """Return log p(outcome | particle), (outcomes, particles)."""
@@ -159,14 +167,6 @@ def _is_exponential_family(distribution: Distribution) -> bool:
 
 def _at(predicted: T, point: int) -> T:
     return predicted.map(lambda a: a[point % len(a)] if a.ndim == 2 else a)
-
-
-def reported(predictive: PosteriorPredictive, drawn: dict[str, Array]) -> Array:
-    """Return true values as outcomes."""
-    limits, names = predictive.limits, predictive.experiment.responses
-    return np.stack(
-        [part for name in names for part in limits.get(name, Limits()).report(drawn[name])], axis=-1
-    )
 
 
 def rivals(

@@ -1,0 +1,71 @@
+"""One design's information under many weightings of the same particles.
+
+A fixed set of outcomes is simulated from all the models. Each particle's likelihood of them, over
+the density that they were drawn from, is scaled to sum to 1. That makes the measurement a discrete
+channel, whose information under any weights is a product of matrices.
+"""
+
+import numpy as np
+from scipy.special import entr
+
+from tiebreak_server.design.coordinates import narrowing
+from tiebreak_server.design.information.base import Information
+from tiebreak_server.design.information.outcomes import rivals
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.modeling import sobol
+from tiebreak_server.modeling.arrays import Array
+
+# Outcomes for one reading and for several, and the fewest from each model.
+_OUTCOMES, _MORE_OUTCOMES, _LEAST_OUTCOMES = 128, 256, 32
+# The outcomes resolve the noise if a typical particle spreads over this many of them.
+_LEAST_SPREAD = 8
+
+
+class Channel:
+    def __init__(self, predictive: PosteriorPredictive, design: Array, particles: int) -> None:
+        self._predictive, self._particles = predictive, particles
+        (found,) = rivals(predictive, design[None], particles)
+        self.resolves = all(rival.defined for rival in found)
+        if not self.resolves:
+            return
+        total = _OUTCOMES if predictive.readings == 1 else _MORE_OUTCOMES
+        each = max(sobol.power_of_two(total // len(found)), _LEAST_OUTCOMES)
+        outcomes = np.concatenate(
+            [rival.simulate(each, m)[1] for m, rival in enumerate(found)], axis=1
+        )
+        logs = [rival.log_likelihood(outcomes) for rival in found]
+        top = np.max([log.max(axis=1, keepdims=True) for log in logs], axis=0)
+        ratios = [np.exp(np.maximum(log - top, -40.0)) for log in logs]
+        proposal = sum(ratio @ rival.weights for ratio, rival in zip(ratios, found, strict=True))
+        # P(outcome | particle), (particles, outcomes), for each model.
+        self._masses = [ratio.T / proposal for ratio in ratios]
+        for masses, rival in zip(self._masses, found, strict=True):
+            masses /= masses.sum(axis=1, keepdims=True)
+            self.resolves &= _LEAST_SPREAD * rival.weights @ (masses**2).sum(axis=1) < 1
+
+    def information(
+        self, probabilities: Array, weights: list[Array], parameters: bool
+    ) -> Information:
+        """Return the information for each row of `probabilities` and of each model's `weights`."""
+        masses = np.array([w @ each for w, each in zip(weights, self._masses, strict=True)])
+        joint = masses * probabilities.T[:, :, None]
+        about_model = (joint * np.log(masses / joint.sum(axis=0))).sum(axis=(0, 2))
+        learnt = np.zeros(len(probabilities))
+        for m in np.flatnonzero(self._predictive.shares * parameters):
+            share = (
+                probabilities[:, m] * self._predictive.shares[m] / self._predictive.probabilities[m]
+            )
+            learnt += share * self._learnt(m, weights[m], masses[m])
+        return Information(about_model, learnt)
+
+    def _learnt(self, model: int, weights: Array, masses: Array) -> Array:
+        each, scores = self._masses[model], self._predictive.target_scores(self._particles)[model]
+        if scores is None:
+            return entr(masses).sum(axis=1) - weights @ entr(each).sum(axis=1)
+        size = len(scores)
+        powers = np.vstack([scores, (scores[:, None] * scores).reshape(size * size, len(each))])
+        before = weights @ powers.T
+        after = ((weights * powers[:, None]) @ each / masses).transpose(1, 2, 0)
+        return (masses * narrowing(after[..., :size], after[..., size:])).sum(axis=1) - narrowing(
+            before[:, :size], before[:, size:]
+        )
