@@ -93,7 +93,7 @@ class PosteriorPredictive:
         if len(names) > 1 and (wanted := experiment.file.stop.precision):
             sds = self._greatest_sds()
             names = [name for name in names if not sds[name] <= wanted.get(name, 0)] or names
-        every = all(set(m.prior.names) <= set(names) and not m.population for m in models)
+        every = all(set(m.prior.names) <= set(names) and not m.effects for m in models)
         return tuple(names) if names and not every else None
 
     def _greatest_sds(self) -> dict[str, float]:
