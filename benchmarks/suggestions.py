@@ -4,7 +4,7 @@ Run: python -m benchmarks.suggestions [--quick] [--seeds N] [--only NAME] [PART 
 
 search: the information that suggestions give up over whole runs, and the error of the figure that
 they report, as a share of the best design's. batches: a batch's share of the best joint
-information. limit: the loop with a detection limit. targets: readings to a stated precision, against
+information. limit: the loop with a detection limit. targets: readings to a precision, against
 the best fixed design at the true parameters. safety: how often a 5% constraint is broken.
 """
 
@@ -26,7 +26,7 @@ from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 
 FAULTS = CASES / "suggestions"
 JUDGED_STEPS = (0, 1, 2, 4, 7, 11, 16, 23)
-# Four readings at a time keep a batch's joint outcomes few enough to sum.
+# Each file, and a batch size whose joint outcomes are few enough to sum.
 BATCHES = {
     "noise": ((FAULTS / "batch-by-moments.toml").read_text(), 3),
     "shape": (
@@ -89,12 +89,12 @@ TARGETS = {
     ),
     "one coefficient": (
         """design.x = { min = -1, max = 1, points = 21 }
-        stop.precision.a = 0.2
-        [models.cubic]
-        parameters = { a = "normal(0, 5)", b = "normal(0, 5)", c = "normal(0, 5)", d = "normal(0, 5)" }
-        responses.y = "normal(a + b * x + c * x^2 + d * x^3, 1)" """,
-        {"a": 1.0, "b": -2.0, "c": 0.5, "d": 3.0},
-        (lambda x, p: np.polyval(p[::-1], x), lambda p: p[0] / 0.2),
+        stop.precision.c = 0.4
+        [models.quadratic]
+        parameters = { a = "normal(0, 5)", b = "normal(0, 5)", c = "normal(0, 5)" }
+        responses.y = "normal(a + b * x + c * x^2, 1)" """,
+        {"a": 1.0, "b": -2.0, "c": 0.5},
+        (lambda x, p: np.polyval(p[::-1], x), lambda p: p[2] / 0.4),
     ),
 }
 SAFETY = """design.dose = { min = 0, max = 10 }
@@ -197,7 +197,8 @@ def limit(options):
                 sum(isinstance(o.responses["level"], str) for o in state.record.observations)
             )
         print(
-            f"limit {name}: {np.mean(right):.0%} right; beyond it {np.mean(beyond):.1f} on average, {max(beyond)} at most"
+            f"limit {name}: {np.mean(right):.0%} right; "
+            f"beyond it {np.mean(beyond):.1f} on average, {max(beyond)} at most"
         )
 
 
@@ -222,13 +223,14 @@ def targets(options):
             next(
                 n
                 for n, (_, step, _) in enumerate(loop(experiment, seed, truth))
-                if step.reason in ("decided", "precise", "budget")
+                if step.reason in ("decided", "budget_spent")
             )
             for seed in range(options.seeds or 10)
         ]
         best = fewest_readings(experiment, truth, *functions)
         print(
-            f"{name:16}{np.mean(used):6.1f} readings, {np.mean(used) / best:.2f}x the best fixed design's {best:.1f}"
+            f"{name:16}{np.mean(used):6.1f} readings, "
+            f"{np.mean(used) / best:.2f}x the best fixed design's {best:.1f}"
         )
 
 
@@ -246,7 +248,8 @@ def safety(options):
     first, *_, last = np.mean(doses, axis=0)
     error = np.std(broken) / np.sqrt(len(broken))
     print(
-        f"safety: broken by {np.mean(broken):.1%} +- {error:.1%}; mean dose {first:.1f} at first, {last:.1f} at the tenth"
+        f"safety: broken by {np.mean(broken):.1%} +- {error:.1%}; "
+        f"mean dose {first:.1f} at first, {last:.1f} at the tenth"
     )
 
 
