@@ -51,7 +51,7 @@ KINETICS = """
     ode.initial = {{ a = "start", b = 0, c = 0 }}
     ode.rates = {{ a = "-k1 * a", b = "k1 * a - {rate}", c = "{rate}" }}
 """
-RIVALS = {"first": "k2 * b", "saturating": "k2 * b / (1 + 0.02 * b)", "back": "(k2 * b - 0.01 * c)"}
+RIVALS = {"first": "k2 * b", "saturating": "k2 * b / (1 + b / 50)", "back": "(k2 * b - c / 100)"}
 
 
 def timed_steps(text, count, seed=0):
@@ -83,9 +83,11 @@ def sweeps(quick):
 def responses(quick):
     """The file needs nothing new, so that an older release can be timed on it."""
     for goal in ("estimate", "discriminate"):
-        text = f'goal = "{goal}"\ndesign.x = {{ min = 0.1, max = 5 }}\ndesign.z = {{ min = 0, max = 1 }}\n'
+        text = f'goal = "{goal}"\n'
+        text += "design = { x = { min = 0.1, max = 5 }, z = { min = 0, max = 1 } }\n"
         for name, decay in {"first": "exp(-{})", "second": "1 / (1 + {})"}.items():
-            text += f'[models.{name}]\nparameters = {{ a = "normal(1, 0.2)", k = "lognormal(0, 0.5)" }}\n'
+            text += f"[models.{name}]\n"
+            text += 'parameters = { a = "normal(1, 0.2)", k = "lognormal(0, 0.5)" }\n'
             for i in range(24):
                 mean = decay.format(f"k * x * (1 + z) * {(i + 1) / 24}")
                 text += f'responses.y{i} = "normal(a * {mean}, 0.2)"\n'
@@ -134,7 +136,8 @@ def reactor(quick):
     ours = laplace(*steps[0].design.values(), 1024)
     best = long_optimisation(1 if quick else 20)
     print(
-        f"reactor: {ours:.2f} nats (reported {steps[0].information:.2f}), {ours / best:.1%} of {best:.2f}"
+        f"reactor: {ours:.2f} nats (reported {steps[0].information:.2f}), "
+        f"{ours / best:.1%} of {best:.2f}"
     )
     print("one model, s a suggestion:", np.round(seconds, 2))
     if not quick:

@@ -55,7 +55,7 @@ class Judge:
         return [np.diff(f.cdf(edges), prepend=0, append=1) for f in families]
 
     def joint(self, readings, target=None):
-        """Return I(M; Y) and I(theta; Y | M) for some `masses`; with a `target`, I(target; Y | M)."""
+        """Return I(M; Y) and I(theta; Y | M) for some `masses`. A `target` stands for theta."""
         predictives, learnt = [], 0.0
         for m, sample in enumerate(self.samples):
             each, weights = [reading[m] for reading in readings], sample.weights

@@ -22,7 +22,9 @@ from tiebreak_server.modeling.arrays import Array
 _SHORTLIST, _SPREAD, _FINALISTS = 10, 4, 3
 # Screening cannot see differences of shape. If the check shows that a design which was passed over
 # might be this many times as good as the best, up to _THOROUGH more are scored.
-_MISLED, _THOROUGH = 1.1, 48
+_MISLED, _THOROUGH = 1.1, 64
+# If a design scores this many times the best that screening foresaw, any design might be better.
+_BLIND = 2.0
 # A climb ends, and a value is rounded, within this share of the score: less than its own error.
 _PRECISION = 2e-3
 # Summits of the screening that are climbed, and how many where each score is costly.
@@ -105,7 +107,8 @@ def _shortlist(objective: Objective, designs: Array, screened: Array) -> Array:
         # A design may be as underrated as the most underrated of those that are any good.
         floor = 0.05 * scores.max() + 1e-300
         underrated = (scores / (screened[chosen] + floor)).max() * (screened[deeper] + floor)
-        if len(doubted := deeper[underrated > _MISLED * scores.max()]):
+        blind = scores.max() > _BLIND * screened[order[0]]
+        if len(doubted := deeper[blind | (underrated > _MISLED * scores.max())]):
             more = np.setdiff1d(doubted[spaced(len(doubted), _THOROUGH)], chosen)
             if len(more):
                 chosen, scores = (
