@@ -51,7 +51,7 @@ KINETICS = """
     ode.initial = {{ a = "start", b = 0, c = 0 }}
     ode.rates = {{ a = "-k1 * a", b = "k1 * a - {rate}", c = "{rate}" }}
 """
-RIVALS = {"first": "k2 * b", "saturating": "k2 * b / (1 + b / 50)", "back": "(k2 * b - c / 100)"}
+RIVALS = {"first": "k2 * b", "full": "k2 * b / (1 + b / 50)", "back": "(k2 * b - c / 100)"}
 
 
 def timed_steps(text, count, seed=0):

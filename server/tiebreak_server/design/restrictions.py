@@ -23,7 +23,7 @@ class NoDesign(InvalidArgument):
 def _chances_under(sample: Sample, columns: dict[str, Array], rows: int) -> tuple[Array, float]:
     """Return each event's probability at each row, and the effective number of draws."""
     model, weights, values = sample.model, sample.weights, {**sample.values, **columns}
-    if model.events.inputs & model.families.keys():
+    if model.events.inputs.intersection(model.readable):
         if len(weights) == 1:
             weights = np.full(_LEAST_DRAWS, 1 / _LEAST_DRAWS)
         shape, prediction = (1, len(weights)), sample.predict(columns)
@@ -36,7 +36,7 @@ def _chances_under(sample: Sample, columns: dict[str, Array], rows: int) -> tupl
             )  # type: ignore[misc]
             for i in range(rows)
         ]
-        values |= {name: np.vstack([each[name] for each in drawn]) for name in model.families}
+        values |= {name: np.vstack([each[name] for each in drawn]) for name in model.readable}
     found = [
         np.broadcast_to(event, (rows, len(weights))) @ weights
         for event in model.events(values, True)
