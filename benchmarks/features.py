@@ -63,7 +63,7 @@ def accuracy(job):
     designs = map(space.decode, space.from_unit(np.linspace(0, 1, 40)[:, None]))
     information = exact.information([ours.design, *designs])
     best = information.max()
-    errors = [abs(z - ours.standing.log_evidence[m]) for m, z in evidence.items() if z > -np.inf]
+    errors = [abs(z - ours.log_evidence[m]) for m, z in evidence.items() if z > -np.inf]
     return max(errors), (best - information[0]) / max(best, 1e-300)
 
 

@@ -43,7 +43,9 @@ REACTOR = f"""
     parameters.e2 = "lognormal({MEANS[3]}, {SDS[3]})"
     define.k1 = "a1 * exp(-e1 * 120.3 * (1 / heat - 1 / 500))"
     define.k2 = "a2 * exp(-e2 * 120.3 * (1 / heat - 1 / 500))"
-    responses = {{ ca = "normal(a, {NOISE})", cb = "normal(b, {NOISE})", cc = "normal(c, {NOISE})" }}
+    responses.ca = "normal(a, {NOISE})"
+    responses.cb = "normal(b, {NOISE})"
+    responses.cc = "normal(c, {NOISE})"
 """
 KINETICS = """
     [models.{}]

@@ -219,13 +219,13 @@ def targets(options):
     for name in filter(options.wanted, list(TARGETS)[: 1 if options.quick else None]):
         text, truth, functions = TARGETS[name]
         experiment = experiment_of(text)
-        used = [
-            next(
-                n
-                for n, (_, step, _) in enumerate(loop(experiment, seed, truth))
-                if step.reason in ("decided", "budget_spent")
-            )
+        runs = (
+            itertools.islice(loop(experiment, seed, truth), 300)
             for seed in range(options.seeds or 10)
+        )
+        used = [
+            next((n for n, (state, *_) in enumerate(run) if state.belief.goal_is_met), np.inf)
+            for run in runs
         ]
         best = fewest_readings(experiment, truth, *functions)
         print(

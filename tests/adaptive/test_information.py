@@ -216,10 +216,10 @@ def test_designs_are_still_ranked_when_a_probability_rounds_to_one():
     state = fitted(experiment, [Observation({"x": -0.001}, {"y": y}) for y in (0.3, -0.5, 0.1)])
     step = state.step()
 
-    assert step.standing.probabilities["flat"] == 1
+    assert step.probabilities["flat"] == 1
     assert step.design == {"x": 0.5}
     # To first order, the information is P(rival) KL(rival || leader).
-    assert step.information == pytest.approx(step.standing.probabilities["hump"] / 2, rel=0.03)
+    assert step.information == pytest.approx(step.probabilities["hump"] / 2, rel=0.03)
 
 
 def test_parameters_are_learnt_while_no_design_separates_the_models():

@@ -41,7 +41,7 @@ def test_a_sweep_separates_nested_polynomials_as_their_sufficient_statistics_do(
     y = np.vstack([qmc.MultivariateNormalQMC(n.mean, n.cov, rng=0).random(8192) for n in normals])
     doubt = special.entr(special.softmax([n.logpdf(y) for n in normals], axis=0)).sum(axis=0).mean()
 
-    assert step.information == pytest.approx(np.log(2) - doubt, rel=0.1)
+    assert step.information == pytest.approx(np.log(2) - doubt, rel=0.05)
 
 
 def test_one_curve_written_in_two_ways_cannot_be_told_apart_by_precise_readings():

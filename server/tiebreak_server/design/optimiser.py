@@ -24,8 +24,8 @@ _HIGHER = 1 + 1e-12
 # A point above both its neighbours by this share of the highest score shows detail that the lattice
 # cannot follow. So may scores that are all below _NOTHING: a peak could lie between the points.
 _ZIGZAG, _NOTHING = 0.15, 1e-9
-# Rounds of `ascend` after which the starts can be compared.
-_TRIAL_ROUNDS = 3
+# Rounds of `ascend` after which the starts can be compared, and that may bring nothing in a row.
+_TRIAL_ROUNDS, _PATIENCE = 6, 4
 
 
 class Peaks(NamedTuple):
@@ -224,10 +224,16 @@ def ascend(
     stalled = np.zeros(len(unit))
     for turn in range(rounds):
         for i in range(len(unit)) if turn < _TRIAL_ROUNDS else [height.argmax()]:
-            if stalled[i] < 3:
+            if stalled[i] < _PATIENCE:
                 work.checkpoint()
                 before = height[i]
                 unit[i], height[i] = _exchange(region, score, unit[i], before, reach[i], rng)
+                if region.space.has_lists:
+                    # Sort the samples, and take up any slack that the gap left in their points.
+                    tidy = region.space.to_unit(region.designs(unit[[i]]))[0]
+                    unit[i] = np.where(
+                        [c.kind == "samples" for c in region.space.coordinates], tidy, unit[i]
+                    )
                 stalled[i] = (stalled[i] + 1) * (height[i] - before <= precision * abs(before) / 4)
     return Peaks(unit, height)
 

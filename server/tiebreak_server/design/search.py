@@ -27,10 +27,10 @@ _MISLED, _THOROUGH = 1.1, 64
 _BLIND = 2.0
 # A climb ends, and a value is rounded, within this share of the score: less than its own error.
 _PRECISION = 2e-3
-# Summits of the screening that are climbed, and how many where each score is costly.
+# Summits of the screening that are climbed, and how many in a small region with costly scores.
 _SUMMITS, _FEW_SUMMITS = 6, 2
 # Rounds of the search over a run's sampling times and profiles.
-_ROUNDS = 14
+_ROUNDS = 30
 # Rounding tries from two digits of a range up to as many as a float keeps.
 _DIGITS = ((2, 3, 4), (5, 6, 7, 9, 12))
 
@@ -149,7 +149,7 @@ def _explore(objective: Objective, candidates: Candidates, region: Region, heigh
     if heights.max() == -np.inf:
         return candidates.designs[:1]
     if free > 2 or costly or candidates.density > 1 or region.home is not None:
-        starts = scan.summits(heights, _FEW_SUMMITS if costly else _SUMMITS)
+        starts = scan.summits(heights, _FEW_SUMMITS if costly and free < 3 else _SUMMITS)
         if region.space.has_lists or costly:
             peaks = ascend(
                 region,

@@ -23,8 +23,6 @@ Kind = Literal["single", "sweep", "samples", "pieces"]
 # range; on a log scale, of their size.
 _NEAR = 0.005
 _LIST_KEYS = {"sweep", "samples", "gap", "pieces"}
-SWEEP_POINTS = limits.Limit("points of a sweep", 5_000)
-CHOSEN_VALUES = limits.Limit("samples or pieces of one variable", 32)
 
 
 def finite_number(value: object, place: str) -> float:
@@ -171,9 +169,9 @@ def design_variable(name: str, section: VariableSection, endless: bool = False) 
     if section.sweep:
         if variable.levels is None:
             raise problem(place, "a sweep needs levels. Give points, step or values.")
-        SWEEP_POINTS.check(len(variable.levels), place)
+        limits.SWEEP_POINTS.check(len(variable.levels), place)
         return replace(variable, kind="sweep", count=len(variable.levels))
-    CHOSEN_VALUES.check(count := section.samples or section.pieces or 0, place)
+    limits.CHOSEN_VALUES.check(count := section.samples or section.pieces or 0, place)
     variable = replace(
         variable, kind="samples" if section.samples else "pieces", count=count, gap=section.gap or 0
     )

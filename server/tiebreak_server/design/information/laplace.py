@@ -229,6 +229,8 @@ class Fit(NamedTuple):
     log_evidence: Array
     # What the outcome taught about the parameters, or the targets.
     learnt: Array
+    # What must be added to make that KL(posterior || prior). Its mean over all outcomes is 0.
+    luck: Array
 
 
 def fit(
@@ -273,11 +275,9 @@ def fit(
     log_evidence = height + np.minimum(rise, 2 * (size + 2)) - _half_log_det(roots)
     mode = points + steps
     learnt = gain(roots, target_slopes(coordinates, mode.T))
-    if coordinates.targets is None:
-        # This makes it KL(posterior || prior) for the outcome, as the particles' estimate is.
-        variance = (1 / (1 + np.linalg.svd(roots, compute_uv=False) ** 2)).sum(axis=1)
-        learnt += (variance + (mode**2).sum(axis=1) - size) / 2
-    return Fit(log_evidence, learnt)
+    variance = (1 / (1 + np.linalg.svd(roots, compute_uv=False) ** 2)).sum(axis=1)
+    luck = (variance + (mode**2).sum(axis=1) - size) / 2
+    return Fit(log_evidence, learnt, luck * (coordinates.targets is None))
 
 
 def _solve(roots: Array, slope: Array) -> Array:

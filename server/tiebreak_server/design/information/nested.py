@@ -12,7 +12,7 @@ from tiebreak_server.design.coordinates import target_information
 from tiebreak_server.design.information import laplace
 from tiebreak_server.design.information.base import Information, Resolution
 from tiebreak_server.design.information.joint import monte_carlo_information
-from tiebreak_server.design.information.outcomes import Rival, rivals
+from tiebreak_server.design.information.outcomes import Rival, contrasts, rivals
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, blocks
@@ -86,7 +86,11 @@ def _together(
 ) -> tuple[float, float]:
     """Return the information about which of these models is true, and about their parameters."""
     predictive, count = found[0].predictive, len(found)
-    truths, parts = zip(*(rival.simulate(each, m) for m, rival in enumerate(found)), strict=True)
+    # The three most probable models give nearly all of the information.
+    along = contrasts(found[:3]) if count > 1 and predictive.readings > 3 else None
+    truths, parts = zip(
+        *(rival.simulate(each, m, along) for m, rival in enumerate(found)), strict=True
+    )
     # The models take turns, so that leading outcomes have as many from each.
     outcomes = np.stack(parts, axis=2).reshape(len(parts[0]), each * count, -1)
     updates = []
@@ -100,34 +104,37 @@ def _together(
         each //= 2
     log_evidence = np.array([update.log_evidence[: each * count] for update in updates])
     learnt = np.array([update.learnt[: each * count] for update in updates])
-    for own_first in (True, False):
+    # Each model is fitted to its own outcomes first, which shows how far behind its rivals are.
+    for own in (True, False):
         for m, (rival, update) in enumerate(zip(found, updates, strict=True)):
             (rows,) = np.nonzero(update.unresolved[: each * count])
-            rows = rows[(rows % count == m) == own_first]
-            coordinates = predictive.coordinates_of(rival.sample)
-            starts = coordinates.of(rival.sample) if len(rows) else rows
-            for block in blocks(len(rows), predictive.readings * (coordinates.size + 1), 2**17):
-                at = rows[block]
-                best = np.full(len(at), -np.inf) if own_first else log_evidence[:, at].max(axis=0)
-                fit = laplace.fit(
-                    predictive,
-                    coordinates,
-                    design,
-                    outcomes[:, at],
-                    starts[:, update.start[at]],
-                    best,
-                )
+            if len(rows := rows[(rows % count == m) == own]):
+                best = np.full(len(rows), -np.inf) if own else log_evidence[:, rows].max(axis=0)
+                fit = _fitted(rival, design, outcomes[:, rows], update.start[rows], best)
+                # The particles' estimates are divergences, so these must be too if they are mixed.
+                taught = fit.learnt + fit.luck * (len(rows) < each)
                 fitted = np.isfinite(fit.log_evidence)
-                log_evidence[m, at[fitted]], learnt[m, at[fitted]] = (
-                    fit.log_evidence[fitted],
-                    fit.learnt[fitted],
-                )
+                log_evidence[m, rows[fitted]] = fit.log_evidence[fitted]
+                learnt[m, rows[fitted]] = taught[fitted]
     about_parameters = sum(share * learnt[m, m::count].mean() for m, share in enumerate(shares))
     if count == 1:
         return 0.0, about_parameters
     return monte_carlo_information(predictive.probabilities, log_evidence[:, None])[
         0
     ], about_parameters
+
+
+def _fitted(
+    rival: Rival, design: Array, outcomes: Array, particles: Array, best: Array
+) -> laplace.Fit:
+    predictive = rival.predictive
+    coordinates = predictive.coordinates_of(rival.sample)
+    starts = coordinates.of(rival.sample)[:, particles]
+    parts = [
+        laplace.fit(predictive, coordinates, design, outcomes[:, at], starts[:, at], best[at])
+        for at in blocks(len(best), predictive.readings * (coordinates.size + 1), 2**16)
+    ]
+    return laplace.Fit(*np.hstack(parts))
 
 
 def _reweighted(

@@ -12,6 +12,7 @@ from scipy.special import gammaln, ndtri
 
 from tiebreak_server.design.detection import Limits
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
+from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.discrete import Binomial, Poisson
@@ -27,6 +28,8 @@ _MOST_QUASI_RANDOM = 8
 # Stands for a log likelihood of -inf in products of matrices.
 _IMPOSSIBLE = -1e30
 _BLOCK = 2**19
+# How many contrasts are found, and from how many particles of each model.
+_CONTRASTS, _CONTRAST_PARTICLES = 3, 32
 
 T = TypeVar("T", Prediction, Distribution)
 
@@ -48,29 +51,58 @@ class Rival:
         few = self._independent and predictive.readings <= _MOST_QUASI_RANDOM
         self._quasi_random = predictive.readings if few else 0
 
-    def simulate(self, count: int, seed: int) -> tuple[Array, Array]:
+    def located(self, particles: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """Return the readings' locations and scales, each (readings, particles)."""
+        own, predictive = self._own(particles), self.predictive
+        shape = (self.shape[0], len(self.weights[particles]))
+        pairs = [
+            own.responses[n].location_scale(predictive.axis(n))
+            for n in predictive.experiment.responses
+        ]
+        location, scale = (
+            np.vstack([np.broadcast_to(a, shape) for a in part])
+            for part in zip(*pairs, strict=True)
+        )
+        return location, scale
+
+    def _own(self, particles: Array | slice) -> Prediction:
+        return self.prediction.map(lambda a: a[..., particles] if a.shape[-1] > 1 else a)
+
+    def simulate(
+        self, count: int, seed: int, contrasts: Array | None = None
+    ) -> tuple[Array, Array]:
         """Return the particles behind `count` outcomes, and the outcomes.
 
-        Every leading power of two of them is evenly spread.
+        Every leading power of two of them is evenly spread: along `contrasts`, if any are given.
         """
-        unit = sobol.uniform(1 + self._quasi_random, count, np.random.default_rng(seed))
-        location = next(iter(self.prediction.responses.values())).mean_sd()[0]
-        order = np.argsort(np.broadcast_to(location, self.shape)[self.shape[0] // 2], kind="stable")
+        rng, readings = np.random.default_rng(seed), self.predictive.readings
+        normal = self._independent and all(d.gaussian for d in self.prediction.responses.values())
+        guided = 0 if contrasts is None or not normal else contrasts.shape[1]
+        unit = sobol.uniform(1 + (guided or self._quasi_random), count, rng)
+        location = self.located()[0]
+        order = np.argsort(
+            location[readings // 2] if contrasts is None else contrasts[:, 0] @ location,
+            kind="stable",
+        )
         cumulative = self.weights[order].cumsum()
-        truths = order[cumulative.searchsorted(unit[0] * cumulative[-1])]
-        return truths, self._outcomes(truths, unit[1:], np.random.default_rng(seed))
+        truths, noise = order[cumulative.searchsorted(unit[0] * cumulative[-1])], ndtri(unit[1:])
+        if contrasts is not None and guided:
+            basis = np.linalg.qr(contrasts * np.nan_to_num(self.located(truths[:1])[1]))[0]
+            rest = rng.standard_normal((readings, count))
+            noise = rest + basis @ (noise - basis.T @ rest)
+        return truths, self._outcomes(truths, noise, rng)
 
     def draw(self, truths: Array, seed: int) -> Array:
         """Return an outcome of each of these particles, independent of those of another `seed`."""
         rng, size = np.random.default_rng(seed), (self._quasi_random, len(truths))
         strata = rng.permuted(np.broadcast_to(np.arange(len(truths)), size), axis=1)
-        return self._outcomes(truths, (strata + rng.random(size)) / len(truths), rng)
+        return self._outcomes(truths, ndtri((strata + rng.random(size)) / len(truths)), rng)
 
-    def _outcomes(self, truths: Array, unit: Array, rng: np.random.Generator) -> Array:
+    def _outcomes(self, truths: Array, scores: Array, rng: np.random.Generator) -> Array:
         names, limits = self.predictive.experiment.responses, self.predictive.limits
-        own = self.prediction.map(lambda a: a[..., truths] if a.shape[-1] > 1 else a)
-        if len(unit):
-            noise = zip(names, ndtri(unit).reshape(len(names), -1, len(truths)), strict=True)
+        own = self._own(truths)
+        if len(scores):
+            noise = zip(names, scores.reshape(len(names), -1, len(truths)), strict=True)
             drawn = {name: own.responses[name].from_normal(z) for name, z in noise}
         else:
             drawn = draw_readings(own, rng, (self.shape[0], len(truths)))
@@ -167,6 +199,32 @@ def _is_exponential_family(distribution: Distribution) -> bool:
 
 def _at(predicted: T, point: int) -> T:
     return predicted.map(lambda a: a[point % len(a)] if a.ndim == 2 else a)
+
+
+def contrasts(found: list[Rival]) -> Array:
+    """Return the combinations of many readings that best tell the models apart, (readings, few).
+
+    They are the main directions in which one model's predictions leave those that another can
+    make. Outcomes that are evenly spread along them give far less Monte Carlo error.
+    """
+    tables = [rival.located(systematic(rival.weights, _CONTRAST_PARTICLES)) for rival in found]
+    sd = np.sqrt(np.mean([scale**2 for _, scale in tables], axis=(0, 2)))[:, None] + 1e-100
+    white, residuals = [location / sd for location, _ in tables], []
+    for m, own in enumerate(white):
+        mean = own.mean(axis=1, keepdims=True)
+        spread = (own - mean) / np.sqrt(own.shape[1])
+        gaps = np.hstack(white[:m] + white[m + 1 :]) - mean
+        gram = spread.T @ spread
+        ridge = np.eye(len(gram)) * (1 + 1e-12 * gram.trace())
+        residuals.append(gaps - spread @ np.linalg.solve(gram + ridge, spread.T @ gaps))
+    # Predictions that are many sds apart are told apart whatever the noise.
+    pooled = np.nan_to_num(np.hstack(residuals), posinf=0, neginf=0)
+    pooled /= np.maximum(np.linalg.norm(pooled, axis=0), 3.0)
+    # Subspace iteration finds the leading singular vectors in time linear in the readings.
+    basis = np.random.default_rng(0).standard_normal((len(pooled), _CONTRASTS))
+    for _ in range(4):
+        basis = np.linalg.qr(pooled @ (pooled.T @ basis))[0]
+    return basis / sd
 
 
 def rivals(
