@@ -195,7 +195,7 @@ def test_information_about_a_normal_mean_has_its_closed_form(sd):
     "case", [c for c in reference_cases() if "information" in c], ids=lambda c: c["spec"]
 )
 def test_information_meets_the_reference_values(case):
-    experiment = Experiment(case_text(case["spec"].removesuffix(".toml")))
+    experiment = Experiment("stop.confirm = false\n" + case_text(case["spec"].removesuffix(".toml")))
     state = fitted(experiment, reference_observations(case, experiment))
     columns, expected = case["information"]["designs"], np.array(case["information"]["nats"])
     designs = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -211,7 +211,8 @@ def test_designs_are_still_ranked_when_a_probability_rounds_to_one():
         {
             "flat": model_of("normal(0, 1)"),
             "hump": model_of("normal(4 * x * (1 - x) + 9 * (x < 0), 1)"),
-        }
+        },
+        top="stop.confirm = false",
     )
     state = fitted(experiment, [Observation({"x": -0.001}, {"y": y}) for y in (0.3, -0.5, 0.1)])
     step = state.step()

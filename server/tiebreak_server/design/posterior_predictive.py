@@ -68,6 +68,7 @@ class PosteriorPredictive:
         self.dependent = any(posterior.model.parents for posterior in self.posteriors)
         self.outcomes = None if self.limits or self.dependent else _outcomes(experiment)
         self._target_scores: dict[int | None, list[Array | None]] = {}
+        self._axes: dict[str, Axis] = {}
         self._samples: dict[int | None, list[Sample]] = {}
 
     def samples(self, count: int | None) -> list[Sample]:
@@ -130,5 +131,7 @@ class PosteriorPredictive:
 
     def axis(self, response: str) -> Axis:
         """Return the axis that every model's family has for `response`, or else the linear one."""
-        first, *rest = (p.model.families[response].axis for p in self.posteriors)
-        return first if all(axis is first for axis in rest) else LINEAR
+        if response not in self._axes:
+            first, *rest = [p.model.families[response].axis for p in self.posteriors]
+            self._axes[response] = first if all(axis is first for axis in rest) else LINEAR
+        return self._axes[response]

@@ -20,6 +20,8 @@ from tiebreak_server.modeling.arrays import Array
 # Designs that are scored coarsely: the best screened, and others that check the screening. Then
 # those that are scored finely.
 _SHORTLIST, _SPREAD, _FINALISTS = 10, 4, 3
+# A finalist has at least this share of the best coarse score, whose error is a few percent.
+_CLOSE = 0.95
 # Screening cannot see differences of shape. If the check shows that a design which was passed over
 # might be this many times as good as the best, up to _THOROUGH more are scored.
 _MISLED, _THOROUGH = 1.1, 64
@@ -57,7 +59,7 @@ def best_design(objective: Objective, options: Candidates | Array) -> Choice:
 
 
 def _search(objective: Objective, options: Candidates | Array) -> Choice:
-    utility, region = objective.utility, None
+    utility, region, count = objective.utility, None, _FINALISTS
     keep = isinstance(options, Candidates)
     listed = designs = options.designs if isinstance(options, Candidates) else options
     if isinstance(options, Candidates) and not options.scan.complete:
@@ -67,8 +69,12 @@ def _search(objective: Objective, options: Candidates | Array) -> Choice:
     elif utility.screens_exactly(len(designs)) and not utility.costly:
         return _choose(objective, designs, utility.screen(designs, keep), designs[:0], listed)
     elif len(designs) > 1:
-        designs = designs[_shortlist(objective, designs, objective.screen(designs, keep))]
-    finalists = designs[: 1 if utility.costly else _FINALISTS]
+        best, scores = _shortlist(objective, designs, objective.screen(designs, keep))
+        designs, count = (
+            designs[best],
+            max(np.count_nonzero(scores[:_FINALISTS] >= _CLOSE * scores[0]), 1),
+        )
+    finalists = designs[: 1 if utility.costly else count]
     if region:
         finalists = rounded(objective, region, finalists)
     choice = _choose(objective, finalists, utility.score(finalists, FINAL), designs, listed)
@@ -94,12 +100,12 @@ def top(scores: Array, count: int | None = None) -> Array:
     return np.argsort(-scores, kind="stable")[:count]
 
 
-def _shortlist(objective: Objective, designs: Array, screened: Array) -> Array:
-    """Return the indices of the most promising designs, best first."""
+def _shortlist(objective: Objective, designs: Array, screened: Array) -> tuple[Array, Array]:
+    """Return the indices of the most promising designs, best first, and their scores."""
     order, utility = top(screened), objective.utility
     order = order[: max(np.count_nonzero(screened > -np.inf), 1)]
     if utility.costly or utility.screens_exactly(1):
-        return order[:_SHORTLIST]
+        return order[:_SHORTLIST], screened[order[:_SHORTLIST]]
     deeper = order[_SHORTLIST:]
     chosen = np.concatenate([order[:_SHORTLIST], deeper[spaced(len(deeper), _SPREAD)]])
     scores = objective.score(designs[chosen])
@@ -115,7 +121,8 @@ def _shortlist(objective: Objective, designs: Array, screened: Array) -> Array:
                     np.append(chosen, more),
                     np.append(scores, objective.score(designs[more])),
                 )
-    return chosen[top(scores, _SHORTLIST)]
+    best = top(scores, _SHORTLIST)
+    return chosen[best], scores[best]
 
 
 def spaced(length: int, count: int) -> Array:
@@ -167,7 +174,7 @@ def _explore(objective: Objective, candidates: Candidates, region: Region, heigh
         unit, heights = np.vstack([peaks.unit, unit]), np.concatenate([peaks.height, heights])
         reach = np.vstack([reach[starts] / free, reach])
     designs = region.designs(unit)
-    best = _shortlist(objective, designs, heights)
+    best, _ = _shortlist(objective, designs, heights)
     if costly:
         return designs[best]
     starts = best[:1] if free > 1 else best[:2]

@@ -37,9 +37,12 @@ class Forecast(NamedTuple):
             _location_scale(predictive, prediction, name, clipped) for name in experiment.responses
         ]
         locations, scales = zip(*pairs, strict=True)
-        width = len(sample) if any(scale.shape[-1:] == (len(sample),) for scale in scales) else 1
-        shape = (len(designs), experiment.space.points)
-        location, scale = _stacked(locations, *shape, len(sample)), _stacked(scales, *shape, width)
+        count, points, size = len(designs), experiment.space.points, len(sample.weights)
+        width = size if (size,) in [scale.shape[-1:] for scale in scales] else 1
+        location, scale = (
+            _stacked(locations, count, points, size),
+            _stacked(scales, count, points, width),
+        )
         return cls(prediction, location, scale, sample.weights, experiment.responses)
 
     def at(self, rows: Array) -> "Forecast":
