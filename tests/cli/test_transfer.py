@@ -117,6 +117,19 @@ def test_an_exported_record_neither_doubles_itself_nor_revives_what_does_not_cou
     assert [(r.responses["y"], r.note) for r in history("copy")] == [(0.1, "=1+1"), (0.3, "=1+1")]
 
 
+def test_an_exported_sweep_keeps_its_wild_point_out():
+    Path("sweep.toml").write_text(LINES.replace("step = 1", "step = 0.5, sweep = true"))
+    readings = [0.11, -0.22, 0.13, 0.24, 500, 0.05, -0.16, 0.27, 0.08]
+    with embedded("lab.db") as lab:
+        session = lab.open("run", Path("sweep.toml"))
+        assert session.observe(session.suggest().design, {"y": readings}).held_points
+    run("sessions export run record.csv")
+    with pytest.raises(tiebreak.AlreadyExists):
+        run("sessions import run record.csv")
+    run("sessions import copy record.csv --spec sweep.toml")
+    assert [row.responses["y"] for row in history("copy")] == [[*readings[:4], None, *readings[5:]]]
+
+
 def test_a_whole_session_moves_to_another_server_and_is_reported_from_there():
     add(TABLE)
     run("sessions export run run.json")

@@ -76,7 +76,10 @@ def export(
             text = write_csv(dict(zip(columns, row, strict=True)) for row in rows)
             kind = re.compile(re.escape(text[: text.index("\n") + 1].encode()))
         elif (form or suffix[1:]) == Format.csv:
-            text, kind = record_csv(session.info().spec, session.history()), RECORD
+            history = session.history()
+            has_runs = any(isinstance(y, list) for row in history for y in row.responses.values())
+            held = session.suggest().held_points if has_runs else []
+            text, kind = record_csv(session.info().spec, history, held), RECORD
         else:
             text, kind = session.export(), SESSION
     if file:

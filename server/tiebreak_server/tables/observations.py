@@ -1,13 +1,13 @@
 """An experiment's observations from a table, and its record as one that reads back the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 from unicodedata import normalize
 
 from tiebreak.errors import InvalidArgument
-from tiebreak.results import Recorded
+from tiebreak.results import HeldPoint, Recorded
 from tiebreak_server.modeling import schema
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation, check_observation
@@ -169,13 +169,20 @@ def _spelt(value: Value, labels: Sequence[str]) -> Value:
     return alike[0] if len(alike) == 1 else value
 
 
-def record_csv(experiment_text: str, history: Sequence[Recorded]) -> str:
-    """Return every observation with its status. This needs no plugin."""
+def record_csv(
+    experiment_text: str, history: Sequence[Recorded], held: Iterable[HeldPoint] = ()
+) -> str:
+    """Return every observation with its status, and each `held` point with its own."""
     file = schema.read(experiment_text)
     series = [name for name, section in file.design.items() if section.sweep or section.samples]
     responses = next(iter(file.models.values())).responses
     pieces = {name: [0] * section.pieces for name, section in file.design.items() if section.pieces}
     names = dict.fromkeys(["#", *[RUN] * len(series), *file.design, *file.given, *responses])
-    rows = [{RUN: each.number} | each.row() if series else each.row() for each in history]
-    flat = (point for row in rows for point in flat_rows(row, [*series, *responses]))
+    flat, wild = [], {(each.observation, each.point) for each in held}
+    for each in history:
+        row = {RUN: each.number} | each.row() if series else each.row()
+        for n, point in enumerate(flat_rows(row, [*series, *responses]), 1):
+            if (each.number, n) in wild and each.status != "retracted":
+                point["record status"] = "held"
+            flat.append(point)
     return write_csv(flat, list(next(flat_rows(names | pieces, []))))

@@ -37,7 +37,15 @@ def overlap(rows: Sequence[Observation], history: Sequence[Recorded]) -> tuple[i
     if any(len(known) == len(keys) and Counter(known) == counts for known in [*tables, record]):
         start = len(keys)
     earlier = [*tables, list(map(_key, history))]
-    return start, any(_alike(keys, counts, known) for known in earlier if known)
+    alike = any(_alike(keys, counts, known) for known in earlier if known)
+    known_runs = _runs(earlier[-1])
+    return start, alike or any(a <= b or b <= a for a in _runs(keys) for b in known_runs)
+
+
+def _runs(keys: list[Key]) -> list[frozenset[object]]:
+    """Return the readings that identify each run, even with a point more or less."""
+    lists = (y for _, _, responses in keys for _, y in responses if isinstance(y, frozenset))
+    return [readings for readings in lists if sum(map(_is_measured, readings)) >= 4]
 
 
 def unseen(
