@@ -71,7 +71,7 @@ def find_blocks(book: Sequence[Sheet]) -> list[Block]:
     """Return the blocks that have any value, numbered in order."""
     blocks: list[Block] = []
     for sheet in book:
-        if sheet.separator and not any(_runs(cells) or len(cells) > 11 for _, cells in top(sheet)):
+        if not any(_runs(cells) or len(cells) > 11 for _, cells in top(sheet)):
             continue
         page = _Page(sheet)
         headed = [block for block in page.headed() if block.reads or block.damaged]

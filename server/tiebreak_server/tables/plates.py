@@ -218,7 +218,8 @@ def _drawn(
 
 
 def _readings(data: Source, well: Column, wanted: list[Column]) -> list[Row]:
-    readings = [column for column in wanted if column.kind == "reading"]
+    if not (readings := [column for column in wanted if column.kind == "reading"]):
+        raise problem("--column", "a response is needed. Give its heading after the =.")
     if not data.used and (rows := _listed(data, [well, *wanted])) is not None:
         moments = [c.name for c in wanted if c.kind in ("number", "text")]
         lines: dict[tuple[object, ...], int] = {}
