@@ -99,6 +99,11 @@ def test_a_layout_may_be_drawn_as_a_plate_in_its_own_file_or_beside_the_readings
     assert points(read(workbook(dose=grid(1), reader=grid()), None)) == expected
 
 
+def test_a_part_of_a_plate_keeps_its_letters_and_numbers():
+    table = read(",2,3,7,8\nB,1,2,3,4\nD,5,,,6\n")
+    assert points(table) == [(13, 1), (14, 2), (18, 3), (19, 4), (37, 5), (43, 6)]
+
+
 def test_a_plate_of_384():
     sheet = run_sheet(DOSES, [{"dose": n} for n in range(384)], wells=384)
     table = read(text(grid(height=16, width=24)), sheet)

@@ -148,10 +148,13 @@ class _Page:
                     continue
                 if corner in _ROWS:
                     continue
+                # Columns that were not read may be missing, as in 1, 2, 7, 8.
+                while _NUMBERS.get(self.cell(line, run.stop), 0) > _NUMBERS[cells[run[-1]]]:
+                    run = range(run.start, run.stop + 1)
                 columns = {i: _NUMBERS[cells[i]] for i in run}
                 if any(self.cell(line + below, run.start - 1) in _ROWS for below in (1, 2)):
                     yield from self._lettered(line, [*names, as_text(corner)], run, columns)
-                elif columns[run.start] == 1 and len(run) in HEIGHTS:
+                elif columns[run[-1]] == len(run) and len(run) in HEIGHTS:
                     yield from self._by_position(line, names, run, columns)
 
     def _lettered(
