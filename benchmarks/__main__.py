@@ -17,6 +17,8 @@ OTHERS = [
     "static_speed",
     "studies",
     "page",
+    "long_calls",
+    "verdicts",
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -104,6 +104,16 @@ def test_noise_and_drift_are_each_named():
     assert float(drifting.message.split("up by ")[1].split()[0]) == pytest.approx(4, rel=0.3)
 
 
+@pytest.mark.parametrize(
+    "key", [lambda row: row.responses["y"], lambda row: (row.design["x"], -row.responses["y"])]
+)
+def test_a_table_that_was_sorted_by_its_readings_has_no_drift(key):
+    x = np.tile([0.0, 0.5, 1.0], 60)
+    rows = sorted(table(x, 0.2 * x), key=key)
+
+    assert fitted(rivals(design="x.values = [0, 0.5, 1]"), rows).verdict() == "decided"
+
+
 def test_a_given_value_that_no_model_uses_is_named():
     rng = np.random.default_rng(3)
     x, room = rng.random((2, 80))
@@ -148,6 +158,21 @@ def test_a_verdict_owed_to_the_width_of_a_prior_names_the_parameter():
     assert "the prior of b in sloped" in state.step().message
     assert state.sensitivity().fractional["sloped"] > 0.8
     assert "prior of" not in fitted(Experiment(text.replace("10000", "1")), rows).step().message
+
+
+def test_groups_neither_hide_a_misfit_nor_pass_for_one():
+    def verdict(bend):
+        rng = np.random.default_rng(6)
+        x, who = rng.random(120), np.arange(120) // 4
+        mean = x + bend * (2 * x - 1) ** 2 + rng.normal(0, 0.5, 30)[who]
+        rows = [
+            Observation(row.design, row.responses, {"who": str(label)})
+            for row, label in zip(table(x, mean), who, strict=True)
+        ]
+        effect = 'given.who = {}\nshared.groups.who.own = "normal(0, 0.5)"'
+        return fitted(rivals("normal({} + own, 0.1)", top=effect), rows).verdict()
+
+    assert (verdict(0), verdict(0.4)) == ("decided", "no_model_fits")
 
 
 def test_many_variables_are_checked_without_overflow():

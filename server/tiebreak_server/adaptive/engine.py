@@ -107,13 +107,9 @@ class State:
     def _earliest(
         cls, text: str, seed: int, entries: Sequence[log.Entry], plugins: Plugins | None
     ) -> "State":
-        """Start at the first file, or else after the last one that needs a plugin which is gone."""
-        files = {0: text} | {
-            n: e.text for n, e in enumerate(entries, 1) if isinstance(e, log.Amended)
-        }
-        superseded = reversed(list(pairwise(files)))
-        start = next((later for n, later in superseded if not _compiles(files[n], plugins)), 0)
-        experiment, record = Experiment(files[start], plugins), Record(text).after(entries[:start])
+        start = replay_start(text, entries, plugins)
+        record = Record(text).after(entries[:start])
+        experiment = Experiment(record.text, plugins)
         if not start:
             return cls.start(experiment, seed)
         data = Data.of(experiment, record.counted())
@@ -382,6 +378,14 @@ class State:
         """About how much memory the state and its caches hold."""
         particles = sum(posterior.nbytes for posterior in self.belief.posteriors)
         return particles + _BYTES_PER_OBSERVATION * len(self.record.observations)
+
+
+def replay_start(text: str, entries: Sequence[log.Entry], plugins: Plugins | None) -> int:
+    """Return how many entries lie before the numerics can start: 0, unless an earlier file needs a
+    plugin that is gone."""
+    files = {0: text} | {n: e.text for n, e in enumerate(entries, 1) if isinstance(e, log.Amended)}
+    superseded = reversed(list(pairwise(files)))
+    return next((later for n, later in superseded if not _compiles(files[n], plugins)), 0)
 
 
 def _compiles(text: str, plugins: Plugins | None) -> bool:

@@ -28,7 +28,7 @@ def message(belief: Belief, record: Record, standing: Standing, reason: Reason |
         sentences.append("The budget is spent.")
     review = reason == "needs_review"
     sentences.append(_review(record, standing) if review else _verdict(belief, standing, reason))
-    if review and belief.fit.misfit:
+    if review and belief.fit.misfit and len(standing.flagged) >= stopping.MOST_HELD:
         sentences.append(f"The models may be at fault, since none fits. {belief.fit.misfit}")
     for name, why in standing.unreliable.items():
         sentences.append(f"The evidence of {name} is unreliable, so there is no verdict. {why}")

@@ -15,7 +15,7 @@ def quantities(posterior: Posterior, given: Values) -> tuple[dict[str, Array], A
     model, predictive = posterior.model, posterior.predictive
     values: Values = posterior.cloud.points.values
     weights, names = posterior.cloud.weights, model.prior.names
-    if getattr(model, "population", None) and model.population.given in given:
+    if model.population and model.population.given in given:
         values, weights = predictive.for_next(values, weights, posterior.data, given)
         names += tuple(model.population.names)
     found = {name: values[name] for name in names} | model.target_values(values)

@@ -126,12 +126,24 @@ class Examination:
         found = self._suspicions("designs", across)
         names, noise = list(across.responses), across.noise_odds()
         found.append(Suspicion(float(noise.mean()), "noise", names[noise.argmax()], across))
-        found += self._suspicions("drift", self._along(self._order()))
+        if not self._is_sorted():
+            found += self._suspicions("drift", self._along(self._order()))
         for variable, points in self._single_variables():
             cause: Cause = "given" if variable in self.experiment.given else "designs"
             found += self._suspicions(cause, self._along(points), variable)
         causes = [suspicion.cause for suspicion in found]
         return [s._replace(odds=s.odds * _SHARES[s.cause] / causes.count(s.cause)) for s in found]
+
+    def _is_sorted(self) -> bool:
+        """Return whether a table was sorted by a response, outright or within each design. Its
+        order is then not that of the runs."""
+        repeats = (self.settings[1:] == self.settings[:-1]).all(axis=1)
+        for _, y in self.rows.readings.values() if len(repeats) else ():
+            steps = np.diff(y[:, 0])
+            steps = steps[repeats] if repeats.sum() >= len(steps) / 2 else steps
+            if (steps > 0).any() != (steps < 0).any():
+                return True
+        return False
 
     def _order(self) -> Array:
         """Return each row's place in the order of the runs. The points of a run share theirs."""

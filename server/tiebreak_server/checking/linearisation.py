@@ -116,9 +116,8 @@ class Linearisation:
         data, predictive, population = (
             posterior.data,
             posterior.predictive,
-            getattr(self.model, "population", None),
+            self.model.population,
         )
-        population = population if hasattr(predictive, "effect_scores") else None
         count = len(population.names) if population else 0
         steps = _STEP * np.eye(len(centre) + count, 1 + len(centre) + count, 1)
         values = self.model.prior.from_normal(centre[:, None] + axes @ steps[: len(centre)])
@@ -174,7 +173,7 @@ class Linearisation:
         found = np.empty((3, len(self.rows), 1))
         found[0], found[1] = interval_scores(*tails(best, side, y))
         found[2] = side
-        if (far := abs(found[0]) > _LARGEST_SCORE).any():
+        if not best.discrete and (far := abs(found[0]) > _LARGEST_SCORE).any():
             location, scale = best.location_scale(best.axis)
             distance = np.clip(abs(best.axis.forward(y) - location) / scale, 0, 1e8)
             found[0] *= np.where(far, np.fmax(distance / _LARGEST_SCORE, 1), 1)

@@ -8,16 +8,12 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from tiebreak.errors import Error
-from tiebreak.results import Reason, SessionInfo, Step
+from tiebreak.results import SessionInfo, Step
 from tiebreak_server.adaptive import log, messages
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.storage import Header
 
 _STEP = TypeAdapter(Step)
-
-
-def reply(state: State, step: Step) -> Step:
-    return step
 
 
 def after_file(state: State) -> Step:
@@ -41,10 +37,6 @@ def after_data(state: State) -> Step:
         kept = messages.uncomputed(state.record) if state.record.uncomputed else "This was stored."
         message = f"{kept} No next design can be suggested. {messages.cause(error)}"
         return state.bare_step("needs_review", message)
-
-
-def _without_design(state: State, reason: Reason | None, message: str) -> Step:
-    return state.bare_step(reason, message)
 
 
 def dumps(step: Step) -> str:
