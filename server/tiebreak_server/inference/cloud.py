@@ -1,6 +1,7 @@
 """Weighted particles for one model, with the evidence that their weights imply."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -99,6 +100,27 @@ class Cloud:
     def resample(self, count: int, offset: float = 0.5) -> Array:
         """Return `count` indices in proportion to the weights, by systematic resampling."""
         return systematic(self.weights, count, offset)
+
+
+def pooled(clouds: Sequence[Cloud]) -> Cloud:
+    """Join samples of one posterior. One that found far more evidence than the others dominates."""
+    alive = [cloud for cloud in clouds if cloud.alive]
+    if len(alive) < 2:
+        return alive[0] if alive else clouds[0]
+    parts = [cloud.points for cloud in alive]
+    size, total = sum(map(len, parts)), sum(cloud.ess for cloud in alive)
+    # Mixed, so that every run of consecutive points is a sample of the whole.
+    order = np.argsort(np.concatenate([np.arange(len(part)) / len(part) for part in parts]))
+    log_ratio = np.concatenate(
+        [c.points.log_ratio + math.log(c.ess / total * size / len(c)) for c in alive]
+    )
+    points = Points(
+        np.concatenate([part.scores for part in parts], axis=1).take(order, axis=1),
+        {name: np.concatenate([p.values[name] for p in parts])[order] for name in parts[0].values},
+        log_ratio[order],
+        max(cloud.error for cloud in alive),
+    )
+    return Cloud(points, np.concatenate([cloud.log_likelihood for cloud in alive])[order])
 
 
 @lru_cache(maxsize=32)

@@ -46,5 +46,5 @@ def leaf_moments(scores: Array, weights: Array, leaf: Array, count: int) -> tupl
                     second += rows[d, n] * rows[i, n] * rows[j, n]
                 covariance[k, i, j] = covariance[k, j, i] = second / total
             # Keeps a factorisation sound where the particles lie on a line or a point.
-            covariance[k, i, i] = covariance[k, i, i] * (1 + 1e-12) + 1e-26
+            covariance[k, i, i] = covariance[k, i, i] * (1 + 1e-12) + 1e-34
     return mass, ess, mean, covariance

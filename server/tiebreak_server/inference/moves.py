@@ -34,7 +34,7 @@ def resample_move(
         if not jump:
             stride *= math.exp(3 * (accept.mean() - 0.3))
         accepted += accept.mean()
-        if accepted > tuning.ACCEPTED_MOVES + d / 2:
+        if accepted > tuning.ACCEPTED_MOVES + d / 2 or target.budget.used > 1:
             break
     # Chains mix imperfectly, so each resampling is charged twice the error of independent draws.
     error = math.hypot(cloud.error, 2 / math.sqrt(cloud.ess))

@@ -5,17 +5,17 @@ renewed, and the evidence is taken afresh from the new weights, so errors do not
 """
 
 import math
-import zlib
-from collections import deque
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from tiebreak_server.inference import proposal, tuning
-from tiebreak_server.inference.cloud import Cloud, Points, weighted_moments
-from tiebreak_server.inference.sampler import Effort, Sampler, from_prior, good_error
+from tiebreak_server.inference import doubts, proposal, tuning
+from tiebreak_server.inference.cloud import Cloud, Points
+from tiebreak_server.inference.renewal import Renewal, Upkeep, stream
+from tiebreak_server.inference.sampler import Effort, Sampler, from_prior
 from tiebreak_server.inference.target import Population, Tempered
+from tiebreak_server.inference.verification import Findings
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.caching import cached
@@ -24,17 +24,7 @@ from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.data import Data
 
-
-@dataclass(frozen=True)
-class Upkeep:
-    """What the latest renewal found, which guides the next."""
-
-    effort: Effort
-    ess: float
-    # The error that it reached, or that it aimed for if that is more.
-    error: float
-    # The number of observations at the latest search for modes from the prior.
-    surveyed: int = 0
+_SAVED_ARRAYS = ("optima", "components")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,22 +42,37 @@ class Posterior:
     @quiet
     def prior(cls, model: Model, seed: int, particles: int, no_data: Data) -> "Posterior":
         particles = sobol.power_of_two(particles)
-        sampler = Sampler(particles, Effort(), _stream(seed, model, 0, 0))
+        noisy = predictive_model(model).integrates
+        sampler = Sampler(particles, Effort(), stream(seed, model, 0, 0), noisy)
         cloud = from_prior(model, sampler.size(len(model.prior.names)), sampler.rng)
-        upkeep = Upkeep(Effort(), cloud.ess, good_error(particles, Effort()))
+        upkeep = Upkeep(Effort(), cloud.ess, sampler.aim)
         return cls(model, seed, particles, no_data, cloud, upkeep)
 
     def saved(self) -> tuple[dict[str, Any], Array]:
         """Return what `restored` needs: a header that JSON can hold, and one array."""
         points, upkeep = self.cloud.points, asdict(self.upkeep)
-        header = {"particles": self.particles, "undefined": self.undefined, "upkeep": upkeep}
-        rows = np.vstack([points.log_ratio, self.cloud.log_likelihood, points.scores])
-        return header | {"inherited_error": points.inherited_error}, rows
+        arrays = [points.log_ratio, self.cloud.log_likelihood, points.scores]
+        arrays += [upkeep["findings"].pop(name) for name in _SAVED_ARRAYS]
+        header = {
+            "particles": self.particles,
+            "undefined": self.undefined,
+            "upkeep": upkeep,
+            "inherited_error": points.inherited_error,
+            "sizes": [array.size for array in arrays],
+        }
+        return header, np.concatenate([array.ravel() for array in arrays])
 
     @classmethod
-    def restored(cls, model: Model, seed: int, data: Data, header: Any, rows: Array) -> "Posterior":
-        cloud = Cloud(Points.at(model, rows[2:], rows[0], header["inherited_error"]), rows[1])
-        upkeep = Upkeep(**header["upkeep"] | {"effort": Effort(**header["upkeep"]["effort"])})
+    @quiet
+    def restored(cls, model: Model, seed: int, data: Data, header: Any, flat: Array) -> "Posterior":
+        log_ratio, log_likelihood, scores, *rest = np.split(flat, np.cumsum(header["sizes"])[:-1])
+        scores = scores.reshape(len(model.prior.names), len(log_ratio))
+        cloud = Cloud(
+            Points.at(model, scores, log_ratio, header["inherited_error"]), log_likelihood
+        )
+        kept = header["upkeep"]
+        findings = Findings(**kept["findings"], **dict(zip(_SAVED_ARRAYS, rest, strict=True)))
+        upkeep = Upkeep(**kept | {"effort": Effort(**kept["effort"]), "findings": findings})
         return cls(model, seed, header["particles"], data, cloud, upkeep, header["undefined"])
 
     @property
@@ -75,19 +80,33 @@ class Posterior:
         """About how much memory the particles take, with their tables and their successors."""
         points = self.cloud.points
         tables = sum(size for *_, size in list(points.cache.values()))
+        tables += self.upkeep.findings.components.nbytes
         return 2 * 8 * len(points) * (2 * len(points.scores) + 3) + tables
 
     @property
     def error(self) -> float:
         """The standard error of the log evidence."""
-        return self.cloud.error
+        # Mass that was missed multiplies the evidence by 1 + its share.
+        sampling = self.cloud.error + math.log1p(tuning.UNSEEN * self.upkeep.findings.missed)
+        return math.hypot(sampling, self._integration[0])
 
     @property
     def unreliable(self) -> str | None:
         """Why the evidence cannot be trusted, and what to do about it; None if it can."""
-        if self.cloud.error > 0.1:
-            return "The sampler could not follow its posterior. Narrow its widest priors."
+        findings = self.upkeep.findings
+        if cause := self._integration[1] or findings.divergence or findings.search_doubt:
+            return cause
+        if self.error > tuning.MOST_ERROR:
+            return doubts.imprecise(self.model, self.cloud, self.error)
         return None
+
+    @cached
+    @quiet
+    def _integration(self) -> tuple[float, str]:
+        cloud = self.cloud
+        if not cloud.alive:
+            return 0.0, ""
+        return self.predictive.integration_error(cloud.points.values, cloud.weights, self.data)
 
     @property
     def predictive(self) -> PredictiveModel:
@@ -101,38 +120,55 @@ class Posterior:
     def update(
         self, new: Data, both: Data, increment: Array | None = None, table: bool = False
     ) -> "Posterior":
-        """Absorb `new`. `both` is `self.data + new`, which all models share. Call it `quiet`."""
+        """Absorb `new`. `both` is `self.data + new`, which all models share. Call it `quiet`.
+
+        A `table` is searched for hidden modes even if it looks easy, and may take longer.
+        """
         if not self.cloud.alive:
-            return self._with(both, self.cloud, self.undefined)
+            return self._with(both, self.cloud, self.upkeep, self.undefined)
         if len(new) > tuning.LONG_TABLE and len(new) > 4 * len(self.data):
-            return self._update_in_two(new, both, np.arange(len(new)) % 4 == 0)
+            return self._update_in_two(new, both, 4, table)
         start = self.settled
         increment = start.log_increment(new) if increment is None else increment
         cloud, undefined = start.cloud.reweight(increment), start.undefined
         if math.isnan(np.maximum.reduce(increment)):
             undefined = max(undefined, float(start.cloud.weights[np.isnan(increment)].sum()))
-        reweighted = start._with(both, cloud, undefined)
-        if not reweighted._has_low_ess(tuning.RENEW_NOW):
+        reweighted = start._with(both, cloud, start.upkeep, undefined)
+        if not reweighted._needs_renewal(table):
             return reweighted
         if not cloud.alive and len(new) > 1:
-            return start._update_in_two(new, both, np.arange(len(new)) % 2 == 0)
-        sampler = reweighted._sampler(1)
+            return start._update_in_two(new, both, 2, table)
+        renewal = reweighted._renewal(1, table)
         enough = max(0.04 * self.particles, 4 * proposal.fewest_particles(len(cloud.points.scores)))
         if cloud.ess >= enough and (self.data or len(new) == 1):
-            return reweighted._renewed(sampler, cloud)
-        bridged = start._bridge(sampler, new, increment) if self.data else None
-        return reweighted._renewed(sampler, bridged)
+            return self._with(both, *renewal.refresh(cloud), undefined)
+        return self._with(both, *renewal.absorb(start.cloud, new, self.data, increment), undefined)
+
+    @quiet
+    def without(self, removed: Data, kept: Data) -> "Posterior | None":
+        """Return the posterior of `kept` alone, by reweighting; None if that cannot be trusted."""
+        cloud = self.cloud
+        if self.predictive.ordered or not cloud.alive:
+            return None
+        increment = self.predictive.log_increment(cloud.points.values, len(cloud), kept, removed)
+        # A reading that rules particles out, or dwarfs all the others, cannot be subtracted.
+        if np.any(increment == -np.inf) or np.fmax.reduce(increment) < -1e9:
+            return None
+        reweighted = cloud.reweight(-increment)
+        if reweighted.ess < tuning.RENEW_NOW * cloud.ess:
+            return None
+        return self._with(kept, reweighted, self.upkeep, self.undefined)
 
     @cached
     @quiet
     def _refreshed(self) -> "Posterior":
-        return self._renewed(self._sampler(1), self.cloud)
+        return self._with(self.data, *self._renewal(1).refresh(self.cloud), self.undefined)
 
     @property
     def settled(self) -> "Posterior":
         """This posterior after any upkeep that could wait until the answer had been sent."""
         due = self._has_low_ess(tuning.RENEW_SOON) and self.cloud.alive
-        return self._refreshed if due else self
+        return self._refreshed if due and not self.upkeep.findings.hard else self
 
     @quiet
     def log_chance(self, event: Data, floor: float) -> float:
@@ -142,114 +178,40 @@ class Posterior:
         """
         start = self.settled
         increment = np.fmax(start.log_increment(event), -np.inf)
-        if not self.model.prior.names:
-            return float(increment[0])
-        target = Tempered(self.model, self.data, event)
-        for cloud in start._sampler(2).temper(Population(start.cloud, increment), target):
+        if not self.model.prior.names or not start.cloud.alive:
+            return min(float(increment.max()), 0.0)
+        # Only the weights matter here, and a huge log evidence would swamp their digits.
+        direct = math.log(max(start.cloud.weights @ np.exp(increment), 1e-300))
+        if abs(start.cloud.log_evidence) > tuning.LARGEST or start.unreliable:
+            return min(direct, 0.0)
+        renewal = start._renewal(2)
+        target = Tempered(self.model, renewal.budget, self.data, event)
+        for cloud in renewal.sampler.temper(Population(start.cloud, increment), target):
             if (log_chance := cloud.log_evidence - start.cloud.log_evidence) < floor:
                 break
-        return log_chance
+        return min(log_chance, 0.0)
 
-    def _with(self, data: Data, cloud: Cloud, undefined: float) -> "Posterior":
-        return Posterior(self.model, self.seed, self.particles, data, cloud, self.upkeep, undefined)
+    def _with(self, data: Data, cloud: Cloud, upkeep: Upkeep, undefined: float) -> "Posterior":
+        return Posterior(self.model, self.seed, self.particles, data, cloud, upkeep, undefined)
 
-    def _update_in_two(self, new: Data, both: Data, first: Array) -> "Posterior":
-        return self.update(new[first], self.data + new[first]).update(new[~first], both)
+    def _update_in_two(self, new: Data, both: Data, one_in: int, table: bool) -> "Posterior":
+        first = self.predictive.first_part(new, one_in)
+        part = self.update(new[first], self.data + new[first], table=table and one_in > 2)
+        return part.update(new[~first], both, table=table)
+
+    def _needs_renewal(self, table: bool) -> bool:
+        if self._has_low_ess(tuning.RENEW_NOW):
+            return True
+        outgrown = self.upkeep.has_outgrown_search(len(self.data)) and len(self.cloud) > 1
+        return outgrown and (table or self.upkeep.findings.hard)
 
     def _has_low_ess(self, share: float) -> bool:
         cloud, upkeep = self.cloud, self.upkeep
-        low = cloud.ess < share * upkeep.ess or cloud.error * share**0.4 > upkeep.error
+        # A hard posterior's cloud is large and dear, so it is used for longer.
+        enough = min(upkeep.ess, self.particles) if upkeep.findings.hard else upkeep.ess
+        low = cloud.ess < share * enough or cloud.error * share**0.4 > upkeep.error
         return low and len(cloud) > 1
 
-    def _sampler(self, purpose: int) -> Sampler:
-        rng = _stream(self.seed, self.model, len(self.data), purpose)
-        return Sampler(self.particles, self.upkeep.effort, rng)
-
-    def _renewed(self, sampler: Sampler, cloud: Cloud | None) -> "Posterior":
-        """Refresh `cloud`, which follows this posterior thinly; with none, start from the prior."""
-        surveyed = self.upkeep.surveyed
-        # Modes that earlier data ruled out have no particles left, so look for them now and then.
-        if not cloud or (sampler.effort.modes and len(self.data) > 2 * surveyed + 2):
-            found, surveyed = self._survey(sampler), len(self.data)
-            cloud = _pooled(cloud, found) if cloud else found
-        effort = sampler.effort
-        if cloud.alive:
-            cloud = sampler.refresh(cloud, Tempered(self.model, self.data))
-        aim = good_error(self.particles, effort)
-        easy = cloud.ess > 0.6 * len(cloud) and cloud.error < 0.7 * aim
-        effort = effort.eased() if easy and effort == sampler.effort else sampler.effort
-        error = max(cloud.error, good_error(self.particles, effort))
-        return replace(self, cloud=cloud, upkeep=Upkeep(effort, cloud.ess, error, surveyed))
-
-    def _bridge(self, sampler: Sampler, new: Data, increment: Array) -> Cloud | None:
-        """Temper from this posterior to the one that includes `new`.
-
-        Returns None if `new` pulls the particles far into their own tail, where they are thin and
-        may have left modes behind: starting again from the prior is then both quicker and safer.
-        """
-        target = Tempered(self.model, self.data, new)
-        population = Population(self.cloud, np.where(increment < np.inf, increment, -np.inf))
-        if not np.any(population.cloud.weights[population.log_increment > -np.inf]):
-            # No particle allows the reading. Look closer before calling it impossible.
-            closer = Sampler(32 * self.particles, Effort(sampler.effort.depth), sampler.rng)
-            cloud = closer.refresh(self.cloud, Tempered(self.model, self.data))
-            population = Population(cloud, target.weigh(cloud.points).log_increment)
-        for cloud in sampler.temper(population, target):
-            if not cloud.alive or _shift(self.cloud, cloud) > tuning.CONFLICT_SDS:
-                return None
-            if sampler.effort.doublings > 1 and not sampler.effort.modes:
-                return None
-        return cloud
-
-    def _survey(self, sampler: Sampler) -> Cloud:
-        """Temper from the prior to the posterior, owing nothing to the present particles."""
-        size = sampler.size(len(self.model.prior.names))
-        if self.model.oscillates or sampler.effort.modes:
-            size = max(size, 16 * self.particles)
-            sampler.effort = Effort(depth=6, doublings=2, modes=True)
-        elif len(self.data) > 1:
-            size = max(size, 4 * self.particles)
-        for attempt in (size, 32 * self.particles):
-            cloud = from_prior(self.model, attempt, sampler.rng)
-            increment = self.predictive.log_likelihood(cloud.points.values, len(cloud), self.data)
-            if np.any(increment > -np.inf):
-                break
-        population = Population(cloud, np.where(increment < np.inf, increment, -np.inf))
-        stages = sampler.temper(
-            population, Tempered(self.model, self.data[np.arange(0)], self.data)
-        )
-        return deque(stages, maxlen=1)[0]
-
-
-def _stream(seed: int, model: Model, position: int, purpose: int) -> np.random.Generator:
-    name = zlib.crc32(model.name.encode(errors="replace"))
-    return np.random.default_rng([seed, name, position, purpose])
-
-
-def _shift(before: Cloud, after: Cloud) -> float:
-    """Return the furthest that any parameter's mean has moved, in its earlier sds."""
-    mean, variance = weighted_moments(before.points.scores, before.weights)
-    moved = weighted_moments(after.points.scores, after.weights)[0] - mean
-    return float(np.max(abs(moved) / np.sqrt(variance)))
-
-
-def _pooled(first: Cloud, second: Cloud) -> Cloud:
-    """Join two samples of one posterior. If one found far more evidence, it dominates."""
-    clouds = [cloud for cloud in (first, second) if cloud.alive]
-    if len(clouds) < 2:
-        return clouds[0] if clouds else first
-    parts = [cloud.points for cloud in clouds]
-    size = sum(map(len, parts))
-    # Mixed, so that every run of consecutive points is a sample of the whole.
-    order = np.argsort(np.concatenate([np.arange(len(part)) / len(part) for part in parts]))
-    total = first.ess + second.ess
-    log_ratio = np.concatenate(
-        [c.points.log_ratio + math.log(c.ess / total * size / len(c)) for c in clouds]
-    )
-    points = Points(
-        np.concatenate([part.scores for part in parts], axis=1).take(order, axis=1),
-        {name: np.concatenate([p.values[name] for p in parts])[order] for name in parts[0].values},
-        log_ratio[order],
-        max(first.error, second.error),
-    )
-    return Cloud(points, np.concatenate([cloud.log_likelihood for cloud in clouds])[order])
+    def _renewal(self, purpose: int, table: bool = False) -> Renewal:
+        rng = stream(self.seed, self.model, len(self.data), purpose)
+        return Renewal(self.model, self.data, self.particles, self.upkeep, rng, table)

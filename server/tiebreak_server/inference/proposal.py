@@ -7,18 +7,22 @@ quantile Phi(z). A ridge under a flat prior is often straight in the one and cur
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
 from tiebreak_server.inference import tree
-from tiebreak_server.inference.cloud import weighted_moments
+from tiebreak_server.inference.cloud import Cloud, weighted_moments
 from tiebreak_server.inference.leaves import leaf_moments
 from tiebreak_server.inference.student import add_densities
-from tiebreak_server.inference.tuning import PRIOR_SHARE
+from tiebreak_server.inference.tuning import MOST_DRAWS, MOST_SCORES, PRIOR_SHARE
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
+
+if TYPE_CHECKING:
+    from tiebreak_server.inference.laplace import Normals
 
 # Each component has d + _SPARE_DF degrees of freedom, which makes the density's exponent whole.
 _SPARE_DF = 6
@@ -33,6 +37,27 @@ class Proposal:
     factors: Array
     # The parameters that are charted by their quantiles.
     flat: list[int]
+
+    @classmethod
+    def of(cls, normals: "Normals", shares: Array) -> "Proposal":
+        return cls(shares, *map(np.ascontiguousarray, (normals.centres, normals.triangular())), [])
+
+    @classmethod
+    def from_table(cls, table: Array, d: int) -> "Proposal":
+        shares, means, factors = np.split(table.reshape(-1, 1 + d + d * d), [1, 1 + d], axis=1)
+        return cls(shares[:, 0], means, factors.reshape(-1, d, d), [])
+
+    def table(self) -> Array:
+        """Return a row for each component of a mixture that is charted by scores alone."""
+        d = self.means.shape[1]
+        return np.column_stack([self.shares, self.means, self.factors.reshape(-1, d * d)])
+
+    def __getitem__(self, index: Array | slice) -> "Proposal":
+        return Proposal(self.shares[index], self.means[index], self.factors[index], self.flat)
+
+    def cost(self, size: int) -> float:
+        """Return about how many operations the density takes at `size` points."""
+        return (size + 32) * len(self.shares) * (self.means.shape[1] + 4) ** 2 / 24
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return quasi-random scores, (d, size), and log(prior / proposal) for each."""
@@ -55,19 +80,34 @@ class Proposal:
         """Return log(prior / proposal) at each score."""
         return self._log_ratio(_charted(scores, self.flat))
 
-    def _log_ratio(self, chart: Array) -> Array:
-        d = len(chart)
-        df = d + _SPARE_DF
+    def densities(self, scores: Array) -> Array:
+        """Return each component's term of the density, (components, points), up to one factor."""
+        return self._terms(_charted(scores, self.flat), len(self.shares))[0]
+
+    def local_factors(self, scores: Array) -> Array:
+        """Return, in scores, the factor of the component that dominates at each point."""
+        factors = self.factors[self.densities(np.ascontiguousarray(scores)).argmax(axis=0)]
+        factors[:, self.flat] *= np.exp(scores[self.flat].T[..., None] ** 2 / 2 + LOG_SQRT_2PI)
+        return factors
+
+    def _terms(self, chart: Array, rows: int) -> tuple[Array, float]:
+        """Return the components' terms, summed if `rows` is 1, and the log of their unit."""
         diagonals = np.diagonal(self.factors, axis1=1, axis2=2)
         log_heights = np.log(self.shares) - np.log(diagonals).sum(axis=1)
-        top = log_heights.max()
-        heights, density = np.exp(log_heights - top), np.zeros((1, 1, chart.shape[1]))
+        # Components may differ in height by more than the range of a float below 1.
+        top, power = max(log_heights.min(), log_heights.max() - 500), len(chart) + _SPARE_DF // 2
+        heights, terms = np.exp(log_heights - top), np.zeros((1, rows, chart.shape[1]))
         add_densities(
-            chart[None], heights[None], self.means[None], self.factors[None], (df + d) // 2, density
+            chart[None], heights[None], self.means[None], self.factors[None], power, terms
         )
+        return terms[0], top
+
+    def _log_ratio(self, chart: Array) -> Array:
+        d, df = len(chart), len(chart) + _SPARE_DF
+        (density,), top = self._terms(chart, 1)
         constant = math.lgamma((df + d) / 2) - math.lgamma(df / 2) - d / 2 * math.log(df * math.pi)
         normal = np.delete(chart, self.flat, axis=0) if self.flat else chart
-        log_odds = np.log(density[0, 0]) + np.einsum("ij,ij->j", normal, normal) / 2
+        log_odds = np.log(density) + np.einsum("ij,ij->j", normal, normal) / 2
         log_odds += top + constant + len(normal) * LOG_SQRT_2PI
         # logaddexp(log_odds, log(the prior's share)), which NumPy does not vectorise.
         capped = np.minimum(log_odds, 500.0)
@@ -113,7 +153,22 @@ def fewest_particles(d: int) -> int:
     return d * d + 3 * d + 4
 
 
-def fit(scores: Array, weights: Array, depth: int, prior_share: float = PRIOR_SHARE) -> Proposal:
+def fit_cost(cloud: Cloud, depth: int) -> float:
+    """Return about how many operations `fit` takes."""
+    return len(cloud) * depth * (len(cloud.points.scores) + 2) ** 3 / 12
+
+
+def most_draws(d: int) -> int:
+    return min(MOST_DRAWS, sobol.power_of_two(MOST_SCORES // (2 * d + 1) + 1))
+
+
+def fit(
+    scores: Array,
+    weights: Array,
+    depth: int,
+    prior_share: float = PRIOR_SHARE,
+    charted: bool = True,
+) -> Proposal:
     """Fit a defensive mixture of at most 2**depth components to scores, (d, particles)."""
     d, flat = len(scores), []
     if depth:
@@ -122,7 +177,7 @@ def fit(scores: Array, weights: Array, depth: int, prior_share: float = PRIOR_SH
         ess = 1 / np.einsum("i,i", weights, weights)
         kept = kept[: max(int(len(kept) * wanted / ess), 1024)]
         scores, weights = scores.take(kept, axis=1), weights[kept]
-        flat = _flattest(scores, weights)
+        flat = _flattest(scores, weights) if charted else []
     chart = _charted(scores, flat)
     leaf, count = tree.grow(chart, weights, depth, fewest_particles(d))
     mass, ess, means, covariances = leaf_moments(chart, weights, leaf, count)

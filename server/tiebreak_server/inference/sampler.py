@@ -39,21 +39,25 @@ def from_prior(model: Model, size: int, rng: np.random.Generator) -> Cloud:
     return Cloud(Points.at(model, sobol.normal(d, size, rng), np.zeros(size)), np.zeros(size))
 
 
-def good_error(particles: int, effort: Effort) -> float:
-    """Return the error to aim for. A posterior that needs many components is allowed more."""
-    return tuning.GOOD_ERROR * math.sqrt(2048 / particles) * (1 if effort.depth <= 2 else 2)
-
-
 class Sampler:
     """One renewal. It raises its `effort` until the draws fit the target."""
 
-    def __init__(self, particles: int, effort: Effort, rng: np.random.Generator) -> None:
-        self.particles, self.effort, self.rng = particles, effort, rng
+    def __init__(
+        self, particles: int, effort: Effort, rng: np.random.Generator, noisy: bool = False
+    ) -> None:
+        """noisy: the likelihood is a numerical integral, whose own error more draws cannot mend."""
+        self.particles, self.effort, self.rng, self.noisy = particles, effort, rng, noisy
+
+    @property
+    def aim(self) -> float:
+        """The error to aim for. A posterior that needs many components is allowed more."""
+        usual = tuning.GOOD_ERROR * (1 if self.effort.depth <= 2 else 2)
+        return (tuning.NOISY_ERROR if self.noisy else usual) * math.sqrt(2048 / self.particles)
 
     def size(self, d: int) -> int:
         # A covariance in many dimensions needs more particles than a user may have asked for.
         least = sobol.power_of_two(16 * proposal.fewest_particles(d))
-        return min(max(self.particles, least) << self.effort.doublings, tuning.MOST_DRAWS)
+        return min(max(self.particles, least) << self.effort.doublings, proposal.most_draws(d))
 
     def temper(self, population: Population, target: Tempered) -> Iterator[Cloud]:
         """Raise the new data's power from 0 to 1, yielding each stage's reweighted particles."""
@@ -61,7 +65,8 @@ class Sampler:
         self.effort = replace(self.effort, doublings=2 * self.effort.modes)
         for stage in range(tuning.MOST_STAGES + 1):
             least = power * (tuning.HASTY_GROWTH - 1) if stage > tuning.PATIENT_STAGES else 0.0
-            step = _next_step(population, least if stage < tuning.MOST_STAGES else 1.0, 1 - power)
+            last = stage == tuning.MOST_STAGES or target.budget.used > 1
+            step = _next_step(population, 1.0 if last else least, 1 - power)
             population = population.tempered(step)
             yield population.cloud
             if step == 1 - power:
@@ -69,15 +74,17 @@ class Sampler:
             power += step
             population = self.renew(population, replace(target, power=power), final=False)
 
-    def refresh(self, cloud: Cloud, target: Tempered) -> Cloud:
+    def refresh(self, cloud: Cloud, target: Tempered) -> Population:
         """Return fresh particles for the target that `cloud` already follows, if thinly."""
-        return self.renew(Population(cloud, np.zeros(len(cloud))), target, final=True).cloud
+        return self.renew(Population(cloud, np.zeros(len(cloud))), target, final=True)
 
     def renew(self, known: Population, target: Tempered, final: bool) -> Population:
         """Fit to the best particles `known`, draw, and repeat until the draws are good enough."""
         fewest = proposal.fewest_particles(len(known.cloud.points.scores))
         best = moved = None
         for _ in range(tuning.MOST_REFITS if final else tuning.MOST_REFITS // 2):
+            if target.budget.used > 1:
+                return best or known
             if known.cloud.ess < 2 * fewest:
                 known = moved = self._move(known, target)
             drawn = self._draw(known.cloud, target)
@@ -107,7 +114,10 @@ class Sampler:
         share = tuning.MULTIMODAL_PRIOR_SHARE if self.effort.modes else tuning.PRIOR_SHARE
         mixture = proposal.fit(scores, cloud.weights, self.effort.depth, share)
         drawn, log_ratio = mixture.draw(self.size(len(scores)), self.rng)
-        return target.weigh(Points.at(target.model, drawn, log_ratio))
+        target.budget.spend(
+            mixture.cost(len(log_ratio)) + proposal.fit_cost(cloud, self.effort.depth)
+        )
+        return target.weigh(Points.at(target.model, drawn, log_ratio), mixture)
 
     def _move(self, population: Population, target: Tempered) -> Population:
         size = min(self.size(len(population.cloud.points.scores)), 2 * max(self.particles, 1024))
@@ -117,7 +127,7 @@ class Sampler:
         least = 6 * proposal.fewest_particles(len(cloud.points.scores))
         if not final:
             return cloud.ess > max((1.5 if self.effort.modes else 0.25) * self.particles, least)
-        accurate = cloud.error < good_error(self.particles, self.effort)
+        accurate = cloud.error < self.aim
         return accurate and cloud.ess > max(0.4 * self.particles, least)
 
     def _adapt(self, drawn: Cloud, known: Cloud, complete: bool) -> bool:
@@ -128,7 +138,9 @@ class Sampler:
         poor = not complete or drawn.ess < 0.5 * len(drawn)
         if poor:
             depth = min(depth + 2, tuning.MOST_DEPTH + 2 * self.effort.modes)
-        if not poor or depth > 4:
+        if (not poor or depth > 4) and not (
+            self.noisy and doublings and drawn.error < 2 * self.aim
+        ):
             doublings = min(doublings + 1, tuning.MOST_DOUBLINGS + self.effort.modes)
         self.effort = replace(self.effort, depth=depth, doublings=doublings)
         return (depth, doublings) != before

@@ -1,25 +1,58 @@
-"""The distribution that particles should follow: prior x p(old) x p(new | old)^power."""
+"""The distribution that particles should follow, and the work that may be spent on it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from tiebreak_server.inference import tuning
 from tiebreak_server.inference.cloud import Cloud, Points
+from tiebreak_server.inference.proposal import Proposal
+from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.data import Data
 
 
+@dataclass
+class Budget:
+    """Work, counted in arithmetic operations and never in seconds, so that a replay is exact."""
+
+    allowed: float
+    spent: float = 0.0
+
+    @property
+    def used(self) -> float:
+        return self.spent / self.allowed
+
+    def forgive(self, beyond: float) -> None:
+        self.spent = min(self.spent, beyond * self.allowed)
+
+    def spend(self, operations: float) -> None:
+        work.checkpoint()
+        self.spent += operations + tuning.CALL_COST
+
+
+def evaluation_cost(model: Model, rows: int) -> float:
+    """Return roughly how many operations one particle's likelihood takes."""
+    row = len(model.program.instructions) + tuning.READING_COST * len(model.families)
+    states = len(model.section.ode.rates) if model.section.ode else 0
+    return rows * row + tuning.PARAMETER_COST * len(model.prior.names) + tuning.STATE_COST * states
+
+
 @dataclass(frozen=True)
 class Tempered:
+    """prior x p(old) x p(new | old)^power."""
+
     model: Model
+    budget: Budget
     old: Data
     new: Data | None = None
     power: float = 1.0
 
     def evaluate(self, values: Values, size: int) -> tuple[Array, Array]:
         """Return the tempered log likelihood, and log p(new | old); both -inf where undefined."""
+        self.budget.spend(size * evaluation_cost(self.model, len(self.old) + len(self.new or ())))
         predictive = predictive_model(self.model)
         total = predictive.log_likelihood(values, size, self.old)
         log_increment = np.zeros(size)
@@ -29,9 +62,9 @@ class Tempered:
         defined = total < np.inf
         return np.where(defined, total, -np.inf), np.where(defined, log_increment, -np.inf)
 
-    def weigh(self, points: Points) -> "Population":
+    def weigh(self, points: Points, proposal: Proposal | None = None) -> "Population":
         total, log_increment = self.evaluate(points.values, len(points))
-        return Population(Cloud(points, total), log_increment)
+        return Population(Cloud(points, total), log_increment, proposal)
 
 
 @dataclass(frozen=True)
@@ -40,6 +73,8 @@ class Population:
 
     cloud: Cloud
     log_increment: Array
+    # What the particles were drawn from; None if they are the ends of chains.
+    proposal: Proposal | None = None
 
     def tempered(self, step: float) -> "Population":
         """Return this population with the new data's power raised by `step`."""

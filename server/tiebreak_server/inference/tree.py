@@ -106,6 +106,6 @@ def _spread(rows: Array, members: int, weights: Array, work: Array) -> tuple[flo
             rest = total / mass
             for k in range(j):
                 rest -= work[i, k] * work[j, k]
-            work[i, j] = rest / work[j, j] if j < i else math.sqrt(max(rest, 1e-26))
+            work[i, j] = rest / work[j, j] if j < i else math.sqrt(max(rest, 1e-34))
         spread += math.log(work[i, i])
     return mass, mass * mass / squares, spread

@@ -1,0 +1,206 @@
+"""Search for the posterior's modes by optimisation, which owes nothing to the particles.
+
+An attempt climbs from a batch of prior draws, and then hops from its best optimum to neighbouring
+ones until that no longer helps. Attempts are repeated until several have reached the same best fit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiebreak_server.inference import laplace, least_squares, neighbours, tuning
+from tiebreak_server.inference.cloud import Cloud
+from tiebreak_server.inference.density import Density
+from tiebreak_server.inference.laplace import Normals
+from tiebreak_server.modeling import sobol
+from tiebreak_server.modeling.arrays import Array
+
+# Starts are chosen from this many times as many prior draws.
+_CHOICE = 16
+# Optima whose log likelihoods are this close count as the same fit.
+_SAME_FIT = 1.0
+# Each hop puts one more term in its place, so few are needed.
+_MOST_HOPS = 8
+# An attempt that adds less than this share of the evidence has found nothing new.
+_LITTLE_MASS = 0.01
+# Newton's method refines at least this many of a batch's optima, for at most this many rounds.
+_POLISHED, _POLISH_ROUNDS = 3, 60
+
+
+@dataclass(frozen=True)
+class Modes:
+    optima: Normals
+    # The log likelihood that each independent start or attempt reached.
+    reached: Array
+    # False if there were more modes than the search could list.
+    complete: bool
+    # The scores of the best point, if any, at which the noise has shrunk to rounding error.
+    exact_fit: Array | None
+
+    def confirms(self, level: float, samples: Sequence[Cloud]) -> bool:
+        """Return whether this log likelihood was reached twice, or no climb ended below it."""
+        tempered = sum(cloud.log_likelihood[cloud.weights.argmax()] >= level for cloud in samples)
+        lower = (self.reached > -np.inf) & (self.reached < level)
+        return bool(np.sum(self.reached >= level) + min(tempered, 1) > 1) or not lower.any()
+
+
+class Search:
+    """One search, which may use the budget up to the share `until`."""
+
+    def __init__(self, density: Density, rng: np.random.Generator, until: float) -> None:
+        self.density, self.rng, self.until = density, rng, until
+        d = density.d
+        self.optima = Normals(np.empty((0, d)), np.empty(0), np.empty((0, d, d)))
+        self.symmetries = neighbours.Symmetries(density)
+        self.reached: list[float] = []
+        # The log likelihood of each optimum that has been hopped from, and the best that led to.
+        self._hops: dict[float, float] = {}
+        self._resolved = True
+        self._exact_fits = self.optima
+
+    def follow(self, known: Array) -> Modes:
+        """Only climb from `known` points, such as the optima before the latest reading."""
+        self._climb(known)
+        return self._result()
+
+    def run(self, known: Array) -> Modes:
+        """Climb from `known` points and from the prior, and hop from the best that they reach."""
+        starts, mass = tuning.FIRST_STARTS, -np.inf
+        found = self._climb(np.vstack([self._starts(starts), known]), independent=starts)
+        while len(self.optima) and not self._exact_fit_leads():
+            if len(self.reached) == starts and self._is_unanimous():
+                break
+            if len(found):
+                self._hop_from(found[:1])
+            self._mirror()
+            before, mass = mass, np.logaddexp.reduce(self.optima.log_masses)
+            # A likelihood that is 0 nearly everywhere gives starts from the prior nothing to climb.
+            futile = not len(found) or self.optima.heights[0] < -tuning.LARGEST
+            if (futile and starts > tuning.FIRST_STARTS) or self._suffices(mass - before):
+                break
+            starts = min(2 * starts, tuning.MOST_STARTS)
+            found = self._climb(self._starts(starts), independent=starts)
+        return self._result()
+
+    def _suffices(self, gained: float) -> bool:
+        """Return whether to stop, after an attempt that added `gained` nats of evidence."""
+        hits, used = self._hits(), self.density.budget.used / self.until
+        # Where many modes share the mass, go on until an attempt adds next to none.
+        settled = gained < _LITTLE_MASS or len(self.optima) <= len(self.symmetries.group)
+        return used > 1 or (settled and (hits >= tuning.ENOUGH_HITS or (hits > 2 and used > 0.4)))
+
+    def _result(self) -> Modes:
+        complete = self._resolved and self.symmetries.complete
+        exact_fit = self._exact_fits.centres[0] if len(self._exact_fits) else None
+        return Modes(self.optima, np.array(self.reached), complete, exact_fit)
+
+    def _exact_fit_leads(self) -> bool:
+        return bool(np.any(self._exact_fits.heights > self.optima.heights[0]))
+
+    def _is_unanimous(self) -> bool:
+        """Return whether nearly all starts met at one optimum, and no scan could find another."""
+        model = self.density.model
+        jumps = model.oscillates or any(m.family.discrete for m in model.prior.marginals.values())
+        return len(self.optima) == 1 and self._hits() >= 0.9 * len(self.reached) and not jumps
+
+    def _hits(self) -> int:
+        """Return how many independent starts reached the best fit."""
+        return int(np.sum(np.array(self.reached) > self.optima.log_likelihoods[0] - _SAME_FIT))
+
+    def _starts(self, count: int) -> Array:
+        """Return prior draws: the most probable, and as many again chosen blindly."""
+        z = sobol.normal(self.density.d, _CHOICE * count, self.rng).T
+        heights = self.density.height(z)
+        best = np.argsort(-heights, kind="stable")[: count // 2]
+        heights[best] = -np.inf
+        others = np.argsort(heights == -np.inf, kind="stable")[: count - len(best)]
+        return z[np.concatenate([best, others])]
+
+    def _climb(self, starts: Array, held: Array | None = None, independent: int = 0) -> Normals:
+        """Return the optima that `starts` lead to, and add them to those known."""
+        density = self.density
+        if not len(starts):
+            return self.optima[:0]
+        z = least_squares.climb(density, starts, self.until, held)
+        ends, resolved = least_squares.approximate(density, z)
+        levels = ends.log_likelihoods
+        exact_fits = self._exact_fits + ends[~resolved & (ends.heights > -np.inf)]
+        self._exact_fits = exact_fits[np.argsort(-exact_fits.heights)[:1]]
+        (chosen,) = np.nonzero(resolved & (ends.heights > -np.inf))
+        chosen = chosen[np.argsort(-ends.heights[chosen], kind="stable")]
+        found = ends[chosen]
+        if self._needs_newton():
+            found = self._polished(found)
+            if density.readings <= density.d:
+                levels[chosen] = found.log_likelihoods
+        self.reached += levels[:independent].tolist()
+        found = found.distinct()
+        self._keep(found)
+        return found
+
+    def _polished(self, ends: Normals) -> Normals:
+        """Take the highest of `ends` further by Newton's method, as many as the budget allows."""
+        density = self.density
+        # With few readings the Gauss-Newton covariances are too wide to tell optima apart.
+        ends = ends.distinct() if density.readings > density.d else ends
+        affordable = density.budget.allowed / (2000 * density.d**2 * density.cost)
+        count = max(int(affordable), _POLISHED)
+        return laplace.fit(density, ends[:count], _POLISH_ROUNDS, self.until) + ends[count:]
+
+    def _needs_newton(self) -> bool:
+        """Return whether Gauss-Newton curvature may be far from the posterior's own."""
+        density = self.density
+        plain = all(family.gaussian for family in density.model.families.values())
+        whole = density.readings == len(density.data) * len(density.exact)
+        return not (plain and whole and density.readings > density.d) or bool(
+            density.model.correlated
+        )
+
+    def _keep(self, found: Normals) -> None:
+        optima = (self.optima + found).distinct()
+        masses = optima.log_masses
+        kept = masses > masses.max(initial=-np.inf) - tuning.FAINT
+        kept[:1] = True
+        self.optima = optima[kept][: tuning.MOST_OPTIMA]
+
+    def _hop_from(self, best: Normals) -> None:
+        """Hop while that leads higher. Where it does, the end counts as one more start's."""
+        path, first = [], best.log_likelihoods[0]
+        while True:
+            level = float(best.log_likelihoods[0])
+            if earlier := [end for start, end in self._hops.items() if abs(start - level) < 0.01]:
+                level = earlier[0]
+                break
+            path.append(level)
+            hopped = self._hop(best.centres[0], level)
+            if not len(hopped) or hopped.heights[0] < best.heights[0] + 0.1:
+                break
+            best = hopped[:1]
+            if len(path) == _MOST_HOPS:
+                self._resolved, level = False, float(best.log_likelihoods[0])
+                break
+        self._hops |= dict.fromkeys(path, level)
+        self.reached += [level] * bool(level > first + _SAME_FIT)
+
+    def _hop(self, optimum: Array, level: float) -> Normals:
+        density = self.density
+        most = max(int(tuning.SCAN_WORK / (density.cost * (2 * density.d + 3))), tuning.SCAN_POINTS)
+        starts = [neighbours.swaps(density, optimum)]
+        for k in range(density.d):
+            peaks, resolved = neighbours.scan(density, optimum, k, most)
+            starts.append(peaks)
+            self._resolved &= resolved or not density.model.oscillates
+        scores, held = (np.concatenate(part) for part in zip(*starts, strict=True))
+        found = self._climb(scores, held)
+        alike = abs(found.log_likelihoods - level) < _SAME_FIT
+        self.symmetries.learn(optimum, found.centres[alike])
+        return found
+
+    def _mirror(self) -> None:
+        """Add the optima's images under the symmetries, for as many as there is room."""
+        room = 2 * tuning.MOST_OPTIMA // len(self.symmetries.group) + 1
+        heaviest = np.argsort(-self.optima.log_masses, kind="stable")[:room]
+        z = self.symmetries.images(self.optima.centres[heaviest]) if len(heaviest) else ()
+        if len(z):
+            self._keep(least_squares.approximate(self.density, z)[0])
