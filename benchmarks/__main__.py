@@ -19,6 +19,8 @@ OTHERS = [
     "page",
     "long_calls",
     "verdicts",
+    "suggestions",
+    "runs",
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)

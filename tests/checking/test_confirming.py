@@ -175,6 +175,17 @@ def test_groups_neither_hide_a_misfit_nor_pass_for_one():
     assert (verdict(0), verdict(0.4)) == ("decided", "no_model_fits")
 
 
+def test_only_the_safe_and_readable_part_of_a_region_is_tested():
+    x = np.linspace(0, 0.5, 40)
+    safety = 'search.constraints = ["probability(y > 0.65) < 0.05"]'
+    censored = [Observation({"x": v}, {"y": ">0.7"}) for v in (0.9, 1.0)]
+    step = fitted(rivals(), table(x[::4], x[::4]) + censored).step()
+
+    assert fitted(rivals(), table(x, x)).step().confirming
+    assert fitted(rivals(top=safety), table(x, x)).verdict() == "decided"
+    assert step.confirming and step.design["x"] < 0.8
+
+
 def test_many_variables_are_checked_without_overflow():
     names = [f"g{i}" for i in range(22)]
     top = "\n".join(f"given.{name} = {{}}" for name in names)

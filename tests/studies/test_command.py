@@ -30,7 +30,7 @@ def test_the_documented_commands_run(line, monkeypatch):
     monkeypatch.chdir(ROOT)
     fewer = ["--runs", "1", "--workers", "1", "--seed", "1"] if line.startswith("simulate") else []
 
-    assert re.search("second|competitive", invoke(*shlex.split(line), *fewer))
+    assert re.search("second|competitive|biphasic", invoke(*shlex.split(line), *fewer))
 
 
 def test_the_documented_script_runs(monkeypatch, capsys):

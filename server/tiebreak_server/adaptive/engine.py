@@ -32,6 +32,7 @@ from tiebreak_server.adaptive.results import Request, Standing, Suggestion
 from tiebreak_server.adaptive.verdict import verdict
 from tiebreak_server.checking import findings, priors
 from tiebreak_server.checking.exposure import Exposure
+from tiebreak_server.design.restrictions import NoDesign
 from tiebreak_server.modeling import limits, work
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.caching import cached
@@ -258,6 +259,8 @@ class State:
             self._usual_suggestion if usual else self._suggest(request),
             self.verdict(),
         )
+        # With nothing to measure, a loop that waits for `done` must end.
+        reason = reason or (None if suggestion.design else "needs_review")
         words = messages.message(self.belief, self.record, self.standing(), reason)
         return self.bare_step(reason, f"{words} {suggestion.remark}".rstrip(), suggestion)
 
@@ -290,7 +293,10 @@ class State:
     @quiet
     def _suggest(self, request: Request | None) -> Suggestion:
         adviser, space = self._adviser(request), self.experiment.space
-        design, nats, repeat = adviser.suggest()
+        try:
+            design, nats, repeat = adviser.suggest()
+        except NoDesign as error:
+            return Suggestion({}, adviser.stated_given, remark=str(error))
         if self.belief.fit.confirming:
             nats = float(adviser.information(design[None])[0])
         cost = space.cost(design[None], adviser.given, adviser.previous)[0] if space.has_cost else 1

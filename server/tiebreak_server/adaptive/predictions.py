@@ -6,7 +6,7 @@ import numpy as np
 
 from tiebreak.results import Band
 from tiebreak_server.design.information.base import table
-from tiebreak_server.design.posterior_predictive import thin
+from tiebreak_server.design.sample import thin
 from tiebreak_server.inference.cloud import quantiles, weighted_moments
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling import sobol

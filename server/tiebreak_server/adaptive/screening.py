@@ -7,6 +7,7 @@ so that they cannot hide each other, and each is then judged as a live reading w
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtr
 
 from tiebreak_server.adaptive import surprise
 from tiebreak_server.adaptive.belief import Belief, log_probabilities
@@ -31,6 +32,12 @@ _MOST_READMITTED = 8
 def surprising_rows(before: Belief, after: Belief, new: Data) -> list[int]:
     """`after` is `before` with `new` absorbed."""
     experiment, posteriors, log_prob = after.experiment, after.posteriors, after.log_prob
+    threshold = min(surprise.THRESHOLD, _FALSE_ALARMS / len(new))
+    if any(posterior.predictive.ordered for posterior in posteriors):
+        # A row that moved a state cannot be left out, so its residual alone must tell.
+        residuals = Linearisation(posteriors[after.leader]).deletion_residuals().values()
+        worst = np.fmax.reduce(np.abs(list(residuals)))[-len(new) :]
+        return np.flatnonzero(2 * ndtr(-worst) < threshold / len(residuals)).tolist()
     kept, suspects = np.ones(len(new), dtype=bool), np.arange(0)
     for _ in range(_ROUNDS):
         found = _suspects(posteriors[int(np.argmax(log_prob))], int(kept.sum()))
@@ -41,7 +48,7 @@ def surprising_rows(before: Belief, after: Belief, new: Data) -> list[int]:
         log_prob = log_probabilities(experiment, posteriors)
         if not kept.any():
             break
-    threshold, flagged = min(surprise.THRESHOLD, _FALSE_ALARMS / len(new)), []
+    flagged = []
     for i, row in enumerate(work.steps(suspects.tolist(), "Screening the rows")):
         reading = new[row : row + 1]
         if surprise.is_surprising(posteriors, log_prob, reading, threshold):
@@ -59,7 +66,7 @@ def _without(
     """Reweight each posterior. One that the removed rows had pulled too far is fitted again."""
     both = before.data + kept
     return tuple(
-        start.update(kept, both) if len(kept) else start
+        posterior.without(removed, both) or (start.update(kept, both) if len(kept) else start)
         for start, posterior in zip(before.posteriors, posteriors, strict=True)
     )
 

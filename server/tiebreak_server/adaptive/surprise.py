@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiebreak_server.design.information.base import table
-from tiebreak_server.design.posterior_predictive import Sample, thin
+from tiebreak_server.design.sample import Sample, thin
 from tiebreak_server.inference.cloud import weighted_mean, weighted_moments
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, blocks

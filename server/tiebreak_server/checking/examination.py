@@ -9,6 +9,8 @@ from tiebreak_server.checking import coordinates
 from tiebreak_server.checking.discrepancy import Discrepancy, Kernel, Size
 from tiebreak_server.checking.linearisation import Linearisation, Response
 from tiebreak_server.design.candidates import Candidates, spread
+from tiebreak_server.design.posterior_predictive import PosteriorPredictive
+from tiebreak_server.design.restrictions import is_safe
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.caching import cached
@@ -66,12 +68,14 @@ def _some_rows(count: int) -> Array | None:
 
 
 @lru_cache(maxsize=64)
-def _spread(space: DesignSpace, candidates: Candidates) -> tuple[Array, Array]:
-    """Return settings that stand for the region, and their coordinates."""
+def _spread(space: DesignSpace, candidates: Candidates) -> tuple[Array, ...]:
+    """Return some designs; and for points that stand for the region, which of them each belongs
+    to, its settings and its coordinates."""
     settings = coordinates.some_points(space, candidates.designs).reshape(-1, len(space.settings))
     points = coordinates.of_points(space, settings)
     rows = coordinates.farthest_points(points, _SPREAD)[0]
-    return settings[rows], points[rows]
+    used, owners = np.unique(rows // (len(points) // len(candidates.designs)), return_inverse=True)
+    return candidates.designs[used], owners, settings[rows], points[rows]
 
 
 class Examination:
@@ -85,7 +89,11 @@ class Examination:
         self.settings = self.rows.rows[:, : len(space.settings)]
         latest = self.rows[-1:].settings
         given = {name: latest[name] for name in experiment.given}
-        settings, self._region_points = _spread(space, spread(experiment, given))
+        designs, owners, settings, self._region_points = _spread(space, spread(experiment, given))
+        alone = PosteriorPredictive(experiment, [posterior], [0.0], given)
+        self._limits = alone.limits
+        if space.events and (safe := is_safe(alone, designs)[owners]).any():
+            settings, self._region_points = settings[safe], self._region_points[safe]
         self._region = self.predict(settings, given)
         levels = [self.level(name, own.response) for name, own in self.model.residuals.items()]
         points = coordinates.of_points(space, self.settings)
@@ -93,7 +101,7 @@ class Examination:
 
     def predict(self, settings: Array, given: Values) -> dict[str, Response]:
         columns = dict(zip(self.experiment.space.settings, settings.T[:, :, None], strict=True))
-        return self.model.at({**given, **columns}, len(settings))
+        return self.model.at({**given, **columns}, len(settings), self._limits)
 
     def level(self, name: str, response: Response) -> Array:
         """Return predictions as shares of the range that they have over the region."""

@@ -6,11 +6,13 @@ reading, only places z in an interval; its log likelihood for a shift f is then 
 order, as f * score - f^2 * precision / 2.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from tiebreak_server.design.detection import Limits
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, TINY, Distribution
@@ -132,12 +134,15 @@ class Linearisation:
         scores = self.effects.T[:, :, None] + steps[len(centre) :, None]
         return predictive.at_scores(values, scores, data)
 
-    def at(self, settings: Values, count: int) -> dict[str, Response]:
+    def at(self, settings: Values, count: int, limits: Mapping[str, Limits]) -> dict[str, Response]:
         """Return how each response would behave at `count` settings, after the latest reading."""
         latest = {name: v[-1] if v.ndim == 2 else v for name, v in self._values.items()}
         latest = {name: v for name, v in latest.items() if name not in self.rows.responses}
         prediction = self.model.predict({**latest, **settings})
-        return {name: self._response(d, count) for name, d in prediction.responses.items()}
+        return {
+            name: self._response(d, count, limits.get(name))
+            for name, d in prediction.responses.items()
+        }
 
     def deletion_residuals(self) -> dict[str, Array]:
         """Return each reading's score as the other readings would predict it; NaN if missing."""
@@ -156,7 +161,9 @@ class Linearisation:
             found[name] = np.where(weight > 0, residual, np.nan)
         return found
 
-    def _response(self, distribution: Distribution, count: int) -> Response:
+    def _response(
+        self, distribution: Distribution, count: int, limits: Limits | None = None
+    ) -> Response:
         parameters = len(self.prior_pull)
         location, scale = np.empty((2, count, 1 + parameters + self.effects.shape[1]))
         location[:], scale[:] = distribution.location_scale(distribution.axis)
@@ -164,6 +171,11 @@ class Linearisation:
         information = variance / (variance + _LOST_TO_COUNTING * distribution.discrete)
         slopes = (location[:, 1:] - location[:, :1]) / (_STEP * np.sqrt(variance * information))
         slopes = np.where(abs(slopes) < 1e12, slopes, 0.0)
+        if limits:
+            edges = np.array(limits.on(distribution.axis))
+            inside = np.diff(special.ndtr((edges - location[:, :1]) / scale[:, :1]))
+            sd = np.atleast_2d(distribution.mean_sd()[1])[:, :1]
+            information = information * inside / (1 + (limits.resolution / sd) ** 2 / 12)
         information = np.fmax(information[:, 0], LEAST_PRECISION)
         return Response(information, slopes[:, :parameters], slopes[:, parameters:], location[:, 0])
 
