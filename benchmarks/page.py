@@ -1,6 +1,7 @@
-"""A step over HTTP against one over gRPC, and what an open page costs a running loop.
+"""A step over HTTP against one over gRPC, what an open page costs a running loop, and screenshots
+of every gallery file on a laptop and a phone.
 
-Run: python -m benchmarks.page [--quick] [http] [page] [files]
+Run: python -m benchmarks.page [--quick] [http] [page] [files] [gallery] [--only NAME] [--out DIR]
 """
 
 import argparse
@@ -15,11 +16,12 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
-from tests.browsers import chromium
+from tests.browsers import chromium, watched_tab
 from tests.servers import Server, free_port
 
 from tiebreak_server import examples
 from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 from tiebreak_server.tables import read_observations
 
 NAMES = (f"run-{number}" for number in itertools.count())
@@ -74,14 +76,16 @@ def http_loop(client, case, seed):
     return steps(observe, client.call(f"{path}/suggest")["design"], case, seed)
 
 
-def http(lab, port, quick):
+def http(lab, port, options):
     """Twin sessions do the same arithmetic, and take turns so that drift affects both alike."""
     client = Json(port)
     for case in INSTRUMENTS:
         times = []
-        for seed in range(2 if quick else 11):
+        for seed in range(2 if options.quick else 11):
             loops = grpc_loop(lab, case, seed)[1], http_loop(client, case, seed)
-            times.append([list(itertools.islice(loop, 20 if quick else 100)) for loop in loops])
+            times.append(
+                [list(itertools.islice(loop, 20 if options.quick else 100)) for loop in loops]
+            )
         by_grpc, by_http = 1e3 * np.hstack(times[1:])
         print(
             f"{case}: a step takes {by_grpc.mean():.2f} ms over gRPC and {by_http.mean():.2f} ms "
@@ -90,7 +94,7 @@ def http(lab, port, quick):
         )
 
 
-def page(lab, port, quick):
+def page(lab, port, options):
     """Run twin loops in turn for the same steps, one with its page open in Chromium."""
     if not shutil.which("chromium"):
         print("The open page is not timed: chromium is not installed.")
@@ -100,18 +104,18 @@ def page(lab, port, quick):
             ("retention", 0, 1000),
             ("kinetics", 0, 500),
             ("retention", 5000, 1000),
-        ][: 1 if quick else None]:
+        ][: 1 if options.quick else None]:
             alone = watched = 0.0
-            count = 50 if quick else count
+            count = 50 if options.quick else count
             twins = [grpc_loop(lab, case, seed=1) for _ in range(2)]
             for _, loop in twins:
                 sum(itertools.islice(loop, before))
-            for _ in range(2 if quick else 8):
+            for _ in range(2 if options.quick else 8):
                 alone += sum(itertools.islice(twins[0][1], count))
                 with browser.new_page(viewport={"width": 1280, "height": 1000}) as tab:
                     tab.goto(f"http://127.0.0.1:{port}/session?name={twins[1][0]}")
                     tab.wait_for_selector("#parameters")
-                    tab.wait_for_selector("[data-figure]", state="detached")
+                    tab.wait_for_selector("#behind", state="hidden")
                     watched += sum(itertools.islice(twins[1][1], count))
             print(
                 f"{case}, after {before:,} observations: {alone:.2f} s alone and {watched:.2f} s "
@@ -119,10 +123,10 @@ def page(lab, port, quick):
             )
 
 
-def files(lab, port, quick):
+def files(lab, port, options):
     client, text = Json(port), examples.text("kinetics")
     rng = np.random.default_rng(1)
-    for count in (100,) if quick else (100, 5_000, 50_000):
+    for count in (100,) if options.quick else (100, 5_000, 50_000):
         designs = [
             {"time": t, "temperature": k}
             for t, k in rng.uniform((0, 450), (150, 600), (count, 2)).round(1).tolist()
@@ -144,6 +148,54 @@ def files(lab, port, quick):
         print(f"kinetics, {count:,} rows: {listed}")
 
 
+SCREENS = {
+    "laptop": {"viewport": {"width": 1280, "height": 800}},
+    "phone": {
+        "viewport": {"width": 375, "height": 740},
+        "is_mobile": True,
+        "has_touch": True,
+        "color_scheme": "dark",
+    },
+}
+
+
+def rehearse(lab, name, count):
+    """Return a session of a gallery file, after some readings from its last model."""
+    experiment, rng = Experiment(examples.text(name)), np.random.default_rng(1)
+    truth = experiment.models[-1]
+    instrument = Instrument(experiment, truth, draw_parameters(truth, rng), rng)
+    session = lab.open(name, experiment.text, seed=1)
+    for _ in range(3 if experiment.space.series else count):
+        step = session.suggest()
+        session.observe(step.design, instrument.measure(step.design, step.given), given=step.given)
+    return session
+
+
+def gallery(lab, port, options):
+    """Save a picture of each page, and count the faults that a program can see."""
+    if not shutil.which("chromium"):
+        print("No screenshots are taken: chromium is not installed.")
+        return
+    folder = options.out or Path(tempfile.mkdtemp(prefix="tiebreak-pages-"))
+    with chromium() as browser:
+        for name in options.only or examples.names()[: 1 if options.quick else None]:
+            rehearse(lab, name, 2 if options.quick else 12)
+            for screen, settings in SCREENS.items():
+                with watched_tab(browser, **settings) as tab:
+                    tab.set_default_timeout(300_000)
+                    tab.goto(f"http://127.0.0.1:{port}/session?name={name}")
+                    tab.get_by_role("button", name="write the Methods").click()
+                    tab.wait_for_selector("#methods")
+                    tab.wait_for_selector("#fit")
+                    tab.wait_for_selector("#behind", state="hidden")
+                    tab.screenshot(path=folder / f"{name}-{screen}.png", full_page=True)
+                    width = tab.evaluate("document.documentElement.scrollWidth")
+                    failed = tab.get_by_text("This cannot be drawn").count()
+                spare = settings["viewport"]["width"] - width
+                print(f"{name}, {screen}: {failed} failed sections, {-spare} pixels too wide")
+    print(f"The pictures are in {folder}.")
+
+
 def wait_for(port):
     for _ in range(3000):
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -152,10 +204,12 @@ def wait_for(port):
 
 
 def main():
-    parts = {part.__name__: part for part in (http, page, files)}
+    parts = {part.__name__: part for part in (http, page, files, gallery)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
     parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--only", action="append", help="a gallery file to take pictures of")
+    parser.add_argument("--out", type=Path, help="the folder for the pictures")
     options, port = parser.parse_args(), free_port()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -164,7 +218,7 @@ def main():
     ):
         wait_for(port)
         for name in options.parts or parts:
-            parts[name](lab, port, options.quick)
+            parts[name](lab, port, options)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,12 @@ def information_section(scene: Scene) -> Section | None:
         caption += " Settings that break a constraint are left blank."
     if scene.step and np.inf in scene.anchor.values():
         caption += " The next setting is the steady state, at infinite time, which is off the axis."
+    if scene.step and scene.step.confirming:
+        caption += f" The next setting is not chosen for this, but to test {scene.leader}."
+    elif scene.step and scene.step.repeat:
+        caption += " The next setting is not chosen for this, but to repeat a held reading."
+    elif scene.state.record.in_progress:
+        caption += " The next setting also allows for the runs in progress."
     if scene.request.fixed:
         caption += f" The next setting was chosen with {setting(scene.request.fixed)} held fixed."
     notes = [

@@ -108,6 +108,11 @@ def axis(title: str, kind: str = "linear", **more: Any) -> dict[str, Any]:
     }
 
 
+def whole_ticks(last: int) -> dict[str, Any]:
+    """Return what keeps a short axis of counts from showing halves."""
+    return {"dtick": 1, "tickformat": ",d"} if last < 8 else {}
+
+
 def figure(
     label: str, traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], **more: Any
 ) -> Figure:

@@ -39,7 +39,7 @@ class Slice(NamedTuple):
     held: Mapping[str, Value]
     # The readings in the slice.
     numbers: Sequence[int]
-    x: Sequence[Value]
+    x: Sequence[Any]
     # By response.
     curves: Mapping[str, bands.Curves]
     resolved: bool
@@ -113,12 +113,12 @@ def _fullest(scene: Scene, variable: DesignVariable, count: int) -> list[Place]:
 
 def _points(
     scene: Scene, variable: DesignVariable, number: int
-) -> list[tuple[Any, Mapping[str, Reading]]]:
-    """Return where each point of a reading lies along the variable, and what was read there."""
+) -> list[tuple[int, Any, Mapping[str, Reading]]]:
+    """Return each point of a reading: its index, its place along the variable, its responses."""
     observation = scene.observations[number - 1]
     along = observation.design[variable.name]
     points = zip(along if isinstance(along, list) else [along], observation.points(), strict=True)
-    return [(x, responses) for x, responses in points if x != np.inf]
+    return [(i, x, responses) for i, (x, responses) in enumerate(points) if x != np.inf]
 
 
 def _designs(
@@ -127,7 +127,7 @@ def _designs(
     """Return designs whose points are `values`. The last run is filled up with its last point."""
     if not (size := variable.count):
         return [{**held, variable.name: x} for x in values]
-    padded: list[Any] = [*values, *values[-1:] * (-len(values) % size)]
+    padded: list[Any] = [*values, *[values[-1]] * (-len(values) % size)]
     return [{**held, variable.name: padded[i : i + size]} for i in range(0, len(padded), size)]
 
 
@@ -151,7 +151,7 @@ def _slice(
 
     # What was measured may lie outside the range.
     reached = sorted(
-        {x for n in {*numbers} & {*scene.counted} for x, _ in _points(scene, variable, n)}
+        {x for n in {*numbers} & {*scene.counted} for _, x, _ in _points(scene, variable, n)}
     )
     if variable.labels:
         x = sweep(variable, _MOST_LABELS, *(label for label in reached if label in variable.labels))
@@ -175,9 +175,10 @@ def _figure(scene: Scene, cut: Slice, response: str) -> Figure:
             along,
             read[response],
             scene.observations[number - 1].given == scene.given,
+            point,
         )
         for number in cut.numbers
-        for along, read in _points(scene, variable, number)
+        for point, along, read in _points(scene, variable, number)
         if response in read
     ]
     if variable.labels:
@@ -187,7 +188,7 @@ def _figure(scene: Scene, cut: Slice, response: str) -> Figure:
     else:
         traces = (bands.ribbons if cut.resolved else bands.specks)(x, curves, scene.styles)
         x_axis = variable_axis(variable)
-        dots = [d for d in dots if float(x[0]) <= float(d.x) <= float(x[-1])]
+        dots = [d for d in dots if x[0] <= d.x <= x[-1]]
     span = bands.span(curves, dots, binary)
     y_axis = plotting.axis(f"chance that {response} = 1" if binary else response, range=span)
     stated = {name: cut.held[name] for name in scene.distinguishing if name != variable.name}

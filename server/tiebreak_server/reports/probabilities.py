@@ -26,6 +26,7 @@ def standing_section(scene: Scene) -> Section:
     for name, value in standing.probabilities.items():
         evidence, error = standing.log_evidence[name], standing.log_evidence_error[name]
         text = f"{evidence:.3f} ±\u00a0{max(error, 0.001):.3f}"
+        text += ", unreliable" * (name in standing.unreliable)
         rows.append([name, Bar(value, scene.styles[name].colour, probability(value))])
         if standing.observations:
             rows[-1].append(text if math.isfinite(evidence) else "cannot give these readings")
@@ -40,7 +41,12 @@ def standing_section(scene: Scene) -> Section:
             )
     header = ["Model", "Probability", "Log evidence"][: len(rows[0])]
     title = "Which model?" if len(rows) > 1 else "The model"
-    return Section("standing", title, caption, table=Table(header, rows))
+    notes = [
+        f"The evidence of {name} could not be verified, so these figures may be wrong. {why}"
+        for name, why in standing.unreliable.items()
+    ]
+    marks = ["flagged" * (name in standing.unreliable) for name in standing.probabilities]
+    return Section("standing", title, caption, table=Table(header, rows, marks), notes=notes)
 
 
 def history_section(scene: Scene, moments: Sequence[Moment]) -> Section:
@@ -62,7 +68,7 @@ def history_section(scene: Scene, moments: Sequence[Moment]) -> Section:
     ]
     goal = scene.experiment.file.stop.probability
     rule = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": goal, "y1": goal}
-    whole = {"dtick": 1, "tickformat": ",d"} if x[-1] < 8 else {}
+    whole = plotting.whole_ticks(x[-1])
     figure = plotting.figure(
         "Probability against readings taken",
         traces,

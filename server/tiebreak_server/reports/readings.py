@@ -29,7 +29,8 @@ _SIDES = {EXACT: "readings", BELOW: "below the limit", ABOVE: "above the limit"}
 
 class Dot(NamedTuple):
     number: int
-    x: Value
+    # A label, until the figure gives it a position.
+    x: Any
     y: float
     kind: str
     # As it was stored; `y` may be a difference.
@@ -44,9 +45,14 @@ def is_binary(scene: Scene, response: str) -> bool:
     return all(model.families[response].name == "bernoulli" for model in scene.experiment.models)
 
 
-def dot(scene: Scene, number: int, x: Value, reading: Reading, comparable: bool = True) -> Dot:
+def dot(
+    scene: Scene, number: int, x: Value, reading: Reading, comparable: bool = True, point: int = 0
+) -> Dot:
     side, y = split(reading)
-    status = scene.state.record.status(number)
+    record = scene.state.record
+    status = record.status(number)
+    if status != "retracted" and point in record.held_points.get(number, ()):
+        status = "held"
     if status in ("held", "retracted"):
         return Dot(number, x, y, status, reading)
     return Dot(number, x, y, _SIDES[side] if comparable else "at other given values", reading)

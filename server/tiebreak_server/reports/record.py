@@ -15,7 +15,7 @@ _BUTTONS = {
     "retracted": {"accept": "Restore"},
 }
 _MEANINGS = {
-    "held": "too surprising to count until a repeat agrees or you accept",
+    "held": "stored, but not counted until a repeat agrees or you accept",
     "flagged": "surprising, and counted while awaiting review",
     "retracted": "taken back, and not counted",
 }
@@ -56,12 +56,19 @@ def record_section(
     rows = []
     for n in numbers:
         o, status = record.observations[n - 1], record.status(n)
-        row: list[Cell] = [str(n), status, *values_row(o, names)]
-        row.append(o.note or (f"line {o.line}" if o.line else ""))
+        row: list[Cell] = [str(n), *values_row(o, names), status]
+        remarks = [o.note or (f"line {o.line}" if o.line else "")]
+        offered = _BUTTONS[status]
+        if status == "counted" and (points := record.held_points.get(n)):
+            remarks.append(f"held points: {', '.join(str(point + 1) for point in points)}")
+            offered = _BUTTONS["held"]
+        if n in record.uncomputed:
+            remarks.append("held because computing failed; accept it to try again")
+        row.append("; ".join(filter(None, remarks)))
         if times:
             row.append(times.get(n, ""))
         if buttons:
-            row.append(tuple(Action(call, text, n) for call, text in _BUTTONS[status].items()))
+            row.append(tuple(Action(call, text, n) for call, text in offered.items()))
         rows.append(row)
     total = len(record.observations)
     caption = f"{counted(total, 'reading')}."
@@ -72,8 +79,8 @@ def record_section(
             caption += f" {count:,} {kind}: {meaning}."
     header = [
         "#",
-        "Status",
         *names,
+        "Status",
         "Note",
         *(["Stored (UTC)"] if times else []),
         *(["Change"] if buttons else []),

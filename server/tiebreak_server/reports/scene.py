@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tiebreak.errors import Error
-from tiebreak.results import Step
+from tiebreak.results import Fit, Sensitivity, Step, Summary
 from tiebreak_server.adaptive.advice import resolve_given
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
@@ -29,12 +29,17 @@ class Scene:
         self.styles = plotting.styles(self.standing.probabilities, self.models)
         self.observations = state.record.observations
         self.given = self.given_values(state, self.request)
+        # The step, if it has a design; or else why there is none.
         self.step: Step | None = None
+        self.obstacle = "No setting can be suggested now. The message above says why."
         try:
-            self.step = state.step(request)
-            self.verdict = self.step.message
+            step = state.step(request)
+            self.step, self.verdict = step if step.design else None, step.message
         except Error as error:
             self.verdict = f"There is no suggestion yet. {error}"
+            if missing := [name for name in self.experiment.needed_given if name not in self.given]:
+                self.obstacle = f"Give {' and '.join(missing)} to get a suggestion."
+                self.verdict = "There is no suggestion yet."
 
     @staticmethod
     def given_values(state: State, request: Request) -> dict[str, Value]:
@@ -47,6 +52,24 @@ class Scene:
         odds = self.standing.probabilities
         leading = sorted(odds, key=odds.__getitem__, reverse=True)[:MOST_MODELS]
         return [name for name in odds if name in leading]
+
+    @property
+    def leader(self) -> str:
+        return max(self.standing.probabilities, key=self.standing.probabilities.__getitem__)
+
+    @cached
+    def summaries(self) -> dict[str, dict[str, Summary]]:
+        return self.state.posterior()
+
+    @cached
+    def fits(self) -> dict[str, Fit]:
+        return self.state.fit()
+
+    @cached
+    def sensitivity(self) -> Sensitivity | None:
+        """None if there is no verdict between rivals that a prior could change."""
+        found = self.state.sensitivity() if self.counted and len(self.styles) > 1 else None
+        return found if found and found.variations else None
 
     @property
     def omission(self) -> str:
@@ -80,9 +103,7 @@ class Scene:
     @cached
     def counted(self) -> list[int]:
         """The numbers of the observations that count."""
-        record = self.state.record
-        left_out = {*record.numbers("held"), *record.numbers("retracted")}
-        return [n for n in range(1, len(self.observations) + 1) if n not in left_out]
+        return self.state.record.counted_numbers()
 
 
 def frozen(values: Iterable[Value]) -> tuple[Hashable, ...]:

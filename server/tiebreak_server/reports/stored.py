@@ -51,14 +51,20 @@ class History:
         raise not_found(name)
 
 
+def is_amended(view: View) -> bool:
+    return view.record.text != view.header.spec
+
+
 def session_report(service: Service, name: str, request: Request | None = None) -> str:
     view = service.view(name)
     facts = {
         "Started": replies.timestamp(view.header.created),
         "Last change": replies.timestamp(view.updated),
     }
-    if view.record.text != view.header.spec:
+    if amended := is_amended(view):
         facts["Amended"] = "Yes. The latest file is below; an export of the session has them all."
     history = History(service.store)
     moments, times = history.moments(view), history.times(view, 1, len(view.record.observations))
-    return state_report(view.state or service.state(name), name, request, moments, times, facts)
+    return state_report(
+        view.state or service.state(name), name, request, moments, times, facts, amended
+    )

@@ -3,7 +3,7 @@
 from tiebreak.results import describe
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.reports import plotting
-from tiebreak_server.reports.layout import Cell, Section, Table, document, estimate, number
+from tiebreak_server.reports.layout import Cell, Section, Table, counted, document, estimate, number
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.studies.result import Study
 
@@ -19,7 +19,14 @@ def study_report(experiment: Experiment, study: Study, title: str = "Simulated e
             f"counts as {study.steps:,}. All strategies faced the same truths.",
             [_pace(study), _outcomes(study)],
             _summary(study, experiment.space.has_cost),
+            [
+                f"With the {name} strategy, {counted(summary.unreliable, 'run')} ended undecided "
+                "with evidence that could not be verified."
+                for name, summary in study.strategies.items()
+                if summary.unreliable
+            ],
         ),
+        _estimates(study),
         _confusion(study),
     ]
     facts = {
@@ -92,6 +99,28 @@ def _summary(study: Study, has_cost: bool) -> Table:
         row += [f"{found[k]:.1%} ± {found[k + '_error']:.1%}" for k in shares.values()]
         rows.append(row)
     return Table(["Strategy", *means, *shares], rows)
+
+
+def _estimates(study: Study) -> Section | None:
+    rows = [
+        [
+            name,
+            target,
+            estimate(found.bias, found.bias_error),
+            number(found.rmse, 3),
+            f"{found.coverage:.1%} ± {found.coverage_error:.1%}",
+        ]
+        for name, summary in study.strategies.items()
+        for target, found in summary.estimates.items()
+    ]
+    table = Table(["Strategy", "Target", "Bias", "RMSE", "Coverage"], rows)
+    caption = (
+        "The final posterior mean against the true value. Coverage is the share of runs whose 95% "
+        "interval held that value."
+    )
+    return (
+        Section("estimates", "How good are the estimates?", caption, table=table) if rows else None
+    )
 
 
 def _confusion(study: Study) -> Section:

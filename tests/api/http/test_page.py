@@ -112,6 +112,8 @@ def test_given_values_bring_the_first_suggestion_and_never_move_a_setting(page, 
     session = lab.open("given", LINES.replace("0.5", "sd") + "[given]\nsd = {}")
     visit(page, site, "given")
     expect(page.locator("#suggestion")).to_have_text("none yet")
+    says(page, "#advice", "Give sd to get a suggestion.")
+    expect(page.locator("#verdict")).not_to_contain_text("request")
     page.get_by_label("sd", exact=True).fill("0.3")
     page.keyboard.press("Tab")
     expect(page.get_by_label("x", exact=True)).not_to_have_value("")
@@ -140,7 +142,7 @@ def test_a_viewer_is_offered_no_change_and_can_take_another_token(page, tmp_path
         page.keyboard.press("Enter")
         expect(rows(page)).to_have_count(1)
         offered = page.get_by_role("button").all_inner_texts()
-        assert offered == ["Save report", "Save record (CSV)", "Change token"]
+        assert [text.split()[0] for text in offered] == ["Save", "Save", "Change", "Check"]
         for call in ("retract", "delete", "start"):
             reply = page.request.post(
                 f"{site.url}/page/{call}",

@@ -6,7 +6,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from labs import LINES
-from pages import drawn, says, visit
+from pages import drawn, press, says, visit
 
 FRINGE = """
 particles = 16
@@ -95,3 +95,15 @@ def test_many_long_names_stay_apart_on_a_dark_phone(page, site, lab):
     assert brightness("body", "backgroundColor") < 60
     assert brightness("#history .main-svg", "backgroundColor") < 60
     assert brightness("#history .legendtext", "fill") > 200
+
+
+def test_the_methods_are_written_on_request_and_marked_when_stale(page, site, lab):
+    session = lab.open("paper", LINES)
+    session.observe_many([({"x": x}, {"y": x}) for x in (0, 4)])
+    visit(page, site, "paper")
+    says(page, "#advice", "This setting is a test of sloped")
+    press(page, "Check the priors and write the Methods")
+    says(page, "#methods", "The analysis used 2 observations")
+    says(page, "#sensitivity", "10 times as wide")
+    session.retract([1])
+    says(page, "#paper-state", "from before the latest change")

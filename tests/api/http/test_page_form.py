@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 import tiebreak
 from labs import LINES
-from pages import enter, field, press, rows, says, visit
+from pages import drawn, enter, field, press, rows, says, visit
 from servers import free_port
 from sites import serving
 
@@ -24,6 +24,12 @@ given.participant.default = "first"
 models.only.parameters.a = "normal(0, 1)"
 models.only.groups.participant.own = "normal(0, 1)"
 models.only.responses.y = "normal(a + own, 1)"
+"""
+SWEEP = """
+particles = 256
+design.f = { min = 0, max = 19, step = 1, sweep = true }
+models.flat = { parameters.a = "normal(0, 1)", responses.y = "normal(a, 0.5)" }
+models.sloped = { parameters.a = "normal(0, 1)", responses.y = "normal(a * f / 10, 0.5)" }
 """
 
 
@@ -158,7 +164,20 @@ def test_a_refusal_stays_and_a_slow_save_spares_the_next_reading(page, site, lab
     says(page, "#receipt", "Reading 2 recorded: y = 0.5 at x = 70, weight = 80.")
     page.keyboard.type("5\n")
     says(page, "#receipt", "Reading 3 recorded: y = 0.75 at x = 70, weight = 80.")
-    assert [r.responses["y"] for r in session.history()] == [1, 0.5, 0.75]
+
+    # A reading that is refused after the next was begun has to be seen, and dismissed.
+    page.route("**/page/observe", lambda route: calls.append(route), times=1)
+    enter(page, y="o.2")
+    says(page, "#pending", "Saving y = o.2")
+    page.keyboard.type("0.3")
+    calls[1].continue_()
+    says(page, "#pending", "Not stored: y = o.2")
+    page.keyboard.press("Enter")
+    says(page, "#problem", "not sent")
+    press(page, "Discard it")
+    press(page, "Record")
+    says(page, "#receipt", "Reading 4 recorded")
+    assert [r.responses["y"] for r in session.history()] == [1, 0.5, 0.75, 0.3]
 
 
 def test_retract_hits_the_row_under_the_pointer_once_while_a_script_adds_more(page, site, lab):
@@ -221,3 +240,21 @@ def test_the_form_asks_about_slips(page, site, lab):
     expect(field(page, "participant")).to_have_value("first")
     expect(field(page, "y")).to_have_value("")
     assert [r.given["participant"] for r in session.history()] == ["7", "7", "7", "first"]
+
+
+def test_a_pasted_sweep_keeps_each_reading_at_its_point(page, site, lab):
+    session = lab.open("sweep", SWEEP)
+    visit(page, site, "sweep", figures=True)
+    says(page, "#suggestion", "f = [0, …, 19] (20 values)")
+    column = ["", "0,5", "NA", "<0.1", *["0.25"] * 15, "99"]
+    field(page, "y").fill("\n".join(column[1:]))
+    press(page, "Record")
+    says(page, "#problem", "must be a list of 20 readings, one for each f, not 19")
+    field(page, "y").fill("\n".join(column) + "\n")
+    press(page, "Record")
+    says(page, "#receipt", "Held out as a surprise: 1 point.")
+    assert session.history()[0].responses["y"] == [None, 0.5, None, "<0.1", *[0.25] * 15, 99]
+    says(page, "#record", "held points: 20")
+    says(page, "#predictions-1", "held, off scale")
+    traces = drawn(page, "predictions-1")
+    assert (traces["readings"]["x"], traces["held, off scale"]["x"]) == ([1, *range(4, 19)], [19])

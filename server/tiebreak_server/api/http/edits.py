@@ -4,6 +4,7 @@ tab left open cannot reach a later session of the same name."""
 from collections.abc import Callable
 from typing import Any, Literal
 
+import structlog
 from pydantic import BaseModel, ConfigDict
 
 from tiebreak.errors import AlreadyExists, FailedPrecondition
@@ -14,6 +15,7 @@ from tiebreak_server.sessions import limits
 from tiebreak_server.sessions.service import Service
 
 Reply = dict[str, Any]
+_log = structlog.get_logger()
 
 
 class Edit(BaseModel):
@@ -49,7 +51,9 @@ def _start(service: Service, edit: Edit) -> Reply:
     limits.check_name(edit.name)
     if service.store.head(edit.name):
         raise AlreadyExists(f"A session named {brief(edit.name)} exists. Choose another name.")
-    return {"name": service.open_session(edit.name, edit.spec).name}
+    service.open_session(edit.name, edit.spec)
+    _log.info("open session", session=edit.name)
+    return {"name": edit.name}
 
 
 def _observe(service: Service, edit: Edit) -> Reply | None:
@@ -70,10 +74,12 @@ def _import(service: Service, edit: Edit) -> None:
 
 def _retract(service: Service, edit: Edit) -> None:
     service.retract(edit.name, edit.numbers, edit.id)
+    _log.info("retract", session=edit.name)
 
 
 def _accept(service: Service, edit: Edit) -> None:
     service.accept(edit.name, edit.numbers, edit.id)
+    _log.info("accept", session=edit.name)
 
 
 def _reserve(service: Service, edit: Edit) -> None:
@@ -92,10 +98,12 @@ def _amend(service: Service, edit: Edit) -> None:
             "Copy your edits, and start again from the current file."
         )
     service.amend(edit.name, edit.spec, edit.id)
+    _log.info("amend", session=edit.name)
 
 
 def _delete(service: Service, edit: Edit) -> Reply:
     service.delete_session(edit.name, edit.confirm)
+    _log.info("delete session", session=edit.name)
     return {"deleted": True}
 
 

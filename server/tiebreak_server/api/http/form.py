@@ -1,11 +1,12 @@
 """The form for a reading. Its fields hold text, and a number's text gives back exactly that number,
 so what a person sees or types is what is stored."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from unicodedata import normalize
+
+import numpy as np
 
 from tiebreak.results import in_full
 from tiebreak_server.adaptive.record import Record
@@ -139,9 +140,9 @@ def doubts(experiment: Experiment, record: Record, observation: Observation) -> 
 
 def outside(variable: DesignVariable, value: Value) -> list[float]:
     """Return the numbers of a setting that lie beyond the variable's range, rounding aside."""
-    numbers = [] if variable.labels else _items(value)
-    beyond = [x for x in numbers if not variable.low <= x <= variable.high and x < math.inf]
-    return [x for x in beyond if not variable.near(x, min(max(x, variable.low), variable.high))]
+    numbers = np.array([] if variable.labels else _items(value), dtype=float)
+    near = variable.near(numbers, numbers.clip(variable.low, variable.high))
+    return numbers[~near & (numbers < np.inf)].tolist()
 
 
 def _alike(name: str, label: Value, known: Sequence[Value]) -> Iterator[Doubt]:
@@ -158,9 +159,9 @@ def _gist(label: Value) -> Value:
     return re.sub(r"[\s_-]+|(?<!\d)0+(?=\d)", "", text)
 
 
-def _far(name: str, value: Value, known: Sequence[Value]) -> Iterator[Doubt]:
+def _far(name: str, value: Any, known: Sequence[Any]) -> Iterator[Doubt]:
     numbers = [other for other in known if not isinstance(other, str)]
     low, high = min(numbers, default=0), max(numbers, default=0)
-    if low > 0 and not low / _SLIP_FACTOR < float(value) < high * _SLIP_FACTOR:
+    if low > 0 and not low / _SLIP_FACTOR < value < high * _SLIP_FACTOR:
         usual = " to ".join(dict.fromkeys(map(in_full, (low, high))))
         yield Doubt(name, f"{name} = {in_full(value)} is far from its usual value, {usual}.")

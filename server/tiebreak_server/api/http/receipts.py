@@ -52,6 +52,10 @@ def _observed(record: Record, numbers: Sequence[int]) -> Receipt:
     text = _about(
         record, numbers, _FATES[record.status(numbers[0])] if not numbers[1:] else "added"
     )
+    if numbers[0] in record.uncomputed:
+        text = _about(record, numbers, "stored, but held because computing failed")
+    elif points := sum(len(record.held_points.get(number, ())) for number in numbers):
+        text += f" Held out as a surprise: {counted(points, 'point')}."
     standing = [number for number in numbers if record.status(number) != "retracted"]
     undo = {"call": "retract", "numbers": standing, "label": "Take it back"}
     return {"text": text, "undo": undo if standing else None}

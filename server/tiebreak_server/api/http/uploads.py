@@ -102,7 +102,10 @@ def read(service: Service, name: str, upload: Upload | None) -> Uploaded:
     rows, account = table.observations, table.sentences()
     if not rows:
         raise InvalidArgument(" ".join([f"{upload.filename} has no rows to add.", *account]))
-    known, alike = overlap(rows, whole_record(service, service.view(name)))
+    record = whole_record(service, service.view(name))
+    # A table that was taken back whole cannot count twice.
+    standing = {row.revision for row in record if row.status != "retracted"}
+    known, alike = overlap(rows, [row for row in record if row.revision in standing])
     return Uploaded(experiment, rows, account, known, alike)
 
 

@@ -20,9 +20,9 @@ from tiebreak_server.reports.layout import fragment
 from tiebreak_server.reports.probabilities import standing_section
 from tiebreak_server.reports.record import in_progress_section, record_section
 from tiebreak_server.reports.scene import Scene
-from tiebreak_server.reports.session import advice, figure_sections
-from tiebreak_server.reports.stored import History, session_report
-from tiebreak_server.sessions import limits
+from tiebreak_server.reports.session import advice, figure_sections, paper_sections
+from tiebreak_server.reports.stored import History, is_amended, session_report
+from tiebreak_server.sessions import limits, replies
 from tiebreak_server.sessions.live import View
 from tiebreak_server.sessions.service import Service
 from tiebreak_server.tables import record_csv
@@ -71,6 +71,7 @@ class Views:
             "file": lambda query: {"text": service.view(query.name).record.text},
             "preview": lambda query: uploads.read(service, query.name, query.table).preview(),
             "sheet": lambda query: {"text": uploads.sheet(service, query.name, query.wells)},
+            "paper": self._paper,
             "record": self._record,
             "report": self._report,
         }
@@ -114,6 +115,7 @@ class Views:
             "mark": _mark(view, record.entries),
             "created": view.header.created,
             "recorded": recorded,
+            "counted": record.count,
             "verdict": scene.verdict,
             "advice": complaint or advice(scene),
             "design": form.texts(scene.step.design if scene.step and not complaint else {}),
@@ -163,9 +165,19 @@ class Views:
             self._drawings = dict([*self._drawings.items(), (key, drawing)][-_KEPT_DRAWINGS:])
         return drawing
 
+    def _paper(self, query: Query) -> Reply:
+        view, state = self._service.view(query.name), self._service.state(query.name)
+        scene = Scene(state, _request(state, query)[0])
+        html = fragment(paper_sections(scene, is_amended(view)))
+        return {"mark": _mark(view, state.record.entries), "html": html}
+
     def _record(self, query: Query) -> Reply:
         view = self._service.view(query.name)
-        return {"text": record_csv(view.record.text, uploads.whole_record(self._service, view))}
+        rows, held = (
+            uploads.whole_record(self._service, view),
+            replies.loads(view.reply).held_points,
+        )
+        return {"text": record_csv(view.record.text, rows, held)}
 
     def _report(self, query: Query) -> Reply:
         request, _ = _request(self._service.state(query.name), query)

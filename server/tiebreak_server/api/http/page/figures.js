@@ -17,7 +17,7 @@ function loadPlotly() {
   return plotly;
 }
 
-/** Returns a function to call with each new state: its mark, the given values, and whether someone waits. */
+/** Returns a function to call with each new state, and whether someone waits for it. */
 export function followFigures(name) {
   let wanted = null;
   let drawn = null;
@@ -56,10 +56,43 @@ export function followFigures(name) {
     while (performance.now() < rested && !hurried) await sleep(0.05);
   });
 
-  return (mark, given, now) => {
+  return ({ mark, given }, now) => {
     wanted = { mark, given };
     hurried ||= now;
     label();
     refresh();
+  };
+}
+
+/** The sections for a paper take seconds, so they are made on request. Returns a function to call with each new state. */
+export function followPaper(name) {
+  let stored = null;
+  let written = "";
+  let remark = "";
+
+  function label() {
+    const stale = written !== "" && written !== stored.mark;
+    byId("paper").hidden = !stored.counted;
+    byId("paper").classList.toggle("stale", stale);
+    setText("paper-state", remark || (stale ? "This is from before the latest change. Press again to renew it." : ""));
+  }
+
+  byId("write-paper").onclick = async ({ target }) => {
+    [target.disabled, remark] = [true, "Working…"];
+    label();
+    try {
+      const { mark, html } = await post("page/paper", { name, given: stored.given });
+      place(byId("paper-slot"), html);
+      [written, remark] = [mark, ""];
+    } catch (error) {
+      remark = error.message;
+    }
+    target.disabled = false;
+    label();
+  };
+
+  return (fresh) => {
+    stored = fresh;
+    label();
   };
 }

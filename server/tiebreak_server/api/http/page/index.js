@@ -1,6 +1,6 @@
 import { byId, element, keep, keepingFocus, onFile, setText } from "./common.js";
 import { editor } from "./editor.js";
-import { post, reporting } from "./server.js";
+import { onToken, post, reporting } from "./server.js";
 
 const address = (name) => `session?${new URLSearchParams({ name })}`;
 // The token of each page of the list, up to the one in view.
@@ -53,8 +53,7 @@ async function offerExamples() {
   byId("example").replaceChildren(new Option("Choose…", ""), ...Object.keys(examples).map((name) => new Option(name)));
 }
 reporting("problem", offerExamples);
-// Another token may be allowed more.
-addEventListener("close", () => document.body.matches(".read-only") && setTimeout(offerExamples), true);
+onToken(() => reporting("problem", offerExamples));
 
 byId("start").onsubmit = async (event) => {
   event.preventDefault();

@@ -3,6 +3,7 @@ import { byId, setText } from "./common.js";
 
 /** A notice about the form stays in the form. Any other floats, to be seen wherever the page is scrolled. */
 export function show({ receipt = "", undo = null, problem = "", inForm = false } = {}) {
+  inForm &&= !document.body.matches(".read-only");
   setText("receipt", receipt);
   setText("problem", problem);
   byId("undo").hidden = !undo;

@@ -1,7 +1,7 @@
 // Calls to the server, and the token that they carry, which only this tab keeps.
 import { ask, byId, element, paragraph, setText } from "./common.js";
 
-/** The server said no, and changed nothing. After any other error, a change may have been stored. */
+/** The server found fault with the request, and changed nothing. Any other error says nothing of its fate. */
 export class Refusal extends Error {
   constructor({ status, message }) {
     super(message);
@@ -9,6 +9,7 @@ export class Refusal extends Error {
   }
 }
 
+const REFUSALS = [400, 404, 409, 413];
 let asking = null;
 
 function askForToken(message, ...otherAnswers) {
@@ -20,16 +21,18 @@ function askForToken(message, ...otherAnswers) {
   return asking;
 }
 
-byId("sign-in").onclick = () => askForToken("Give another token.", "Cancel");
+/** Calls `changed` after the person has taken another token, which may be allowed more or less. */
+export function onToken(changed) {
+  byId("sign-in").onclick = () => askForToken("Give another token.", "Cancel").then(changed);
+}
 
-/** Posts JSON and returns the reply. `patience` is in seconds. */
-export async function post(path, request = {}, patience = 0) {
+/** Posts JSON and returns the reply. */
+export async function post(path, request = {}) {
   const token = sessionStorage.getItem("token");
   const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
-  const signal = patience ? AbortSignal.timeout(1000 * patience) : null;
   let response, reply;
   try {
-    response = await fetch(path, { method: "POST", headers, body: JSON.stringify(request), signal });
+    response = await fetch(path, { method: "POST", headers, body: JSON.stringify(request) });
     reply = await response.json();
   } catch {
     throw new Error("The server does not answer. Is `tiebreak serve` running?");
@@ -38,9 +41,9 @@ export async function post(path, request = {}, patience = 0) {
     if (token === sessionStorage.getItem("token")) {
       await askForToken(token ? "That token is wrong." : "This server needs its token.");
     }
-    return post(path, request, patience);
+    return post(path, request);
   }
-  if (!response.ok) throw response.status < 499 ? new Refusal(reply.error) : new Error(reply.error.message);
+  if (!response.ok) throw REFUSALS.includes(response.status) ? new Refusal(reply.error) : new Error(reply.error.message);
   if ("may_write" in reply) {
     document.body.classList.toggle("read-only", !reply.may_write);
     byId("sign-in").hidden = !token;

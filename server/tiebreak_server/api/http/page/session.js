@@ -5,10 +5,10 @@
 //   pending  the one change on its way from the draft to the store.
 import { ask, byId, element, keep, paragraph, setText } from "./common.js";
 import * as draft from "./draft.js";
-import { followFigures } from "./figures.js";
+import { followFigures, followPaper } from "./figures.js";
 import * as notice from "./notice.js";
 import { Pending } from "./pending.js";
-import { post, reporting } from "./server.js";
+import { onToken, post, reporting } from "./server.js";
 import { isHeld, place, steady, watchPointer } from "./slots.js";
 import { connectTools } from "./tools.js";
 
@@ -29,9 +29,11 @@ let undo = null;
 let ownLatest = 0;
 
 const showFigures = followFigures(name);
+const showPaper = followPaper(name);
 const pending = new Pending(name, {
   changed: () => notice.showPending(pending.attempt, progress),
   answered: () => look(),
+  hasRoom: ({ call }) => call !== "observe" || draft.isFree(),
   stored: onStored,
   refused: onRefused,
   doubted: onDoubted,
@@ -53,7 +55,8 @@ async function update() {
   const mine = serving > reflected;
   const top = view.page || isHeld(byId("record-slot")) ? view.top : 0;
   const request = { name, ...view, top, known: mine ? "" : stored.mark, pending: inquiry.attempt?.id ?? "" };
-  const reply = await post("page/status", request, 120).catch((error) => {
+  const reply = await post("page/status", request).catch((error) => {
+    byId("loading").hidden = true;
     if (error.status === "NOT_FOUND") byId("content").hidden = true;
     notice.showPending(pending.attempt, (progress = ""));
     throw error;
@@ -72,6 +75,7 @@ function render(fresh, mine) {
     notice.show({ problem: "This session was deleted, and another was started under its name. You now see the new one." });
   }
   stored = fresh;
+  byId("loading").hidden = true;
   byId("content").hidden = false;
   setText("verdict", stored.verdict);
   renderForm();
@@ -81,8 +85,9 @@ function render(fresh, mine) {
   setText("advice", stored.advice);
   place(byId("standing-slot"), stored.standing);
   renderTables(mine);
+  showFigures(stored, mine);
+  showPaper(stored);
   steady();
-  showFigures(stored.mark, stored.given, mine);
 }
 
 /** Rows stay still under the pointer, unless the person's own action changed them. */
@@ -199,7 +204,7 @@ function onStored(attempt, receipt) {
 
 /** Gives a reading that was not stored back to the form, unless the next has been begun there. */
 function giveBack({ call, request }) {
-  if (call !== "observe" || !draft.isFree()) return;
+  if (call !== "observe" || !request || !draft.isFree()) return;
   draft.putBack(request);
   chooseGiven();
 }
@@ -222,10 +227,8 @@ async function onDoubted(attempt, doubts) {
     return draft.focus(doubts[0].name);
   }
   const { request } = attempt;
-  if (draft.shows(request.responses)) {
-    draft.take();
-    if (answer === 2) setSetting(mended);
-  }
+  draft.take();
+  if (answer === 2) setSetting(mended);
   record({ ...request, given: { ...request.given, ...(answer === 2 && mended) }, sure: true });
   draft.focus();
 }
@@ -254,4 +257,5 @@ for (const slot of document.querySelectorAll(".steady")) {
 byId("newer").onclick = () => look({ page: Math.max(0, view.page - 1) });
 byId("older").onclick = () => look({ page: view.page + 1 });
 watchPointer(() => byId("record-paused").textContent + byId("runs-paused").textContent && look());
+onToken(() => look());
 connectTools({ name, change, changeNumbered, stored: () => stored });
