@@ -13,7 +13,7 @@ from tiebreak_server.modeling.distribution import FAMILIES, POSITIVE, REAL, Cont
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.static import solve
-from tiebreak_server.static.divergence import divergence_from
+from tiebreak_server.static.families import divergence_from
 from tiebreak_server.static.joint import JointDivergence
 
 SCIPY = {

@@ -17,7 +17,7 @@ from tiebreak_server.static import comparisons, containment, limits
 from tiebreak_server.static.bundle import RivalBundle, Rivals, expansion, pooled
 from tiebreak_server.static.comparisons import Pair
 from tiebreak_server.static.criterion import Criterion, DesignPoints, is_undefined
-from tiebreak_server.static.divergence import has_closed_form
+from tiebreak_server.static.families import has_closed_form
 from tiebreak_server.static.fitting import Fits, descend
 from tiebreak_server.static.inner import INFINITE, ODE_WORK, InnerProblem, View
 from tiebreak_server.static.multistart import distinct, explore

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from tiebreak_server.modeling import continuous, discrete
+from tiebreak_server.modeling import discrete
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.static.quadrature import log_density_at, rule
@@ -19,6 +19,7 @@ from tiebreak_server.static.quadrature import log_density_at, rule
 # Outcomes that the rival cannot give are ignored if the truth gives them less often than this.
 NEGLIGIBLE = 1e-7
 _ZERO = np.zeros(())
+BINOMIALS = (discrete.Binomial, discrete.Bernoulli)
 
 
 def varies(value: Array) -> bool:
@@ -126,13 +127,13 @@ class Gaussian(Divergence):
         return found
 
 
-def _mean_tangents(rival: Distribution) -> list[Array]:
+def mean_tangents(rival: Distribution) -> list[Array]:
     """The tangent of an exponential family in its mean."""
     mean, sd = rival.mean_sd()
     return [change(mean) / np.maximum(base(sd), 1e-150)] if varies(mean) else []
 
 
-def _count_term(mean: Array, rival_mean: Array) -> Array:
+def count_term(mean: Array, rival_mean: Array) -> Array:
     """Return m log(m / r) - m + r, without cancellation where they are close."""
     # Rounding can take a tiny rival mean to 0, which must not make the divergence infinite.
     rival_mean = np.maximum(rival_mean, np.where(mean < NEGLIGIBLE, NEGLIGIBLE * mean, 0.0))
@@ -152,17 +153,17 @@ class Poisson(Divergence):
             self.parts = (mean, Quadrature(truth)(discrete.Poisson(mean)))
 
     def __call__(self, rival: Distribution) -> Array:
-        return _count_term(self.parts[0], rival.arguments[0]) + self.parts[1]
+        return count_term(self.parts[0], rival.arguments[0]) + self.parts[1]
 
     def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
-        return _mean_tangents(rival)
+        return mean_tangents(rival)
 
 
 class Binomial(Poisson):
     """A binomial or Bernoulli rival with a fixed number of `trials`."""
 
     def __init__(self, truth: Distribution, trials: Array) -> None:
-        if type(truth) in _BINOMIALS and np.all(truth.support()[1] == trials):
+        if type(truth) in BINOMIALS and np.all(truth.support()[1] == trials):
             self.parts = (truth.arguments[-1], trials, _ZERO)
         else:
             nodes = rule(truth)
@@ -171,7 +172,7 @@ class Binomial(Poisson):
 
     def __call__(self, rival: Distribution) -> Array:
         (p, trials, offset), q = self.parts, rival.arguments[-1]
-        each = _count_term(p, q) + _count_term(1 - p, 1 - q)
+        each = count_term(p, q) + count_term(1 - p, 1 - q)
         return (trials * each if np.all(trials) else np.where(trials, trials * each, 0.0)) + offset
 
 
@@ -183,7 +184,7 @@ class NegBinomial(Poisson):
 
     def __call__(self, rival: Distribution) -> Array:
         (mean, size), rival_mean = self.parts, rival.arguments[0]
-        return _count_term(mean, rival_mean) - _count_term(mean + size, rival_mean + size)
+        return count_term(mean, rival_mean) - count_term(mean + size, rival_mean + size)
 
 
 class SameFamily(Divergence):
@@ -206,9 +207,9 @@ class Gamma(SameFamily):
     def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
         shape = _shape_rate(rival.arguments)[0]
         if not varies(shape):
-            return _mean_tangents(rival)
+            return mean_tangents(rival)
         information = special.zeta(2, base(shape)) - 1 / base(shape)
-        return [*_mean_tangents(rival), change(shape) * np.sqrt(abs(information))]
+        return [*mean_tangents(rival), change(shape) * np.sqrt(abs(information))]
 
 
 class Beta(SameFamily):
@@ -232,41 +233,3 @@ class HalfNormal(SameFamily):
     def __call__(self, rival: Distribution) -> Array:
         ratio = self.parts[0] / rival.arguments[0]
         return (ratio - 1) * (ratio + 1) / 2 - np.log(ratio)
-
-
-_BINOMIALS = (discrete.Binomial, discrete.Bernoulli)
-_SAME_FAMILY: dict[type[Distribution], type[SameFamily]] = {
-    continuous.Gamma: Gamma,
-    continuous.Exponential: Gamma,
-    continuous.Beta: Beta,
-    continuous.HalfNormal: HalfNormal,
-}
-
-
-def has_closed_form(truth: type[Distribution], rival: type[Distribution]) -> bool:
-    """Return whether every rival of this family can be fitted without quadrature."""
-    same = rival in _SAME_FAMILY and _SAME_FAMILY[rival] is _SAME_FAMILY.get(truth)
-    return same or rival in (continuous.Normal, continuous.LogNormal, discrete.Poisson, *_BINOMIALS)
-
-
-def divergence_from(
-    truth: Distribution, family: type[Distribution], example: Callable[[], Distribution]
-) -> Divergence:
-    """Prepare `truth` for rivals of `family`.
-
-    `example` returns such a rival with several variants, to show which arguments are fixed.
-    Families are matched exactly, since a subclass may have another density.
-    """
-    if family in (continuous.Normal, continuous.LogNormal):
-        return Gaussian(truth, family)
-    if family is discrete.Poisson:
-        return Poisson(truth)
-    if family in _BINOMIALS:
-        return Binomial(truth, np.asarray(example().support()[1]))
-    if family is type(truth) is discrete.NegBinomial:
-        size = example().arguments[1]
-        if not varies(size) and np.all(size == truth.arguments[1]):
-            return NegBinomial(truth)
-    return (
-        _SAME_FAMILY[family](truth) if has_closed_form(type(truth), family) else Quadrature(truth)
-    )

@@ -8,7 +8,8 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
-from tiebreak_server.static.divergence import Divergence, divergence_from
+from tiebreak_server.static.divergence import Divergence
+from tiebreak_server.static.families import divergence_from
 
 Correlations = Mapping[tuple[str, str], Array]
 
