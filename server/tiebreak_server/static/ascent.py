@@ -6,12 +6,15 @@ weights to the points that would otherwise rise above the criterion, which picks
 fits, those that give the tightest bound.
 """
 
+from collections import deque
+
 import numpy as np
 
 from tiebreak_server.design.optimiser import Peaks
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.criterion import Criterion, DesignPoints, Dual, efficiency_bound
 from tiebreak_server.static.inner import INFINITE
+from tiebreak_server.static.programmes import minimax_shares
 from tiebreak_server.static.scan import SensitivityScan
 from tiebreak_server.static.weights import Quadratic
 
@@ -29,6 +32,13 @@ _WHOLE, _SCANS = 512, (128, 128, 512, 2048)
 _SLUGGISH, _LEAST_GAIN = 3, 0.005
 # Armijo's rule: a step is taken if it gains this share of what the model promised.
 _SUFFICIENT = 0.1
+# Rugged fits go on improving from round to round, by about this share of the criterion.
+_ROUGH = 2e-5
+# The duals of so many rounds may be blended, if that promises to close this share of the gap.
+_REMEMBERED, _TIGHTER = 16, 0.2
+# A support of more points than this stands for a density, as a fitted break point gives. To keep it
+# small, only heavy points then move, and only peaks with this share of the highest's excess join.
+_CROWDED, _HEAVY, _WORTH_ADDING = 40, 0.02, 0.5
 
 
 class Ascent:
@@ -48,7 +58,8 @@ class Ascent:
         # The least maximum of s so far, and the dual that gave it.
         self.upper, self.certificate = np.inf, self.dual
         self.peaks = Peaks(self.unit[:0], self.weights[:0])
-        self._leads = self.unit[:0]
+        self._leads = self._blended = self.unit[:0]
+        self._recent: deque[tuple[Dual, Array]] = deque(maxlen=_REMEMBERED)
         self._anchored = 1.0
         self._sluggish = 0
         self._bundle = criterion.bundle()
@@ -74,6 +85,10 @@ class Ascent:
         lower = self._lower(self._anchored, len(self.weights))
         return np.flatnonzero(self.weights > 1.001 * lower)
 
+    @property
+    def crowded(self) -> bool:
+        return len(self.support) > _CROWDED
+
     def _lower(self, anchored: float, count: int) -> Array:
         return (np.arange(count) < self.anchors) * (anchored / self.anchors)
 
@@ -86,6 +101,26 @@ class Ascent:
         self.peaks = self.scan.peaks(mixture, starts, precision, most)
         if self.peaks.height[0] < self.upper or self.value > self.upper:
             self.upper, self.certificate = float(self.peaks.height[0]), mixture
+        self._recent.append((mixture, self.peaks.unit))
+
+    def blend(self) -> None:
+        """Bound the criterion by a mixture of recent duals.
+
+        Where fits swing from round to round, each errs at other points, and the errors cancel.
+        """
+        criterion = self.criterion
+        duals, peaks = zip(*self._recent, strict=True)
+        unit = np.unique(np.vstack([self.unit, *peaks, self._blended]), axis=0)
+        points = criterion.at(criterion.region.designs(unit))
+        heights = np.array([criterion.sensitivity(points, dual) for dual in duals]).T / self.upper
+        heights = heights.clip(0, _TOWERING)
+        shares = minimax_shares(heights)
+        if (heights @ shares).max() < 1 - _TIGHTER * self.gap:
+            dual, starts = criterion.blend(duals, shares), self.unit[self.support]
+            found = self.scan.peaks(dual, starts, max(0.003 * self.gap, 1e-8), 8 + 2 * len(starts))
+            self._blended = found.unit
+            if self.value <= found.height[0] < self.upper:
+                self.upper, self.certificate = float(found.height[0]), dual
 
     def correct(self, peaks: Peaks) -> None:
         """Accept the result of a closer look at the certificate."""
@@ -97,14 +132,17 @@ class Ascent:
         """Continue with these fits to the current design."""
         self.dual, self.value = dual, self.criterion.value(dual)
 
+    def _refit(self, dual: Dual) -> Dual:
+        return self.criterion.refit(self.points, self.weights, dual, self.tolerance, gap=self.gap)
+
     def reopen(self, dual: Dual) -> None:
         """Adopt fits from a wider search, and give the anchors weight to suit the new gap."""
-        self.adopt(self.criterion.refit(self.points, self.weights, dual, self.tolerance))
+        self.adopt(self._refit(dual))
         added = 0.25 * _ANCHORED * self.gap**1.5 - self._anchored
         if added > self._anchored:
             self.weights = (1 - added) * self.weights + self._lower(added, len(self.weights))
             self._anchored += added * (1 - self._anchored)
-            self.adopt(self.criterion.refit(self.points, self.weights, self.dual, self.tolerance))
+            self.adopt(self._refit(self.dual))
 
     @property
     def tolerance(self) -> float:
@@ -133,14 +171,17 @@ class Ascent:
         self.unit = np.vstack([new, self.unit])
         self.weights = np.concatenate([added, self.weights * (1 - added.sum())])
         self.points = criterion.at(criterion.region.designs(self.unit))
-        dual = criterion.refit(self.points, self.weights, self.dual, self.tolerance)
-        self.adopt(criterion.explore(self.points, self.weights, dual, passes=1))
+        self.adopt(criterion.explore(self.points, self.weights, self._refit(self.dual), passes=1))
 
     def _candidates(self) -> Array:
         """Return the peaks, and points around the support that let it move in any direction."""
         region = self.criterion.region
         peaks = self.peaks.unit[self.peaks.height > (1 - 3 * self.gap) * self.value]
         support, weights = self.unit[self.support], self.weights[self.support]
+        if self.crowded:
+            excess = self.peaks.height - self.value
+            peaks = self.peaks.unit[excess > _WORTH_ADDING * excess[0]]
+            support, weights = support[weights > _HEAVY], weights[weights > _HEAVY]
         if not len(peaks) or not len(support):
             return _absent(peaks, self.unit)
         # Each peak draws the heaviest of the points nearest to it.
@@ -160,7 +201,10 @@ class Ascent:
         """Step to the model's maximum. A step that disappoints adds its fits to the bundle."""
         criterion, bundle = self.criterion, self._bundle
         unit, points, smooth = self._model(unit)
-        start, noise = smooth.centre, 10 * self.tolerance * smooth.scale
+        start, noise = (
+            smooth.centre,
+            max(10 * self.tolerance, _ROUGH * criterion.rugged) * smooth.scale,
+        )
         wanted = max(_ANCHORED * self.gap**1.5, self._anchored / 100, _LEAST_ANCHORED)
         anchored = min(self._anchored, wanted)
         for attempt, length in enumerate(_LENGTHS):
@@ -170,7 +214,7 @@ class Ascent:
             weights = (1 - length) * start + length * goal
             (used,) = np.nonzero(weights)
             trial, starts = criterion.among(points, used), bundle.starts(self.dual, shares)
-            dual = criterion.refit(trial, weights[used], starts, self.tolerance)
+            dual = criterion.refit(trial, weights[used], starts, self.tolerance, gap=self.gap)
             bend, before = model.bend(weights), model.linear(start)
             met = smooth.mixed(weights, shares) - bundle.value(dual)
             self._calibrate(met, bend, noise)

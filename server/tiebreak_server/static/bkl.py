@@ -27,6 +27,10 @@ from tiebreak_server.static.weights import Quadratic
 _IDLE = 1e-7
 # By default, draws x the cost of one atom's fits is about this, which solves in under a second.
 _DRAW_BUDGET = 16_384
+# During the search, a fit ends once it changes s by less than this share of the gap.
+_SETTLED = 0.02
+# Costly fits are never made more exact than this gap needs.
+_LEAST_GAP = 1e-4
 
 
 def bkl_r(inner_problems: Sequence[InnerProblem], rivals: Rivals) -> float:
@@ -70,6 +74,7 @@ class Discrimination(Criterion):
         self._measure(self.region.designs(self.sample[:: math.ceil(len(self.sample) / 32)]))
         self.width = sum(len(p.weights) * _pair_width(p.pairs[0]) for p in self.inner_problems)
         self.parameters = max(len(inner.box.names) for inner in self.inner_problems)
+        self.rugged = any(inner.costly for inner in self.inner_problems)
         self.floor = float(sum(inner.weights @ inner.floor for inner in self.inner_problems))
 
     def _measure(self, designs: Array) -> None:
@@ -132,19 +137,40 @@ class Discrimination(Criterion):
     def pooled(self, first: Rivals, second: Rivals) -> Rivals:
         return pooled(first, second)
 
+    def blend(self, duals: Sequence[Rivals], shares: Array) -> Rivals:
+        def part(fits: Fits, share: float) -> Fits:
+            return fits._replace(share=share * fits.share).take(share * fits.share > 0)
+
+        return [Fits.joined(list(map(part, each, shares))) for each in zip(*duals, strict=True)]
+
     def bundle(self) -> RivalBundle:
         return RivalBundle(self.inner_problems)
 
     def refit(
-        self, points: DesignPoints, weights: Array, dual: Rivals, tolerance: float, steps: int = 20
+        self,
+        points: DesignPoints,
+        weights: Array,
+        dual: Rivals,
+        tolerance: float,
+        steps: int = 20,
+        gap: float = 0.0,
     ) -> Rivals:
         refitted = []
         typical = self.value(dual) / sum(pair.weight for pair in self.pairs)
         for inner, view, fits in zip(self.inner_problems, points.views, dual, strict=True):
             fits = descend(
-                inner, view, weights, fits, tolerance, steps, typical=typical, patience=3
+                inner,
+                view,
+                weights,
+                fits,
+                tolerance,
+                steps,
+                typical=typical,
+                patience=3,
+                settled=_SETTLED * max(gap, _LEAST_GAP * inner.costly),
+                hasty=inner.costly,
             )
-            refitted.append(distinct(inner, view, fits, 1e2 * tolerance**0.5))
+            refitted.append(distinct(inner, view, fits, 1e2 * max(tolerance, inner.finest) ** 0.5))
         return refitted
 
     def explore(

@@ -11,6 +11,18 @@ from tiebreak_server.static.comparisons import stated_value
 # An open end is closed here, so that squares of parameters stay finite.
 FAR = 1e100
 _SPAN = 1e4
+# The share of starts for differential equations in which two parameters change places.
+_SWAPPED = 0.35
+
+
+def _swapped(values: Array, informed: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Exchange two parameters in some columns. Rates that swap roles, as in flip-flop kinetics,
+    give another family of fits, which is far from any prior."""
+    (columns,) = np.nonzero(rng.random(values.shape[1]) < _SWAPPED)
+    one, other = rng.random((len(values), len(columns))).argsort(axis=0)[:2]
+    values[one, columns], values[other, columns] = values[other, columns], values[one, columns]
+    informed[:, columns] = True
+    return values, informed
 
 
 class Box:
@@ -40,6 +52,7 @@ class Box:
         Far beyond them, a fit would exploit the errors in solving the model's equations.
         """
         sizes = abs(self.own_values(256, np.random.default_rng(0)))
+        self.sizes = np.median(sizes, axis=1, keepdims=True)
         least, most = sizes.min(axis=1, keepdims=True), sizes.max(axis=1, keepdims=True)
         chosen = chosen[:, None] & (most > 0)
         low = np.where(self.low == 0, least / _SPAN, np.maximum(self.low, -_SPAN * most))
@@ -88,6 +101,8 @@ class Box:
         scattered = np.where(uniform < 0.3, hint, sign * hint * blur**2)
         anywhere = self._anywhere(uniform, sign, hints, rng.random(shape) < 0.5)
         guess = np.where(kind < 0.5, scattered, anywhere)
+        if self.model.dynamics and len(near) > 1:
+            near, informed = _swapped(near, informed, rng)
         values = np.where(informed & self._inside(near), near, guess)
         values = np.where(self._inside(values), values, -values)
         values = np.where(self._inside(values), values, anywhere)

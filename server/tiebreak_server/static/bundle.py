@@ -26,6 +26,8 @@ Rivals = list[Fits]
 _ADDED, _KEPT = 24, 96
 # A cut this many times the criterion is as good as infinite, and keeps the programme well scaled.
 _STEEPEST = 1e8
+# Enough of the residual curvature to keep a singular Hessian from freezing the weights.
+_RESIDUAL_SHARE = 0.02
 
 
 def pooled(first: Rivals, second: Rivals) -> Rivals:
@@ -70,9 +72,7 @@ class RivalBundle(Bundle):
             self.fits[i] = fits.take((np.arange(len(fits.atoms)) < _KEPT) | (fits.share > 0))
 
     def starts(self, dual: Rivals, shares: Array) -> Rivals:
-        both = [*dual, *self.fits]
-        parts = np.split(shares, np.cumsum([len(fits.atoms) for fits in both])[:-1])
-        both = [fits._replace(share=part) for fits, part in zip(both, parts, strict=True)]
+        both = _with_shares([*dual, *self.fits], shares)
         self.fits = both[len(dual) :]
         return pooled(both[: len(dual)], [fits.take(fits.share > 0) for fits in self.fits])
 
@@ -85,6 +85,11 @@ class RivalBundle(Bundle):
                 own = Fits.joined([own, kept.take(kept.share > 0)])
             mixture.append(own)
         return mixture
+
+
+def _with_shares(rivals: Rivals, shares: Array) -> Rivals:
+    parts = np.split(shares, np.cumsum([len(fits.atoms) for fits in rivals])[:-1])
+    return [fits._replace(share=part) for fits, part in zip(rivals, parts, strict=True)]
 
 
 def expansion(
@@ -132,7 +137,13 @@ def _derivatives(
         room = np.where(downhill, theta - box.low, box.high - theta)
         free = (room > 1e-5 * fits.reach[:, block]) & (diagonal > 0)
         slopes = (slopes * free).transpose(1, 0, 2)
-        moves = _finite(eliminate(restricted(hessian, 1e-11 * diagonal, free), slopes))
+        ridge = (
+            1e-11 * diagonal
+            + _RESIDUAL_SHARE
+            * inner.residual_curvature(theta, fits.loss[block])
+            * steps[:, block] ** 2
+        )
+        moves = _finite(eliminate(restricted(hessian, ridge, free), slopes))
         curvature += np.tensordot(slopes * importance[block], moves, axes=([0, 2], [0, 2]))
     return divergences, (curvature + curvature.T) / 2
 

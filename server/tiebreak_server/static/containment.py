@@ -47,7 +47,7 @@ def _best_fits(
 ) -> Fits:
     starts = fresh_starts(inner, view, weights, atoms, 6, 1, criterion.hints, criterion.rng)
     starts = Fits.joined([starts, informed_starts(inner, None, starts, atoms, 1, criterion.rng)])
-    fits = descend(inner, view, weights, starts, damping=1e-4, hasty=True)
+    fits = descend(inner, view, weights, starts, hasty=True)
     fits = fits.take(np.lexsort((fits.loss, fits.atoms)))
     return descend(inner, view, weights, fits.take(np.searchsorted(fits.atoms, atoms)), 1e-4, 60)
 

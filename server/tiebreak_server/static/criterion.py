@@ -9,6 +9,7 @@ and for any dual whatever, max s is an upper bound on the criterion of every des
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -78,7 +79,7 @@ class Bundle:
         return dual
 
     def mixed(self, dual: Dual) -> Dual:
-        """Return the mixture of `dual` and those kept that gives the tightest bound."""
+        """Return `dual` mixed with those kept, in the shares that the last step gave them."""
         return dual
 
 
@@ -91,6 +92,8 @@ class Criterion(ABC):
     parameters: int
     # The criterion that cannot be told from 0.
     floor: float
+    # True if the dual is costly to fit and likely to have many local minima.
+    rugged = False
 
     def __init__(
         self, experiment: Experiment, draws: int | None, rng: np.random.Generator, clock: Clock
@@ -118,9 +121,18 @@ class Criterion(ABC):
 
     @abstractmethod
     def refit(
-        self, points: DesignPoints, weights: Array, dual: Dual, tolerance: float, steps: int = 20
+        self,
+        points: DesignPoints,
+        weights: Array,
+        dual: Dual,
+        tolerance: float,
+        steps: int = 20,
+        gap: float = 0.0,
     ) -> Dual:
-        """Follow `dual` to its local minimum for a new design."""
+        """Follow `dual` to its local minimum for a new design.
+
+        A search that is still a `gap` from its bound needs s only to a small part of that.
+        """
 
     @abstractmethod
     def value(self, dual: Dual) -> float:
@@ -131,6 +143,10 @@ class Criterion(ABC):
         self, points: DesignPoints, weights: Array, dual: Dual, scale: float
     ) -> Quadratic:
         """Return the criterion's second-order expansion in the weights."""
+
+    @abstractmethod
+    def blend(self, duals: Sequence[Dual], shares: Array) -> Dual:
+        """Return a dual whose s is the mean of these duals' s, weighted by `shares`."""
 
     @abstractmethod
     def sampling_error(self, dual: Dual) -> float:

@@ -11,6 +11,15 @@ from tiebreak_server.static.inner import CEILING, INFINITE, InnerProblem, View
 
 # The damping that only keeps a singular system solvable.
 LEAST_DAMPING = 1e-12
+# A fresh start is far from its minimum, so its first step is damped a little.
+_FIRST_DAMPING = 1e-4
+# A refit starts at this share of the damping that the last one ended with, and at most at this.
+_KEPT_DAMPING, _MOST_KEPT_DAMPING = 0.1, 1e-3
+# Damping acts on at least this multiple of the residual curvature, so that a rate without effect
+# is held back before the others are.
+_RESIDUAL_SCALE = 100
+# Three steps that gain less than this share are lost in the error of solving equations.
+_STAGNANT = 1e-7
 # A detour is damped enough to go straight down the valley's side, and has at most so many steps.
 _DETOUR_DAMPING, _LONGEST_DETOUR = 1e-2, 6
 
@@ -26,11 +35,14 @@ class Fits(NamedTuple):
     loss: Array
     # Each fit's part in its atom's mixture; several tied fits together give the tightest bound.
     share: Array
+    # Where the last descent left the damping. A refit starts from there.
+    damping: Array
 
     @classmethod
     def starting(cls, atoms: Array, theta: Array) -> "Fits":
         reach = np.where(theta, abs(theta), 1.0)
-        return cls(atoms, theta, reach, np.full(len(atoms), CEILING), np.zeros(len(atoms)))
+        loss, share, damping = np.full((len(atoms), 3), (CEILING, 0, _FIRST_DAMPING)).T
+        return cls(atoms, theta, reach, loss, share, damping)
 
     @classmethod
     def joined(cls, parts: Sequence["Fits"]) -> "Fits":
@@ -51,9 +63,12 @@ class Local:
 
     def __init__(self, packed: Array, count: int) -> None:
         self.packed, self.loss = packed, packed[0]
-        rows = packed[1:].reshape(count + 3, count, packed.shape[1])
+        end = 1 + (count + 3) * count
+        rows = packed[1:end].reshape(count + 3, count, packed.shape[1])
+        # The divergence at each design, whatever its weight.
+        self.divergences = packed[end:]
         self.theta, self.reach, self.gradient, self.hessian = rows[0], rows[1], rows[2], rows[3:]
-        self.curvature = packed[1 + 3 * count :: count + 1]
+        self.curvature = packed[1 + 3 * count : end : count + 1]
 
     def take(self, chosen: Array) -> "Local":
         return Local(self.packed.take(chosen, axis=1), len(self.theta))
@@ -75,11 +90,11 @@ def _expand(
 ) -> Local:
     """Return the loss, its gradient and its Gauss-Newton (Fisher) Hessian at `theta`."""
     count = len(theta)
-    local = Local(np.zeros((1 + (count + 3) * count, len(atoms))), count)
+    local = Local(np.zeros((1 + (count + 3) * count + view.size, len(atoms))), count)
     steps = difference_steps(inner, theta, reach)
     for block, divergences, tangents in inner.differences(view, weights, atoms, theta, steps):
         losses = (weights @ divergences.reshape(view.size, -1)).reshape(count + 1, -1)
-        local.loss[block] = losses[0]
+        local.loss[block], local.divergences[:, block] = losses[0], divergences[:, 0]
         local.gradient[:, block] = losses[1:] - losses[0]
         for tangent in tangents:
             weighted = tangent * weights[:, None, None]
@@ -186,21 +201,25 @@ class _Descent:
     `base`, which is `best` except during a detour.
     """
 
-    def __init__(self, start: Local, damping: float) -> None:
+    def __init__(self, start: Local, damping: Array) -> None:
         self.best = self.base = start
         self.scales = start.curvature
-        self.damping = np.full(len(start.loss), damping)
+        self.damping = damping
         self.detour = np.zeros(len(start.loss))
         # Of the last step from `best`: the gain promised, and the damping that would halve it.
         self.promised = self.stiffness = self.detour
 
-    def propose(self, box: Box) -> Array:
+    def propose(self, inner: InnerProblem) -> Array:
         base, astray = self.base, self.base is not self.best
         self.scales = np.maximum(base.curvature, self.scales / 4)
+        if inner.costly:
+            self.scales = np.fmax(
+                self.scales, _RESIDUAL_SCALE * inner.residual_curvature(base.theta, base.loss)
+            )
         damping = self.damping
         if astray:
             damping = np.where(self.detour, np.maximum(damping, _DETOUR_DAMPING), damping)
-        step = _bounded_step(box, base, damping * self.scales)
+        step = _bounded_step(inner.box, base, damping * self.scales)
         bend = np.einsum("ijn,in,jn->n", base.hessian, step, step)
         promised = -np.einsum("in,in->n", base.gradient, step) - bend / 2
         stiffness = bend / np.einsum("in,in,in->n", self.scales, step, step)
@@ -247,11 +266,11 @@ def descend(
     tolerance: float = 1e-6,
     iterations: int = 30,
     *,
-    damping: float = LEAST_DAMPING,
     rivalled: Array | None = None,
     hasty: bool = False,
     typical: float = 0.0,
     patience: float = np.inf,
+    settled: float = 0.0,
 ) -> Fits:
     """Move each fit to a local minimum of its weighted divergence, and never end uphill.
 
@@ -262,20 +281,34 @@ def descend(
     box, count, atoms = inner.box, len(fits.theta), fits.atoms
     if not count:
         return fits._replace(loss=weights @ inner.divergences(view, atoms, fits.theta))
-    state = _Descent(_expand(inner, view, weights, atoms, fits.theta, fits.reach), damping)
+    state = _Descent(_expand(inner, view, weights, atoms, fits.theta, fits.reach), fits.damping)
     result, live = state.best.packed[: 1 + 2 * count].copy(), np.arange(len(atoms))
+    damping = fits.damping.copy()
     tolerance = max(tolerance, inner.finest)
     least = np.full(len(inner.weights), CEILING) if rivalled is None else rivalled.copy()
-    earlier = np.full(len(atoms), np.inf)
+    earlier, moved = np.full((2, len(atoms)), np.inf)
     for iteration in range(iterations):
-        step, loss, floor = state.propose(box), state.best.loss, inner.floor[atoms]
+        step, loss, floor = state.propose(inner), state.best.loss, inner.floor[atoms]
         np.minimum.at(least, atoms, loss)
         worthwhile = tolerance * (loss + floor + typical) + 1e-4 * (loss - least[atoms])
         if iteration >= patience:
             worthwhile[loss > 1.05 * least[atoms]] = np.inf
-        if hasty and iteration % 3 == 0 and iteration >= 6:
-            worthwhile[3 * (earlier[live] - loss) < loss - 1.05 * least[atoms]] = np.inf
+        if (
+            hasty
+            and iteration % 3 == 0
+            and iteration >= (0 if settled else 3 if inner.costly else 6)
+        ):
+            gain = earlier[live] - loss
+            worthwhile[3 * gain < loss - (1 if settled else 1.05) * least[atoms]] = np.inf
+            if inner.costly and iteration >= 6:
+                worthwhile[
+                    gain < (max(settled**2, _STAGNANT) if settled else 1e-3) * (loss + typical)
+                ] = np.inf
             earlier[live] = loss
+        if settled:
+            small = settled * (loss + typical)
+            worthwhile[(moved < small) | (state.best.divergences.max(axis=0) < small)] = np.inf
+            worthwhile[loss - 10 * state.promised > 1.02 * least[atoms]] = np.inf
         (going,) = ((state.promised > worthwhile) & (100 * loss > floor)).nonzero()
         if not len(going):
             break
@@ -283,6 +316,12 @@ def descend(
             state.keep(going)
             live, atoms, step = live[going], atoms[going], step.take(going, axis=1)
         theta = _moved(box, state.base.theta, step)
-        state.judge(_expand(inner, view, weights, atoms, theta, state.base.reach))
+        trial = _expand(inner, view, weights, atoms, theta, state.base.reach)
+        moved = abs(trial.divergences - state.best.divergences).max(axis=0)
+        state.judge(trial)
         result[:, live] = state.best.packed[: 1 + 2 * count]
-    return Fits(fits.atoms, result[1 : 1 + count], result[1 + count :], result[0], fits.share)
+        damping[live] = state.damping
+    damping = np.clip(_KEPT_DAMPING * damping, LEAST_DAMPING, _MOST_KEPT_DAMPING)
+    return Fits(
+        fits.atoms, result[1 : 1 + count], result[1 + count :], result[0], fits.share, damping
+    )

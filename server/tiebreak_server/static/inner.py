@@ -62,6 +62,8 @@ class InnerProblem:
     def __init__(self, pairs: Sequence[Pair], atoms: Sequence[Atoms], clock: Clock) -> None:
         self.pairs, self.rival, self.clock = tuple(pairs), pairs[0].rival, clock
         self.box = Box(self.rival)
+        # If so, a step of a fit costs far more than the bookkeeping that may save it.
+        self.costly = bool(self.rival.dynamics)
         counts = [len(each.weights) for each in atoms]
         ends = np.cumsum(counts).tolist()
         self.spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
@@ -74,6 +76,17 @@ class InnerProblem:
         # The relative step of finite differences, and the finest tolerance of a fit. Both must
         # stand clear of the error in solving differential equations.
         self.step, self.finest = (1e-5, 1e-9) if self.rival.dynamics else (1e-7, 1e-14)
+
+    def residual_curvature(self, theta: Array, loss: Array) -> Array:
+        """Return the rough size of the curvature that the Gauss-Newton Hessian leaves out.
+
+        Where rates can swap roles, best fits often lie on the fold at which they are equal. There
+        that Hessian is singular, and this is all the curvature that there is.
+        """
+        if not self.rival.dynamics:
+            return np.zeros(theta.shape)
+        sizes = np.fmax(abs(theta), self.box.sizes)
+        return np.where(sizes > 0, abs(loss) / sizes**2, 0.0)
 
     def work(self, view: View) -> int:
         """Return roughly the cost of one rival against one atom, in elements of a formula."""

@@ -23,6 +23,13 @@ _POOL = 64
 _MOST_STARTS = 2048
 # A fit within this factor of its atom's best is kept, since a change of design could make it best.
 _CONTENDING = 3
+# A break point has a fit between every two points, and all tie. So many of those are kept, in all.
+_TIED, _MOST_TIED = 1.02, 1024
+# Fits whose divergences differ by more than this, relatively, are distinct. Where fits are costly,
+# they end scattered along a valley, and those in no mixture must differ five times as much.
+_COARSE = 0.02
+# A fit below this share of the best before is of a new kind, and is passed on at most so often.
+_DISCOVERY, _SPREADS = 0.995, 3
 
 
 def explore(
@@ -41,16 +48,25 @@ def explore(
         found = Fits.starting(atoms, np.empty((0, count)))
         return distinct(inner, view, descend(inner, view, weights, found))
     each = max(_FEWEST, _DESCENTS // count)
+    if known is not None:
+        # No fit can do better than 0.
+        least = known.least(count)
+        if not len(atoms := np.flatnonzero(least > _margin(inner, least))):
+            return known
     wanted, hits, spent = min(8, max(1, each // 4)), np.zeros(count), 0
     for done in range(8):
         starts = fresh_starts(inner, view, weights, atoms, each, 4**done, hints, rng)
         starts = Fits.joined([starts, informed_starts(inner, known, starts, atoms, each // 2, rng)])
         before = None if known is None else known.least(count)
-        found = descend(inner, view, weights, starts, damping=1e-4, rivalled=before, hasty=not done)
+        found = descend(
+            inner, view, weights, starts, rivalled=before, hasty=not done or inner.costly
+        )
         every = found if known is None else Fits.joined([known, found])
         every = distinct(inner, view, _shared(inner, view, weights, every, rng))
+        if before is not None:
+            every = _spread(inner, view, weights, every, before)
         least = every.least(count)
-        margin = 1e-5 * (least + np.average(least, weights=inner.weights)) + inner.floor
+        margin = _margin(inner, least)
         surprised = _surprised(inner, known, every, margin, done)
         hits = np.where(surprised, 0, hits) + _below(found, 1.01 * least + margin)
         unsure = (surprised | (hits < wanted)) & (least > margin) & (done + 1 < passes)
@@ -65,6 +81,29 @@ def explore(
     return every
 
 
+def _margin(inner: InnerProblem, least: Array) -> Array:
+    """Return, for each atom, the change of loss that is too small to matter."""
+    return 1e-5 * (least + np.average(least, weights=inner.weights)) + inner.floor
+
+
+def _spread(inner: InnerProblem, view: View, weights: Array, fits: Fits, before: Array) -> Fits:
+    """Start every atom from the fits that were a discovery for others, whose kind it may lack."""
+    count = len(before)
+    for _ in range(_SPREADS if count > 1 else 0):
+        least = fits.least(count)
+        (lucky,) = np.nonzero(least < _DISCOVERY * before - _margin(inner, least))
+        (atoms,) = np.nonzero(least > _margin(inner, least))
+        if not len(lucky) or not len(atoms):
+            break
+        theta = fits.theta[:, np.searchsorted(fits.atoms, lucky[:32])]
+        ranks = inner.table(view, weights, atoms, theta).argsort(axis=0)
+        picked = ranks[sorted({0, len(ranks) // 2})].ravel()
+        starts = Fits.starting(np.resize(atoms, len(picked)), theta[:, picked])
+        found = descend(inner, view, weights, starts, rivalled=least, hasty=True)
+        fits, before = distinct(inner, view, Fits.joined([fits, found])), least
+    return fits
+
+
 def _surprised(inner: InnerProblem, old: Fits | None, new: Fits, margin: Array, done: int) -> Array:
     """Return, for each atom, whether the last pass gives cause to doubt its best fit."""
     if old is None:
@@ -73,7 +112,7 @@ def _surprised(inner: InnerProblem, old: Fits | None, new: Fits, margin: Array, 
     # Where some atoms were misled, others that seem settled may be too.
     misled = inner.weights @ (before - least) > 3 * inner.weights @ margin
     # A flat valley yields new fits without end, so these count only in early passes.
-    close = (1.05 * least - margin) * (done < 2)
+    close = (1.05 * least - margin) * (done < 2 - inner.costly)
     return misled | (least < before - margin) | (_below(new, close) > _below(old, close))
 
 
@@ -171,9 +210,14 @@ def distinct(inner: InnerProblem, view: View, fits: Fits, resolution: float = 3e
     if len(fits.atoms) == count:
         return fits._replace(share=np.ones(count))
     divergences = inner.divergences(view, fits.atoms, fits.theta)
-    fits = _unrepeated(fits, divergences, min(resolution, 0.02))
+    fits = _unrepeated(
+        fits,
+        divergences,
+        np.where(inner.costly & (fits.share < 1e-6), 5 * _COARSE, min(resolution, _COARSE)),
+    )
     rank = np.arange(len(fits.atoms)) - np.searchsorted(fits.atoms, fits.atoms)
-    fits = fits.take((rank < max(6, 128 // count)) | (fits.share > 1e-6))
+    tied = (fits.loss < _TIED * fits.least(count)[fits.atoms]) & (rank < _MOST_TIED // count)
+    fits = fits.take((rank < max(6, 128 // count)) | (fits.share > 1e-6) | tied)
     share = fits.share + 1e-100 * _firsts(fits.atoms)
     return fits._replace(share=share / np.bincount(fits.atoms, share)[fits.atoms])
 
@@ -182,7 +226,7 @@ def _firsts(atoms: Array) -> Array:
     return np.concatenate([[True], atoms[1:] != atoms[:-1]])
 
 
-def _unrepeated(fits: Fits, divergences: Array, resolution: float) -> Fits:
+def _unrepeated(fits: Fits, divergences: Array, resolution: Array) -> Fits:
     """Fold each fit into the best one of its atom that has nearly the same divergences."""
     profiles = np.sqrt(abs(divergences))
     share, kept = fits.share.copy(), []
@@ -191,7 +235,7 @@ def _unrepeated(fits: Fits, divergences: Array, resolution: float) -> Fits:
         first = _firsts(fits.atoms[left])
         leader = left[first][first.cumsum() - 1]
         own, theirs = profiles[:, left], profiles[:, leader]
-        allowed = resolution * (theirs + np.sqrt(abs(fits.loss[leader])))
+        allowed = resolution[left] * (theirs + np.sqrt(abs(fits.loss[leader])))
         same = ~(abs(own - theirs) > allowed).any(axis=0)
         np.add.at(share, leader[same & ~first], share[left[same & ~first]])
         kept.append(left[first])

@@ -34,6 +34,13 @@ def _sparse(v: Array, rows: Array) -> Array:
     return sparse
 
 
+def minimax_shares(heights: Array) -> Array:
+    """Return the shares of the columns of `heights` whose mixture has the least maximum."""
+    count = heights.shape[1]
+    found = optimize.linprog(-np.ones(count), A_ub=heights, b_ub=np.ones(len(heights)))
+    return found.x.clip(0) / found.x.clip(0).sum() if found.success else np.eye(count)[-1]
+
+
 @dataclass(frozen=True)
 class CuttingPlanes:
     """Maximise linear'v - v'(matrix)v / 2 + the sum over groups of the least of cuts v + offsets.

@@ -21,8 +21,12 @@ from tiebreak_server.static.support import Scored, tidy
 
 # The search aims at this part of the gap that the target allows, so that points settle too.
 _AIM = 0.25
+# It settles for so many times that once headway slows, or if the support is crowded.
+_IDLE_AIM, _LAST_AIM = 3, 3.6
 # Rounds without headway after which the search has stalled.
 _PATIENCE = 10
+# At this gap the design has its shape, and a rugged criterion is first searched for better fits.
+_NEARLY = 0.1
 # An upper bound within this factor of the criterion's floor means that no design is worth anything.
 _NOTHING = 100
 # The certificate's scan may take this many elements of work, and so many points.
@@ -48,7 +52,7 @@ class Search:
         self.criterion, self.target, self.progress = criterion, target, progress
         self.ascent = Ascent(criterion)
         self.scan = SensitivityScan(criterion, _fine_budget(criterion))
-        self.rounds = 0
+        self.rounds, self._challenged = 0, False
         self._examined: Dual | None = None
         self._interval = self._next_challenge = _PATIENCE + 2
 
@@ -87,18 +91,22 @@ class Search:
         idle, marks = 0, (-np.inf, np.inf)
         while True:
             ascent.survey()
+            if self.rounds >= _PATIENCE and self.rounds % 2 and ascent.gap > aim:
+                ascent.blend()
             if reason := self._count_round():
                 return reason
-            if ascent.gap <= (3 * aim if idle else aim) or ascent.upper <= _NOTHING * floor:
+            allowed = aim * (_LAST_AIM if ascent.crowded else _IDLE_AIM if idle else 1)
+            if ascent.gap <= allowed or ascent.upper <= _NOTHING * floor:
                 return None
             idle += 1
             headway = 0.1 * min(ascent.gap * ascent.upper, max(ascent.value, floor))
             if ascent.value > marks[0] + headway or ascent.upper < marks[1] - headway:
                 idle, marks = 0, (ascent.value, ascent.upper)
-            if idle >= _PATIENCE:
+            if idle >= _PATIENCE * (4 if ascent.crowded else 1):
                 return "stalled"
             ascent.step()
-            if self.rounds >= self._next_challenge and self._challenge():
+            early = self.criterion.rugged and not self._challenged and ascent.gap < _NEARLY
+            if (early or self.rounds >= self._next_challenge) and self._challenge():
                 marks = (-np.inf, np.inf)
 
     def _count_round(self) -> Reason | None:
@@ -120,11 +128,15 @@ class Search:
         ascent, before = self.ascent, self.ascent.value
         mattering = 0.1 * ascent.gap * before
         if starts is None:
-            ascent.reopen(self.criterion.explore(ascent.points, ascent.weights, ascent.dual, 2))
+            passes, self._challenged = 1 if self.criterion.rugged and self._challenged else 2, True
+            ascent.reopen(
+                self.criterion.explore(ascent.points, ascent.weights, ascent.dual, passes)
+            )
         else:
             ascent.reopen(self.criterion.pooled(ascent.dual, starts))
         mattered = before - ascent.value > mattering
-        self._interval = 2 if mattered else 2 * self._interval
+        # With a large support, a round costs far more than a challenge, and creates new fits.
+        self._interval = 1 if ascent.crowded else 2 if mattered else 2 * self._interval
         self._next_challenge = self.rounds + self._interval
         return mattered
 
