@@ -26,6 +26,10 @@ SCIPY = {
     "exponential": lambda rate: stats.expon(scale=1 / rate),
     "gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
     "beta": stats.beta,
+    "weibull": lambda shape, scale: stats.weibull_min(shape, scale=scale),
+    "inverse_gaussian": lambda mean, shape: stats.invgauss(mean / shape, scale=shape),
+    "laplace": stats.laplace,
+    "log_laplace": lambda location, scale: stats.loglaplace(1 / scale, scale=np.exp(location)),
     "bernoulli": stats.bernoulli,
     "binomial": stats.binom,
     "beta_binomial": stats.betabinom,
@@ -43,6 +47,13 @@ PAIRS = [
     (("exponential", 1), ("exponential", 0.2)),
     (("gamma", 0.6, 2), ("gamma", 4, 3)),
     (("beta", 2, 0.7), ("beta", 3, 5)),
+    (("weibull", 0.7, 2), ("weibull", 1.5, 3)),
+    (("weibull", 2, 1), ("lognormal", 0, 0.5)),
+    (("inverse_gaussian", 1, 3), ("inverse_gaussian", 1.5, 2)),
+    (("gamma", 4, 2), ("inverse_gaussian", 2, 5)),
+    (("laplace", 0, 1), ("laplace", 0.3, 2)),
+    (("log_laplace", 0, 0.3), ("log_laplace", -1, 0.2)),
+    (("laplace", 0, 1), ("normal", 0.3, 1.5)),
     (("bernoulli", 0.9), ("bernoulli", 0.2)),
     (("binomial", 30, 0.1), ("binomial", 30, 0.4)),
     (("beta_binomial", 20, 2, 3), ("beta_binomial", 20, 0.5, 0.4)),
@@ -93,7 +104,10 @@ def by_scipy(truth, rival):
         return np.nan_to_num(p.logpdf(y) - q.logpdf(y), posinf=0, neginf=0)
 
     with np.errstate(all="ignore"):
-        return integrate.tanhsinh(log_ratio, 0, 1, rtol=1e-8).integral
+        # SciPy has no far quantiles of the inverse Gaussian.
+        end = 1e-13 * (truth[0] == "inverse_gaussian")
+        kinks = np.sort([end, 0.5, p.cdf(q.median()), 1 - end])
+        return integrate.tanhsinh(log_ratio, kinks[:-1], kinks[1:], rtol=1e-8).integral.sum()
 
 
 def test_every_family_is_covered():

@@ -296,4 +296,4 @@ def test_a_rival_fits_its_group_effect():
 
     assert result.criterion == pytest.approx(0.5**2 / 2, rel=1e-3)
     assert [point.weight for point in result.points] == pytest.approx([0.25, 0.5, 0.25], abs=0.02)
-    assert "for one plate" in result.message
+    assert "every plate" in result.message

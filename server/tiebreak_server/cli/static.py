@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tiebreak.errors import InvalidArgument
-from tiebreak.results import Plan, Point, Progress, StaticDesign
+from tiebreak.results import Plan, Point, Progress, StandardError, StaticDesign, describe, in_full
 from tiebreak_server.cli import common
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def static(
     spec: common.SpecArgument,
     runs: RunsOption = None,
     sheet: SheetOption = None,
+    wells: common.WellsOption = None,
     evaluate: EvaluateOption = None,
     column: common.ColumnOption = None,
     target: TargetOption = 0.999,
@@ -55,26 +57,30 @@ def static(
     plugin: common.PluginOption = None,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Find the BKL_r-optimal design, for when every run must be fixed in advance."""
-    if sheet and not runs:
-        raise InvalidArgument("--sheet: say how many runs it should hold, with --runs.")
-    if sheet and sheet.exists():
-        raise InvalidArgument(f"--sheet: {sheet} exists and may hold readings. Name a new file.")
+    """Find the optimal design, for when every run must be fixed in advance."""
+    if (sheet or wells) and not runs:
+        option = "--sheet" if sheet else "--wells"
+        raise InvalidArgument(f"{option}: say how many runs the sheet should hold, with --runs.")
+    if sheet:
+        common.check_output(sheet)
     experiment = common.read_experiment(spec, plugin)
     from tiebreak_server import static as solver
+    from tiebreak_server.static.summary import labelled_sheet
 
     options: dict[str, Any] = {"seed": seed, "target": target, "runs": runs, "draws": draws}
+    made = 0
     if evaluate:
-        points = _read_design(evaluate, experiment, common.pairs(column, "--column"))
+        points, made, options["group_size"] = _read_design(evaluate, experiment, column)
         result = solver.evaluate(experiment, points, progress=_ticker(), **options)
     else:
         result = solver.solve(experiment, progress=_ticker(), **options)
     if as_json:
         common.print_json(result)
     else:
-        _print(result)
+        _print(result, made)
     if result.plan and (sheet or not as_json):
-        _write_sheet(sheet or _unused_name(spec), experiment, result.plan)
+        designs = labelled_sheet(experiment, result.plan)
+        common.write_run_sheet(sheet or _unused_name(spec), experiment, designs, wells=wells)
     if report:
         from tiebreak_server.reports.static import static_report
 
@@ -97,8 +103,12 @@ def _ticker() -> Callable[[Progress], None]:
     return tell
 
 
-def _read_design(path: Path, experiment: "Experiment", columns: Mapping[str, str]) -> list[Point]:
-    from tiebreak_server.tables import Column, design_columns, read_rows
+def _read_design(
+    path: Path, experiment: "Experiment", columns: list[str] | None
+) -> tuple[list[Point], int, int | None]:
+    """Return a table's points; its runs, unless it has weights; and its runs in each group."""
+    from tiebreak_server.static.criterion import grouping
+    from tiebreak_server.tables import Column, design_columns, whole_runs
 
     taken = {*experiment.space.names, *experiment.given, *experiment.responses}
     amounts = [name for name in ("runs", "weight") if name not in taken]
@@ -110,15 +120,20 @@ def _read_design(path: Path, experiment: "Experiment", columns: Mapping[str, str
     # The other columns of a run sheet, which must not be mistaken for misspellings of these.
     others = {"run", *experiment.responses} - {column.name for column in wanted}
     wanted += [Column(name, "remark", required=False) for name in sorted(others)]
-    rows = read_rows(path.read_bytes(), path.name, wanted, columns)
+    rows = whole_runs(experiment, common.read_columns(path, wanted, columns))
     amount = next((name for name in amounts if any(name in row.values for row in rows)), None)
-    points = []
+    label, points = grouping(experiment), []
+    groups: dict[object, Counter[str]] = defaultdict(Counter)
     for row in rows:
         weight = row.values.get(amount) if amount else 1.0
         if not isinstance(weight, float | int) or weight < 0:
             raise InvalidArgument(f"{row.place}: {amount} must be a number, 0 or more.")
         for name, given in experiment.given.items():
-            if given.default is not None and row.values.get(name, given.default) != given.default:
+            if (
+                name != label
+                and given.default is not None
+                and row.values.get(name, given.default) != given.default
+            ):
                 raise InvalidArgument(
                     f"{row.place}: {name} differs from its default, at which designs are scored. "
                     "Change the default, or make it a design variable."
@@ -128,7 +143,16 @@ def _read_design(path: Path, experiment: "Experiment", columns: Mapping[str, str
         except InvalidArgument as error:
             raise InvalidArgument(f"{row.place}: {error}") from None
         points.append(Point(design, weight))
-    return points
+        groups[row.values.get(label or "")].update({describe(design): weight})
+    if any(runs != next(iter(groups.values())) for runs in groups.values()):
+        raise InvalidArgument(
+            f"{path}: every {label} must have the same runs. Score each kind of group by itself."
+        )
+    total = sum(point.weight for point in points)
+    made = 0 if amount == "weight" or total % 1 else int(total)
+    # A table without labels lists one group, unless the file says how large a group is.
+    sized = None not in groups or not experiment.file.static.group_size
+    return points, made, made // len(groups) if made and sized else None
 
 
 def _unused_name(spec: Path) -> Path:
@@ -136,45 +160,79 @@ def _unused_name(spec: Path) -> Path:
     return next(path for path in map(Path, names) if not path.exists())
 
 
-def _write_sheet(path: Path, experiment: "Experiment", plan: Plan) -> None:
-    """Write a row for each run, with empty columns for the readings."""
-    from tiebreak_server.tables import write_csv
-
-    given, blanks = experiment.check_given({}), dict.fromkeys(experiment.responses, "")
-    rows = [{"run": n, **design, **given, **blanks} for n, design in enumerate(plan.sheet(), 1)]
-    with path.open("x", encoding="utf-8") as file:
-        file.write(write_csv(rows))
-    common.say(f"Wrote {path}.")
-
-
 def _floored(bound: float) -> str:
     """Round a lower bound down, so that it stays one."""
     return f"{math.floor(bound * 1e5) / 1e5:.3%}"
 
 
-def _print(result: StaticDesign) -> None:
+def _print_points(points: Sequence[Point], plan: Plan | None = None) -> None:
+    counts = {describe(each.design): each.runs for each in plan.allocations} if plan else {}
     # The spaces keep these headings apart from design variables of the same names.
-    rows: list[dict[str, object]] = [
-        {**point.design, "weight ": f"{point.weight:.4g}"} for point in result.points
-    ]
-    if plan := result.plan:
-        counts = {tuple(each.design.values()): each.runs for each in plan.allocations}
-        for row, point in zip(rows, result.points, strict=True):
-            row["runs "] = counts.get(tuple(point.design.values()), 0)
-    common.print_table(rows)
+    common.print_table(
+        [
+            {name: in_full(value) for name, value in point.design.items()}
+            | {"weight ": f"{point.weight:.4g}"}
+            | ({"runs ": str(counts.get(describe(point.design), 0))} if plan else {})
+            for point in points
+        ]
+    )
+
+
+def _print_errors(errors: Sequence[StandardError], runs: int, scale: float) -> None:
+    print(
+        f"Standard errors to expect from {runs} runs:"
+        if runs
+        else "Standard errors, times the square root of the number of runs:"
+    )
+    uncertain = any(each.low < each.high for each in errors)
+    common.print_table(
+        [
+            {
+                "model": e.model,
+                "target": e.target,
+                "value": e.value,
+                "error": f"{scale * e.error:.3g}",
+            }
+            | (
+                {"80% of the prior": f"{scale * e.low:.3g} to {scale * e.high:.3g}"}
+                if uncertain
+                else {}
+            )
+            for e in errors
+        ]
+    )
+    print()
+
+
+def _print(result: StaticDesign, made: int) -> None:
+    """`made` is the number of runs in a design that was scored, or 0."""
+    plan = result.plan
+    if result.optimum:
+        print("Your design:")
+    _print_points(result.points, plan)
     error = f" +/- {result.sampling_error:.2g}" if result.sampling_error else ""
-    print(f"\nCriterion: {result.criterion:.6g}{error} nats a run")
+    unit = "(log determinant of a run's information)" if result.goal == "estimate" else "nats a run"
+    print(f"\nCriterion: {result.criterion:.6g}{error} {unit}")
     print(f"Efficiency: at least {_floored(result.efficiency_bound)}")
     if plan:
         print(f"In {len(plan.order)} runs: at least {_floored(plan.efficiency_bound)}")
     print(f"Seed: {result.seed}\n")
-    common.print_table(
-        [
-            {"truth": c.truth, "rival": c.rival, "divergence": c.divergence}
-            | {"share": f"{c.share:.1%}"}
-            for c in result.comparisons
-        ]
-    )
-    print()
+    if result.comparisons:
+        common.print_table(
+            [
+                {"truth": c.truth, "rival": c.rival, "divergence": c.divergence}
+                | {"share": f"{c.share:.1%}"}
+                for c in result.comparisons
+            ]
+        )
+        print()
+    if plan and plan.standard_errors:
+        _print_errors(plan.standard_errors, len(plan.order), 1)
+    elif result.standard_errors and not plan:
+        _print_errors(result.standard_errors, made, max(made, 1) ** -0.5)
+    if result.optimum:
+        print("The optimal design:")
+        _print_points(result.optimum)
+        print()
     for text in (result.message, *(each.note for each in result.comparisons if each.note)):
         print(common.printable(text))

@@ -13,10 +13,11 @@ from tiebreak_server.modeling.continuous import LogNormal, Normal
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.modeling.problems import brief, problem
-from tiebreak_server.static import comparisons, containment, limits
+from tiebreak_server.static import comparisons, containment, limits, refusals
 from tiebreak_server.static.bundle import RivalBundle, Rivals, expansion, pooled
+from tiebreak_server.static.cells import CELLS
 from tiebreak_server.static.comparisons import Pair
-from tiebreak_server.static.criterion import Criterion, DesignPoints, is_undefined
+from tiebreak_server.static.criterion import Criterion, DesignPoints
 from tiebreak_server.static.families import has_closed_form
 from tiebreak_server.static.fitting import Fits, descend
 from tiebreak_server.static.inner import INFINITE, ODE_WORK, InnerProblem, View
@@ -25,8 +26,8 @@ from tiebreak_server.static.weights import Quadratic
 
 # A comparison with less than this share of the criterion contributes nothing.
 _IDLE = 1e-7
-# By default, draws x the cost of one atom's fits is about this, which solves in under a second.
-_DRAW_BUDGET = 16_384
+# The user is warned if the sampling error is above this share of the criterion.
+_NOISY = 0.1
 # During the search, a fit ends once it changes s by less than this share of the gap.
 _SETTLED = 0.02
 # Costly fits are never made more exact than this gap needs.
@@ -48,20 +49,34 @@ def bkl_r(inner_problems: Sequence[InnerProblem], rivals: Rivals) -> float:
 class Discrimination(Criterion):
     """Its dual is `Rivals`, and s(x) is the weighted sum of their divergences at x."""
 
+    goal = "discriminate"
+    purpose, shortcoming = "separate the models", "each rival can match its truth on it"
+
     def __init__(
         self,
         experiment: Experiment,
         draws: int | None,
         rng: np.random.Generator,
         clock: limits.Clock,
+        group_size: int | None = None,
     ) -> None:
-        if labels := sorted({model.group.given for model in experiment.models if model.group}):
-            experiment = Experiment(experiment.text, experiment.plugins, one_group=True)
         self.pairs = comparisons.pairs(experiment)
-        super().__init__(experiment, draws, rng, clock)
-        if labels:
-            self.notes.append(f"The design is for one {' and '.join(labels)}: repeat it for each.")
-        draws = _checked_draws(self.pairs, draws)
+        super().__init__(experiment, draws, rng, clock, group_size)
+        for model in experiment.models:
+            if model.population and model.population.given != self.label:
+                raise problem(
+                    f"{model.place}.groups.run",
+                    "a static design cannot separate models whose effects change with every run. "
+                    'Make each effect a parameter, set goal = "estimate", or use a session.',
+                )
+        if self.label:
+            self.groups = 2
+            self.notes.append(
+                f"Give every {self.label} this design. The criterion counts the evidence within "
+                "groups, and not that from how their effects are distributed."
+            )
+        self._readings = experiment.readings
+        draws = self._checked_draws(draws)
         truths = dict.fromkeys(pair.truth for pair in self.pairs)
         self._adopt({truth: comparisons.atoms_of(truth, draws, rng) for truth in truths})
         groups = defaultdict(list)
@@ -72,21 +87,22 @@ class Discrimination(Criterion):
             for group in groups.values()
         ]
         self._measure(self.region.designs(self.sample[:: math.ceil(len(self.sample) / 32)]))
-        self.width = sum(len(p.weights) * _pair_width(p.pairs[0]) for p in self.inner_problems)
+        self.width = sum(len(p.weights) * self._pair_width(p.pairs[0]) for p in self.inner_problems)
         self.parameters = max(len(inner.box.names) for inner in self.inner_problems)
         self.rugged = any(inner.costly for inner in self.inner_problems)
         self.floor = float(sum(inner.weights @ inner.floor for inner in self.inner_problems))
 
     def _measure(self, designs: Array) -> None:
         """Note the sizes that occur in the problem, and the divergence that counts as 0."""
-        values = self._values(designs)
+        rows = self._rows(designs)
         floors, sizes = {}, [np.ones(1)]
         for truth, atoms in self.atoms.items():
-            prediction = self._predict(truth, values)
-            floors[truth] = _floor(prediction, len(designs), len(atoms.weights))
+            prediction = self._predict(truth, rows)
+            floors[truth] = self.space.points * _floor(prediction, len(rows), len(atoms.weights))
             sizes += atoms.columns.values()
             sizes += [a for response in prediction.responses.values() for a in response.arguments]
-        for variable, column in zip(self.space.variables, designs.T, strict=True):
+        for variable, columns in zip(self.space.variables, self.space.columns_of, strict=True):
+            column = designs[:, columns]
             sizes += [] if variable.labels else [column, column, 1 / column]
         hints = np.concatenate([np.resize(self.rng.permutation(s.ravel()), 16) for s in sizes])
         self.hints = hints[np.isfinite(hints) & (hints != 0)]
@@ -94,27 +110,23 @@ class Discrimination(Criterion):
             inner.floor = np.concatenate(
                 [_rough(pair) * floors[pair.truth] for pair in inner.pairs]
             )
-            inner.check_support(values)
+            remedy = f", or make {inner.rival.name} only a truth"
+            refusals.check_support(inner.rival, inner.example(rows), remedy)
 
     def at(self, designs: Array) -> DesignPoints:
-        values = self._values(designs)
-        predictions = {truth: self._predict(truth, values) for truth in self.atoms}
-        defined = np.ones(len(designs), dtype=bool)
-        for prediction in predictions.values():
-            if (undefined := is_undefined(prediction)).any():
-                defined &= ~undefined.any(axis=(1, 2))
+        rows = self._rows(designs)
+        predictions = {truth: self._predict(truth, rows) for truth in self.atoms}
+        defined = np.logical_and.reduce([rows.defined(each) for each in predictions.values()])
         views = [
-            inner.view(values, len(designs), [predictions[pair.truth] for pair in inner.pairs])
+            inner.view(rows, [predictions[pair.truth] for pair in inner.pairs])
             for inner in self.inner_problems
         ]
         return DesignPoints(designs, views, defined)
 
     def among(self, points: DesignPoints, chosen: Array) -> DesignPoints:
         designs = points.designs[chosen]
-        values = self._values(designs)
-        views = [
-            View(values, view.divergence.designs(chosen), len(chosen)) for view in points.views
-        ]
+        rows = self._rows(designs)
+        views = [View(rows, view.divergence.rows(rows.indices(chosen))) for view in points.views]
         return DesignPoints(designs, views, points.defined[chosen])
 
     def sensitivity(self, points: DesignPoints, dual: Rivals) -> Array:
@@ -231,9 +243,38 @@ class Discrimination(Criterion):
         )
         return math.sqrt(sum(variances))
 
+    def remarks(self, dual: Rivals) -> list[str]:
+        if self.sampling_error(dual) > _NOISY * self.value(dual):
+            return ["A few atoms dominate the criterion: draw more, or narrow the priors."]
+        return []
+
     def why_zero(self) -> str:
         notes = containment.explain(self, self.pairs[:4], math.inf)
-        return " ".join(["each rival can match its truth exactly.", *notes.values()])
+        within = f" within every {self.label}" if self.label else ""
+        return " ".join([f"each rival can match its truth exactly{within}.", *notes.values()])
+
+    def _pair_width(self, pair: Pair) -> int:
+        """Return roughly the elements of work for one fit at one design."""
+        width = 0
+        for name, family in pair.rival.families.items():
+            rounded = name in self._readings and self._readings[name].resolution
+            width += (
+                CELLS if rounded or not has_closed_form(pair.truth.families[name], family) else 1
+            )
+        return width * self.space.points * self.groups
+
+    def _checked_draws(self, draws: int | None) -> int:
+        pairs, rows = self.pairs, self.space.points * self.groups
+        sizes = np.array([len(p.rival.parameters) + 2 * len(p.rival.effects) + 1 for p in pairs])
+        work = [self._pair_width(p) + ODE_WORK * rows * bool(p.rival.dynamics) for p in pairs]
+        draws = comparisons.checked_draws(draws, sizes @ work)
+        counts = [
+            max(draws * comparisons.is_drawn(pair.truth), comparisons.listed_count(pair.truth))
+            for pair in pairs
+        ]
+        limits.FITS.check(sum(counts), "models")
+        limits.FIT_VALUES.check(sizes**2 @ counts * len(pairs[0].rival.families), "models")
+        return draws
 
 
 def _rough(pair: Pair) -> float:
@@ -241,37 +282,12 @@ def _rough(pair: Pair) -> float:
     return 100.0 if pair.truth.dynamics or pair.rival.dynamics else 1.0
 
 
-def _pair_width(pair: Pair) -> int:
-    families = pair.rival.families.items()
-    return sum(1 if has_closed_form(pair.truth.families[n], f) else 48 for n, f in families)
-
-
-def _checked_draws(pairs: Sequence[Pair], draws: int | None) -> int:
-    """Return how many atoms to draw from each prior: fewer by default where each costs more."""
-    if draws is None:
-        cost = sum(
-            (len(pair.rival.parameters) + 1)
-            * (_pair_width(pair) + ODE_WORK * bool(pair.rival.dynamics))
-            for pair in pairs
-        )
-        draws = 2 ** int(np.clip(math.log2(_DRAW_BUDGET / cost), 5, 8))
-    if draws < 8:
-        raise problem("draws", f"must be 8 or more, not {draws}.")
-    counts = [
-        max(draws * comparisons.is_drawn(pair.truth), comparisons.listed_count(pair.truth))
-        for pair in pairs
-    ]
-    limits.FITS.check(sum(counts), "models")
-    sizes = [(len(pair.rival.parameters) + 1) ** 2 * len(pair.rival.families) for pair in pairs]
-    limits.FIT_VALUES.check(np.dot(counts, sizes), "models")
-    return draws
-
-
 def _floor(prediction: Prediction, designs: int, atoms: int) -> Array:
     """Return, for each atom, the divergence that rounding and a fit's tolerance can explain."""
     floor = np.zeros(atoms)
     for response in prediction.responses.values():
-        if type(response) not in (Normal, LogNormal) or not response.arguments[0].any():
+        plain = type(response) in (Normal, LogNormal) and not response.instrument
+        if not plain or not response.arguments[0].any():
             floor += 1e-10
             continue
         # The T criterion is often stated with an sd of 1, in whatever units the mean has.

@@ -7,6 +7,7 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.static.comparisons import stated_value
+from tiebreak_server.static.rows import twin, twin_effects
 
 # An open end is closed here, so that squares of parameters stay finite.
 FAR = 1e100
@@ -18,7 +19,7 @@ _SWAPPED = 0.35
 def _swapped(values: Array, informed: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Exchange two parameters in some columns. Rates that swap roles, as in flip-flop kinetics,
     give another family of fits, which is far from any prior."""
-    (columns,) = np.nonzero(rng.random(values.shape[1]) < _SWAPPED)
+    (columns,) = np.nonzero(rng.random(len(values[0])) < _SWAPPED)
     one, other = rng.random((len(values), len(columns))).argsort(axis=0)[:2]
     values[one, columns], values[other, columns] = values[other, columns], values[one, columns]
     informed[:, columns] = True
@@ -31,15 +32,25 @@ class Box:
     def __init__(self, model: Model) -> None:
         self.model = model
         used = model.inputs
+        effects = [name for name in model.effects if name in used]
         self.names = [name for name in model.parameters if name in used]
+        self.names += [*effects, *map(twin, effects)]
         stated = model.section.bounds
-        limits = model.prior.supports() | stated
+        limits = model.prior.supports() | {name: (a, b) for name, (a, b) in stated.items()}
+        if model.population:
+            ranges = model.population.supports(
+                dict.fromkeys(model.parameters, (-FAR, FAR)) | limits
+            )
+            limits |= ranges | {twin(name): ends for name, ends in ranges.items()}
         ends = np.array([limits.get(name, (-FAR, FAR)) for name in self.names], dtype=float)
         self.low, self.high = np.clip(ends.reshape(-1, 2).T[:, :, None], -FAR, FAR)
         if model.dynamics:
             self._close_ends(np.array([name not in stated for name in self.names], dtype=bool))
         # A parameter with a discrete prior keeps its starting value, which is drawn from the prior.
         whole = {n for n, m in model.prior.marginals.items() if m.family.discrete} - stated.keys()
+        if effects:
+            own = zip(self.names, self.own_values(64, np.random.default_rng(0)), strict=True)
+            whole |= {n for n, x in own if n not in model.parameters and (x == np.rint(x)).all()}
         self.whole = np.array([name in whole for name in self.names], dtype=bool)[:, None]
         self.held = self.whole | (self.low == self.high)
         # A rate or a scale, which may lie in any of many decades.
@@ -69,11 +80,13 @@ class Box:
         if atoms:
             rows = rng.integers(len(next(iter(atoms.values()))), size=count)
             columns |= {name: np.array(column)[rows] for name, column in atoms.items()}
-        values = np.empty((len(self.names), count))
-        for row, name in zip(values, self.names, strict=True):
+        for name in set(model.parameters) - columns.keys():
             stated = stated_value(model, name)
-            row[:] = columns.get(name, np.nan if stated is None else stated)
-        return values
+            columns[name] = np.full(count, np.nan if stated is None else stated)
+        if model.population:
+            scores = spread * rng.standard_normal((len(model.effects), count))
+            columns |= twin_effects(model, scores, columns)
+        return np.array([columns[name] for name in self.names]).reshape(len(self.names), count)
 
     def namesakes(self, columns: Mapping[str, Array], count: int) -> Array:
         """Return a truth's values of the parameters that share a name with these; else NaN."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.criterion import Bundle, DesignPoints
-from tiebreak_server.static.fitting import Fits, difference_steps, eliminate, restricted
+from tiebreak_server.static.fitting import Fits, difference_steps, eliminate, gram, restricted
 from tiebreak_server.static.inner import InnerProblem, View
 from tiebreak_server.static.weights import Quadratic
 
@@ -120,17 +120,15 @@ def _derivatives(
     inner: InnerProblem, view: View, weights: Array, fits: Fits
 ) -> tuple[Array, Array]:
     """Return the divergences, (points, fits), and the sum of G H^-1 G' over the mixtures."""
-    box, count = inner.box, len(fits.theta)
+    box = inner.box
     divergences, curvature = np.empty((view.size, len(fits.atoms))), np.zeros((view.size,) * 2)
     steps = difference_steps(inner, fits.theta, fits.reach)
     importance = inner.weights[fits.atoms] * fits.share
     for block, found, tangents in inner.differences(view, weights, fits.atoms, fits.theta, steps):
         divergences[:, block] = found[:, 0]
-        slopes = found[:, 1:] - found[:, :1]
-        hessian = np.zeros((count, count, found.shape[2]))
-        for tangent in map(_finite, tangents):
-            slopes -= tangent * tangent / 2
-            hessian += np.einsum("kin,kjn->ijn", tangent * weights[:, None, None], tangent)
+        tangents = _finite(tangents)
+        slopes = found[:, 1:] - found[:, :1] - (tangents * tangents).sum(axis=1) / 2
+        hessian = gram(tangents, weights)
         slopes, diagonal = _finite(slopes), np.einsum("iin->in", hessian)
         theta = fits.theta[:, block]
         downhill = np.einsum("k,kin->in", weights, slopes) * steps[:, block] > 0

@@ -12,9 +12,12 @@ from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.modeling.problems import problem, unknown
+from tiebreak_server.static.rows import twin_effects
 
 # Drawn atoms are split into this many runs, whose spread gives the sampling error.
 _BATCHES = 8
+# By default, draws x the work for one atom is about this, which solves in under a second.
+_DRAW_BUDGET = 16_384
 
 
 class Pair(NamedTuple):
@@ -64,7 +67,7 @@ def check(experiment: Experiment) -> None:
         raise problem("static.poisson_mean", "give either this or each model's probability.")
     for pair in _listed(experiment) if static.comparisons else _weighted(experiment):
         if pair.weight:
-            _check_truth(pair.truth)
+            check_truth(pair.truth)
 
 
 def _check_atoms(model: Model) -> None:
@@ -103,12 +106,12 @@ def _check_bounds(model: Model) -> None:
 
 def _check_used(model: Model, key: str, name: str) -> None:
     stated = model.section.parameters
-    if name not in model.inputs and name not in stated:
+    if name not in model.inputs and name not in stated and not model.population:
         known = [other for other in model.parameters if other in model.inputs or other in stated]
         raise unknown(f"{model.place}.{key}", "parameter (no response uses it)", name, known)
 
 
-def _check_truth(model: Model) -> None:
+def check_truth(model: Model) -> None:
     section = model.section
     for name in model.parameters:
         known = name in section.atoms or name in model.prior.names
@@ -160,15 +163,22 @@ def _weighted(experiment: Experiment) -> list[Pair]:
 def pairs(experiment: Experiment) -> list[Pair]:
     """Return the comparisons that count, or refuse a file that can give no static design."""
     check(experiment)
-    if len(experiment.models) < 2:
-        raise problem("models", "a static design separates rival models. Add a second one.")
     every = _listed(experiment) if experiment.file.static.comparisons else _weighted(experiment)
     return [pair for pair in every if pair.weight]
 
 
-def is_drawn(model: Model) -> bool:
+def is_drawn(model: Model, effects: bool = True) -> bool:
     """Return whether a response depends on a parameter that has a prior and no atoms."""
+    if model.population:
+        return effects or any(name not in model.section.atoms for name in model.prior.names)
     return any(n in model.inputs and n not in model.section.atoms for n in model.prior.names)
+
+
+def checked_draws(draws: int | None, cost: float) -> int:
+    """Return how many atoms to draw from each prior: fewer by default where each costs more."""
+    if draws is not None and draws < 8:
+        raise problem("draws", f"must be 8 or more, not {draws}.")
+    return draws or 2 ** int(np.clip(math.log2(_DRAW_BUDGET / cost), 5, 8))
 
 
 def listed_count(model: Model) -> int:
@@ -181,13 +191,14 @@ def stated_value(model: Model, name: str) -> float | None:
     return None if source is None or isinstance(source, str) else float(source)
 
 
-def atoms_of(model: Model, draws: int, rng: np.random.Generator) -> Atoms:
-    """Return a truth's atoms. Parameters that `atoms` leaves out are drawn from their priors."""
+def atoms_of(model: Model, draws: int, rng: np.random.Generator, effects: bool = True) -> Atoms:
+    """Return a truth's atoms. Parameters that `atoms` leaves out are drawn from their priors,
+    and so, if `effects`, are those of two groups."""
     section = model.section
     columns = {name: np.array(column, dtype=float) for name, column in section.atoms.items()}
     weights = np.array(section.atom_weights or [1.0] * listed_count(model))
     batches = None
-    if is_drawn(model):
+    if is_drawn(model, effects):
         # Each listed atom gets its own run of consecutive draws, which covers the prior evenly.
         each = 2 ** max(1, math.ceil(math.log2(draws / len(weights))))
         columns = {name: column.repeat(each) for name, column in columns.items()}
@@ -197,8 +208,11 @@ def atoms_of(model: Model, draws: int, rng: np.random.Generator) -> Atoms:
         if name not in columns and (value := stated_value(model, name)) is not None:
             columns[name] = np.full(len(weights), value)
     if batches is not None:
-        scores = sobol.normal(len(model.prior.names), len(weights), rng)
-        for (name, marginal), z in zip(model.prior.marginals.items(), scores, strict=True):
+        shared = len(model.prior.names)
+        scores = sobol.normal(shared + effects * len(model.effects), len(weights), rng)
+        for (name, marginal), z in zip(model.prior.marginals.items(), scores, strict=False):
             if name not in columns:
                 columns[name] = marginal.from_normal(z, columns)
+        if effects:
+            columns |= twin_effects(model, scores[shared:], columns)
     return Atoms(columns, weights, batches).where(weights > 0)

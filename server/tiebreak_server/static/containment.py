@@ -75,7 +75,11 @@ def _note(inner: InnerProblem, view: View, pair: Pair, fits: Fits, zero: float) 
 
 
 def _extra(inner: InnerProblem, pair: Pair) -> list[str]:
-    return [name for name in inner.box.names if name not in pair.truth.parameters]
+    return [
+        name
+        for name in inner.box.names
+        if name in inner.rival.parameters and name not in pair.truth.parameters
+    ]
 
 
 def _proposals(inner: InnerProblem, pair: Pair, theta: Array) -> list[tuple[int, float, float]]:
@@ -85,6 +89,8 @@ def _proposals(inner: InnerProblem, pair: Pair, theta: Array) -> list[tuple[int,
     own = box.own_values(512, np.random.default_rng(0))
     ranked = []
     for i, name in enumerate(box.names):
+        if name not in pair.rival.parameters:
+            continue
         low, high = box.low[i, 0], box.high[i, 0]
         least, most = np.quantile(theta[i], [0.1, 0.9])
         typical = float(np.median(own[i]))

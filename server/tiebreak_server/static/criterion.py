@@ -4,8 +4,8 @@ A criterion is the least of many linear functions of a design's weights w on poi
 
     I(w) = min over duals of  sum_k w_k s(x_k; dual)
 
-For BKL_r, the dual holds the rivals' parameters. So I is concave, s at the minimum is its gradient,
-and for any dual whatever, max s is an upper bound on the criterion of every design.
+For BKL_r the dual holds the rivals' parameters, and for estimation a matrix. So I is concave, s at
+the minimum is its gradient, and for any dual whatever, max s bounds the criterion of every design.
 """
 
 from abc import ABC, abstractmethod
@@ -15,16 +15,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tiebreak.results import Comparison
+from tiebreak.results import Comparison, StandardError
 from tiebreak_server.design.region import Region
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.experiment import Experiment
-from tiebreak_server.modeling.model import Model, Prediction
+from tiebreak_server.modeling.model import RUN, Model, Prediction
 from tiebreak_server.modeling.problems import problem
+from tiebreak_server.static import refusals
 from tiebreak_server.static.comparisons import Atoms
-from tiebreak_server.static.inner import reshaped
-from tiebreak_server.static.joint import log_determinant
 from tiebreak_server.static.limits import Clock
+from tiebreak_server.static.rows import Rows, is_undefined
 from tiebreak_server.static.weights import Quadratic
 
 # Only its own criterion looks inside a dual.
@@ -84,8 +84,12 @@ class Bundle:
 
 
 class Criterion(ABC):
-    """A subclass sets the three sizes below, and is registered in `solver.CRITERIA`."""
+    """A subclass sets the attributes below, and is registered in `solver.CRITERIA`."""
 
+    goal: str
+    # What a design is for, as in "this design cannot ...", and why one may be worth nothing.
+    purpose: str
+    shortcoming: str
     # Roughly the elements of work, and of memory, for one design.
     width: int
     # The most parameters that a design must identify at once.
@@ -94,11 +98,22 @@ class Criterion(ABC):
     floor: float
     # True if the dual is costly to fit and likely to have many local minima.
     rugged = False
+    # The groups that each design is predicted in.
+    groups = 1
 
     def __init__(
-        self, experiment: Experiment, draws: int | None, rng: np.random.Generator, clock: Clock
+        self,
+        experiment: Experiment,
+        draws: int | None,
+        rng: np.random.Generator,
+        clock: Clock,
+        group_size: int | None = None,
     ) -> None:
+        refusals.check_features(experiment)
         self.rng, self.clock = rng, clock
+        # The variable that tells the groups of a population apart, and the runs in each.
+        self.label = grouping(experiment)
+        self.group_size = group_size if self.label else None
         self.space, self.region = experiment.space, Region(experiment.space, _defaults(experiment))
         # What the user should know about how the problem was read.
         self.notes: list[str] = []
@@ -150,7 +165,7 @@ class Criterion(ABC):
 
     @abstractmethod
     def sampling_error(self, dual: Dual) -> float:
-        """Return the standard error of `value` that comes from drawing atoms."""
+        """Return the standard error of the `reported` criterion that comes from drawing atoms."""
 
     @abstractmethod
     def why_zero(self) -> str:
@@ -159,6 +174,21 @@ class Criterion(ABC):
     def comparisons(self, dual: Dual, best: float) -> list[Comparison]:
         """Return each comparison's part in a design. `best` is the criterion of the best one."""
         return []
+
+    def standard_errors(self, dual: Dual, runs: int) -> list[StandardError]:
+        return []
+
+    def remarks(self, dual: Dual) -> list[str]:
+        """Return what the user should know about the design that `dual` was fitted to."""
+        return []
+
+    def worth(self, dual: Dual) -> float:
+        """Return `value`, or 0 if that is only what keeps the arithmetic defined."""
+        return self.value(dual)
+
+    def reported(self, value: float) -> tuple[float, float]:
+        """Return the criterion as users know it, and its derivative with respect to `value`."""
+        return max(value, 0.0), 1.0
 
     def pooled(self, first: Dual, second: Dual) -> Dual:
         """Return a dual from which `refit` follows both of these."""
@@ -172,21 +202,23 @@ class Criterion(ABC):
         parts = blocks(len(unit), self.width, BLOCK)
         return np.concatenate([self.sensitivity(self.at(designs[part]), dual) for part in parts])
 
-    def _values(self, designs: Array) -> Values:
-        return {**self.region.given, **self.space.columns(designs)}
+    def _rows(self, designs: Array) -> Rows:
+        values = {**self.region.given, **self.space.columns(designs)}
+        return Rows(values, len(designs), self.space.points, self.groups)
 
-    def _predict(self, truth: Model, values: Values) -> Prediction:
+    def _predict(self, truth: Model, rows: Rows) -> Prediction:
         self.clock.tick()
         atoms = self.atoms[truth]
-        return reshaped(truth.predict({**values, **atoms.columns}), (1, len(atoms.weights)))
+        return rows.predict(truth, atoms.columns, (1, len(atoms.weights)))
 
     def _adopt(self, atoms: dict[Model, Atoms]) -> None:
         """Spread a `sample` over the region, and drop drawn atoms that are undefined there."""
         self.atoms = atoms
         unit = self.region.sample(_SAMPLE, self.rng)
         for truth, own in atoms.items():
-            undefined = is_undefined(self._predict(truth, self._values(self.region.designs(unit))))
-            undefined = np.broadcast_to(undefined, (len(unit), 1, len(own.weights)))[:, 0]
+            rows = self._rows(self.region.designs(unit))
+            undefined = is_undefined(self._predict(truth, rows))
+            undefined = rows.total(undefined, 1, len(own.weights))[:, 0] > 0
             usable = undefined.mean(axis=1) <= (0 if own.batches is None else 0.5)
             keep = ~undefined[usable].any(axis=0)
             if not usable.any() or not keep.any():
@@ -205,18 +237,20 @@ class Criterion(ABC):
         self.sample = unit
 
 
+def grouping(experiment: Experiment) -> str | None:
+    """Return the given variable whose labels are the groups of a population, if there is one."""
+    labels = {model.population.given for model in experiment.models if model.population}
+    if experiment.space.series:
+        labels.discard(RUN)
+    if len(labels) > 1:
+        cause = f"a static design needs one kind of group, and not {' and '.join(sorted(labels))}."
+        raise problem("models", cause)
+    return min(labels, default=None)
+
+
 def _defaults(experiment: Experiment) -> Values:
     given = experiment.check_given({})
     for name in experiment.given.keys() - given.keys():
         if name in experiment.space.inputs or any(name in m.inputs for m in experiment.models):
             raise problem(f"given.{name}", "a static design needs its value. Add a default.")
     return experiment.encode_given(given)
-
-
-def is_undefined(prediction: Prediction) -> Array:
-    total = np.zeros((1, 1, 1))
-    for response in prediction.responses.values():
-        total = sum(response.arguments, total)
-    if prediction.correlations:
-        total = total + log_determinant(prediction.correlations)
-    return ~np.isfinite(total)

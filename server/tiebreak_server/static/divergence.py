@@ -22,8 +22,8 @@ _ZERO = np.zeros(())
 BINOMIALS = (discrete.Binomial, discrete.Bernoulli)
 
 
-def varies(value: Array) -> bool:
-    return np.ndim(value) > 0 and value.shape[-2] > 1
+def varies(value: Array | float) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0 and value.shape[-2] > 1
 
 
 def base(value: Array) -> Array:
@@ -39,6 +39,8 @@ class Divergence:
     """One truth's side of the divergence, prepared once and applied to many rivals."""
 
     parts: tuple[Array, ...]
+    # Roughly the elements of work for one rival.
+    nodes = 1
 
     def __call__(self, rival: Distribution) -> Array:
         """Return the divergence in nats. It is NaN where the rival is undefined."""
@@ -71,7 +73,7 @@ class Quadrature(Divergence):
             np.where(weights > 0, part, np.take_along_axis(part, likeliest, axis=0))
             for part in (outcomes, log_density)
         )
-        self.parts = (outcomes, nodes.weights, log_density)
+        self.parts, self.nodes = (outcomes, nodes.weights, log_density), len(outcomes)
 
     def __call__(self, rival: Distribution) -> Array:
         outcomes, weights, log_density = self.parts
@@ -82,6 +84,17 @@ class Quadrature(Divergence):
             total = (weights * np.where(outside, 0.0, log_ratio)).sum(axis=0)
             return np.where((weights * outside).sum(axis=0) > NEGLIGIBLE, np.inf, total)
         return total
+
+
+class Scores(Quadrature):
+    """Its tangents are exact, but only for variants of the truth itself."""
+
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
+        if not any(map(varies, rival.arguments)):
+            return []
+        outcomes, shares, _ = self.parts
+        scores = change(log_density_at(rival, outcomes))
+        return list(np.where(shares > 1e-15, np.sqrt(shares) * scores, 0.0))
 
 
 class Gaussian(Divergence):
@@ -130,7 +143,8 @@ class Gaussian(Divergence):
 def mean_tangents(rival: Distribution) -> list[Array]:
     """The tangent of an exponential family in its mean."""
     mean, sd = rival.mean_sd()
-    return [change(mean) / np.maximum(base(sd), 1e-150)] if varies(mean) else []
+    # Where a probability has rounded to 1, its changes are rounding error too.
+    return [change(mean) / base(np.maximum(sd, 1e-8 * mean) + 1e-150)] if varies(mean) else []
 
 
 def count_term(mean: Array, rival_mean: Array) -> Array:
@@ -233,3 +247,17 @@ class HalfNormal(SameFamily):
     def __call__(self, rival: Distribution) -> Array:
         ratio = self.parts[0] / rival.arguments[0]
         return (ratio - 1) * (ratio + 1) / 2 - np.log(ratio)
+
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
+        (sd,) = rival.arguments
+        return [np.sqrt(2) * change(sd) / base(sd)] if varies(sd) else []
+
+
+class Laplace(SameFamily):
+    def __call__(self, rival: Distribution) -> Array:
+        (location, scale), (rival_location, rival_scale) = self.parts, rival.arguments
+        distance, ratio = abs(location - rival_location) / scale, scale / rival_scale
+        return ratio * (distance + np.expm1(-distance)) + (ratio - 1 - np.log(ratio))
+
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
+        return [change(x) / base(rival.arguments[1]) for x in rival.arguments if varies(x)]

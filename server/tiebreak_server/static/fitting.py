@@ -20,6 +20,8 @@ _KEPT_DAMPING, _MOST_KEPT_DAMPING = 0.1, 1e-3
 _RESIDUAL_SCALE = 100
 # Three steps that gain less than this share are lost in the error of solving equations.
 _STAGNANT = 1e-7
+# Finite differences follow the size of a parameter up to this many times its reach.
+_MOST_OFFSET = 1e3
 # A detour is damped enough to go straight down the valley's side, and has at most so many steps.
 _DETOUR_DAMPING, _LONGEST_DETOUR = 1e-2, 6
 
@@ -80,9 +82,16 @@ class Local:
 def difference_steps(inner: InnerProblem, theta: Array, reach: Array) -> Array:
     """Return steps that stay within the bounds, and that floating point represents exactly."""
     box = inner.box
-    steps = np.minimum(inner.step * (abs(theta) + reach), (box.high - box.low) / 1e3)
+    # A parameter may be far larger than its reach, as the centre of a narrow spectral line is.
+    sizes = np.minimum(abs(theta) + reach, _MOST_OFFSET * reach + 1e-6 * abs(theta))
+    steps = np.minimum(inner.step * sizes, (box.high - box.low) / 1e3)
     steps = (theta + np.where(theta + steps > box.high, -steps, steps)) - theta
     return np.where(box.held, 0.0, steps)
+
+
+def gram(tangents: Array, weights: Array) -> Array:
+    """Return the Fisher information of a design, (parameters, parameters, fits)."""
+    return np.einsum("kmin,kmjn->ijn", tangents * weights[:, None, None, None], tangents)
 
 
 def _expand(
@@ -96,9 +105,7 @@ def _expand(
         losses = (weights @ divergences.reshape(view.size, -1)).reshape(count + 1, -1)
         local.loss[block], local.divergences[:, block] = losses[0], divergences[:, 0]
         local.gradient[:, block] = losses[1:] - losses[0]
-        for tangent in tangents:
-            weighted = tangent * weights[:, None, None]
-            local.hessian[..., block] += np.einsum("kin,kjn->ijn", weighted, tangent)
+        local.hessian[..., block] = gram(tangents, weights)
     inverse = np.where(steps, 1 / steps, 0.0)
     # A forward difference includes half the curvature, which is known and so can be taken out.
     local.gradient -= local.curvature / 2
@@ -281,7 +288,14 @@ def descend(
     box, count, atoms = inner.box, len(fits.theta), fits.atoms
     if not count:
         return fits._replace(loss=weights @ inner.divergences(view, atoms, fits.theta))
-    state = _Descent(_expand(inner, view, weights, atoms, fits.theta, fits.reach), fits.damping)
+    start = _expand(inner, view, weights, atoms, fits.theta, fits.reach)
+    for _ in range(3):
+        if not (abs(difference_steps(inner, fits.theta, fits.reach)) > 0.01 * start.reach).any():
+            break
+        # The differences were too long to see the slope.
+        fits = fits._replace(reach=start.reach)
+        start = _expand(inner, view, weights, atoms, fits.theta, fits.reach)
+    state = _Descent(start, fits.damping)
     result, live = state.best.packed[: 1 + 2 * count].copy(), np.arange(len(atoms))
     damping = fits.damping.copy()
     tolerance = max(tolerance, inner.finest)

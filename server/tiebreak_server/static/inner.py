@@ -7,14 +7,13 @@ from functools import cache
 import numpy as np
 
 from tiebreak.errors import LimitExceeded
-from tiebreak_server.modeling.arrays import Array, Values, blocks
+from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.model import Prediction
-from tiebreak_server.modeling.problems import problem
 from tiebreak_server.static.box import Box
 from tiebreak_server.static.comparisons import Atoms, Pair
-from tiebreak_server.static.divergence import Quadrature, varies
 from tiebreak_server.static.joint import JointDivergence
 from tiebreak_server.static.limits import Clock
+from tiebreak_server.static.rows import Rows
 
 # Stands for an infinite or undefined divergence, so that a weight of 0 times it is still 0.
 CEILING = 1e150
@@ -28,29 +27,17 @@ ODE_WORK = 100
 class View:
     """What one inner problem needs to know of a list of designs."""
 
-    # The design variables as (designs, 1) columns, and the given values.
-    values: Values
+    rows: Rows
     divergence: JointDivergence
-    size: int
+
+    @property
+    def size(self) -> int:
+        return self.rows.designs
 
     @property
     def width(self) -> int:
         """Roughly the elements of work for one rival against one atom."""
-        marginals = self.divergence.marginals.values()
-        return self.size * sum(len(g.parts[0]) if type(g) is Quadrature else 1 for g in marginals)
-
-
-def reshaped(prediction: Prediction, shape: tuple[int, int]) -> Prediction:
-    """Give each array the axes (designs, variants, atoms); parameters had `shape`, flattened."""
-    count = shape[0] * shape[1]
-
-    def arrange(value: Array) -> Array:
-        return value.reshape(-1, *shape) if value.shape[-1] == count else value.reshape(-1, 1, 1)
-
-    return Prediction(
-        {name: part.map(arrange) for name, part in prediction.responses.items()},
-        {pair: arrange(rho) if rho.ndim else rho for pair, rho in prediction.correlations.items()},
-    )
+        return len(self.rows) * sum(part.nodes for part in self.divergence.marginals.values())
 
 
 class InnerProblem:
@@ -90,18 +77,18 @@ class InnerProblem:
 
     def work(self, view: View) -> int:
         """Return roughly the cost of one rival against one atom, in elements of a formula."""
-        return view.width + ODE_WORK * view.size * bool(self.rival.dynamics)
+        return view.width + ODE_WORK * len(view.rows) * bool(self.rival.dynamics)
 
-    def view(self, values: Values, size: int, truths: Sequence[Prediction]) -> View:
-        """Prepare for `size` designs, given each truth's predictions there."""
-
+    def view(self, rows: Rows, truths: Sequence[Prediction]) -> View:
+        """Prepare for these rows, given each truth's predictions there."""
         truth = truths[0] if len(truths) == 1 else self._joined(truths)
-        divergence = JointDivergence.of(truth, self.rival.families, lambda: self._example(values))
-        return View(values, divergence, size)
+        return View(
+            rows, JointDivergence.of(truth, self.rival.families, lambda: self.example(rows))
+        )
 
-    def _example(self, values: Values) -> Prediction:
+    def example(self, rows: Rows) -> Prediction:
         """Predict with two variants, to show which arguments depend on the parameters."""
-        return self._predict(values, np.clip([0.5, 1.0], self.box.low, self.box.high)[:, :, None])
+        return self._predict(rows, np.clip([0.5, 1.0], self.box.low, self.box.high)[:, :, None])
 
     def _joined(self, truths: Sequence[Prediction]) -> Prediction:
         def join(parts: Sequence[Array]) -> Array:
@@ -120,44 +107,33 @@ class InnerProblem:
         pairs = truths[0].correlations
         return Prediction(responses, {p: join([t.correlations[p] for t in truths]) for p in pairs})
 
-    def check_support(self, values: Values) -> None:
-        """Refuse a rival whose possible outcomes depend on its parameters."""
-        for name, rival in self._example(values).responses.items():
-            if any(map(varies, rival.support())):
-                raise problem(
-                    f"{self.rival.place}.responses.{name}",
-                    f"the outcomes that this {rival.name} allows depend on fitted parameters, so "
-                    "the criterion jumps and no design can be certified. Fix its limits, use a "
-                    f"family without moving limits, or make {self.rival.name} only a truth.",
-                )
+    def _predict(self, rows: Rows, theta: Array) -> Prediction:
+        """Predict for parameters of shape (parameters, variants, fits).
 
-    def _predict(self, values: Values, theta: Array) -> Prediction:
-        """Predict for parameters of shape (parameters, variants, fits)."""
+        If equations take too much work, do so again without the most extreme fits.
+        """
         self.clock.tick()
-        shape = theta.shape[1:]
-        rows = theta.reshape(len(theta), shape[0] * shape[1])
-        parameters = dict(zip(self.box.names, rows, strict=True))
-        return reshaped(self._attempt(values, parameters), shape)
-
-    def _attempt(self, values: Values, parameters: dict[str, Array]) -> Prediction:
-        """Predict. If equations take too much work, do so again without the most extreme fits."""
+        shape = theta.shape[1], theta.shape[2]
+        flat = theta.reshape(len(theta), shape[0] * shape[1])
+        parameters = dict(zip(self.box.names, flat, strict=True))
         for share in (0.75, 0.5, 0.25):
             try:
-                return self.rival.predict({**values, **parameters})
+                return rows.predict(self.rival, parameters, shape)
             except LimitExceeded:
                 sizes = np.nan_to_num(abs(np.array(list(parameters.values()), ndmin=2)))
                 extremity = (sizes / (np.median(sizes, axis=1, keepdims=True) + 1e-300)).max(axis=0)
                 wild = extremity > np.quantile(extremity, share)
                 parameters = {name: np.where(wild, np.nan, x) for name, x in parameters.items()}
-        return self.rival.predict({**values, **parameters})
+        return rows.predict(self.rival, parameters, shape)
 
     def divergences(self, view: View, atoms: Array, theta: Array) -> Array:
         """Return the divergence at each design of each fit from its atom, (designs, fits)."""
         result = np.empty((view.size, len(atoms)))
         for block in blocks(len(atoms), view.width):
-            rival = self._predict(view.values, theta[:, None, block])
+            rival = self._predict(view.rows, theta[:, None, block])
             found = view.divergence.atoms(atoms[block])(rival)
-            np.fmin(found, CEILING, out=result[:, None, block])
+            out = result[:, None, block]
+            np.fmin(view.rows.total(found, *out.shape[1:]), CEILING, out=out)
         return result
 
     def table(self, view: View, weights: Array, atoms: Array, theta: Array) -> Array:
@@ -166,37 +142,30 @@ class InnerProblem:
         for some in blocks(len(atoms), 8 * view.width):
             divergence = view.divergence.atoms(atoms[some])
             for block in blocks(len(result), view.width * len(atoms[some]), 65_536):
-                found = divergence(self._predict(view.values, theta[:, block, None]))
-                found = np.broadcast_to(found, (view.size, *result[block, some].shape))
+                found = divergence(self._predict(view.rows, theta[:, block, None]))
+                found = view.rows.total(found, *result[block, some].shape)
                 result[block, some] = np.einsum("k,kvn->vn", weights, found)
         return np.fmin(result, CEILING)
 
     def differences(
         self, view: View, weights: Array, atoms: Array, theta: Array, steps: Array
-    ) -> Iterator[tuple[slice, Array, list[Array]]]:
+    ) -> Iterator[tuple[slice, Array, Array]]:
         """Move each parameter by its step in turn, for one block of fits at a time.
 
         Yields the block; the divergences, (designs, 1 + parameters, fits), with the unmoved fit
-        first; and the tangents, each (designs, parameters, fits).
+        first; and the tangents, (designs, parts, parameters, fits).
         """
         count = len(theta)
-        moves = _moves(count)
+        moves, shares = _moves(count), weights.repeat(view.rows.each) / view.rows.each
         for block in blocks(len(atoms), view.width * (count + 1), 65_536):
             variants = theta[:, None, block] + moves * steps[:, None, block]
-            rival = self._predict(view.values, variants)
+            rival = self._predict(view.rows, variants)
             divergence = view.divergence.atoms(atoms[block])
             size = variants.shape[2]
-            found = _spread(divergence(rival), (view.size, count + 1, size))
-            tangents = [
-                _spread(t, (view.size, count, size)) for t in divergence.tangents(rival, weights)
-            ]
-            yield block, found, tangents
+            found = view.rows.total(divergence(rival), count + 1, size)
+            yield block, found, view.rows.stacked(divergence.tangents(rival, shares), count, size)
 
 
 @cache
 def _moves(count: int) -> Array:
     return np.eye(count, count + 1, 1)[:, :, None]
-
-
-def _spread(values: Array, shape: tuple[int, ...]) -> Array:
-    return values if values.shape == shape else np.broadcast_to(values, shape)

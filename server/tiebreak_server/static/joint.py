@@ -9,7 +9,7 @@ from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.static.divergence import Divergence
-from tiebreak_server.static.families import divergence_from
+from tiebreak_server.static.families import Example, Family, divergence_from
 
 Correlations = Mapping[tuple[str, str], Array]
 
@@ -25,15 +25,14 @@ class JointDivergence:
     def of(
         cls,
         truth: Prediction,
-        families: Mapping[str, type[Distribution]],
+        families: Mapping[str, Family],
         example: Callable[[], Prediction],
+        choose: Callable[[Distribution, Family, Example], Divergence] = divergence_from,
     ) -> "JointDivergence":
         """Prepare `truth` for a rival with these `families`, of which `example` gives one."""
 
         def prepare(name: str) -> Divergence:
-            return divergence_from(
-                truth.responses[name], families[name], lambda: example().responses[name]
-            )
+            return choose(truth.responses[name], families[name], lambda: example().responses[name])
 
         return cls({name: prepare(name) for name in families}, truth.correlations)
 
@@ -46,7 +45,7 @@ class JointDivergence:
     def atoms(self, chosen: Array) -> "JointDivergence":
         return self.map(lambda part: part.take(chosen, axis=-1) if part.shape[-1] > 1 else part)
 
-    def designs(self, chosen: Array) -> "JointDivergence":
+    def rows(self, chosen: Array) -> "JointDivergence":
         return self.map(lambda part: part.take(chosen, axis=-3) if part.shape[-3] > 1 else part)
 
     def __call__(self, rival: Prediction) -> Array:

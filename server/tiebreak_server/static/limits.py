@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable
 
 from tiebreak.errors import Cancelled
+from tiebreak_server.modeling import work
 from tiebreak_server.modeling.limits import Limit
 
 FITS = Limit("rival fits (atoms x rivals, summed over the models)", 100_000)
 FIT_VALUES = Limit("rival fits x (parameters + 1)^2 x responses", 10_000_000)
+ATOM_VALUES = Limit("atoms x (parameters + 1)^2, summed over the models", 500_000)
 POINTS = Limit("distinct points in a design to evaluate", 2_000)
 RUNS = Limit("runs", 100_000)
 ROUNDS = Limit("rounds of a static solve", 400)
@@ -31,6 +33,7 @@ class Clock:
 
     def tick(self) -> None:
         """Raise if the solve must end. Called before each block of model evaluations."""
+        work.checkpoint()
         if self._should_stop and self._should_stop():
             raise Cancelled("The static solve was cancelled.")
         SECONDS.check(self.seconds, "Use fewer atoms, draws or comparisons; this problem is")

@@ -97,7 +97,7 @@ def _rising_mean(counts: Array, weights: Array, rows: Array, s: Array) -> Array:
 class Overdispersed(Divergence):
     """`parts` start with each truth's row in the table of counts, so indexing them is cheap."""
 
-    exact = False
+    nodes = 8
 
     def _tabulate(self, nodes: Rule) -> Array:
         counts, weights = np.broadcast_arrays(nodes.outcomes, nodes.weights)

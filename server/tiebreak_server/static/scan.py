@@ -43,12 +43,15 @@ def curves(scan: SensitivityScan, dual: Dual, points: DesignPoints, value: float
     """Return psi along each variable, from the scan and the design's own points."""
     criterion, designs = scan.criterion, np.vstack([scan.designs, points.designs])
     heights = np.concatenate([scan.heights(dual), criterion.sensitivity(points, dual)])
-    excess = psi(np.minimum(heights, 1e100), value)
+    excess = psi(np.minimum(heights, 1e100), value) * criterion.reported(value)[1]
     found = []
-    for i, variable in enumerate(criterion.space.variables):
-        if variable.low == variable.high:
+    space = criterion.space
+    for variable, axes, columns in zip(
+        space.variables, space.axes_of, space.columns_of, strict=True
+    ):
+        if variable.low == variable.high or variable.count:
             continue
-        values, tops = _profile(scan.scan, i, designs[:, i], excess)
+        values, tops = _profile(scan.scan, axes.start, designs[:, columns.start], excess)
         curve = [(variable.decode(x), top) for x, top in zip(values, tops, strict=True)]
         if variable.labels:
             curve.sort(key=lambda point: variable.labels.index(point[0]))
@@ -59,7 +62,7 @@ def curves(scan: SensitivityScan, dual: Dual, points: DesignPoints, value: float
 
 def _profile(scan: Scan, index: int, values: Array, psi: Array) -> tuple[list[float], list[float]]:
     """Return the highest point in each of some bins along one variable."""
-    variable = scan.region.space.variables[index]
+    variable = scan.region.space.coordinates[index]
     axis = np.linspace(0, 1, 33) if scan.axes is None else scan.axes[index]
     marks = variable.levels if variable.labels else variable.from_unit(axis)
     assert marks is not None
@@ -67,5 +70,5 @@ def _profile(scan: Scan, index: int, values: Array, psi: Array) -> tuple[list[fl
     bins = np.searchsorted((marks[1:] + marks[:-1]) / 2, values)
     order = np.lexsort((-psi, bins))
     best = order[np.flatnonzero(np.diff(bins[order], prepend=-1))]
-    best = best[np.isfinite(psi[best])]
+    best = best[np.isfinite(psi[best] + values[best])]
     return values[best].tolist(), psi[best].tolist()

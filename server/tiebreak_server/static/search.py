@@ -32,8 +32,7 @@ _NOTHING = 100
 # The certificate's scan may take this many elements of work, and so many points.
 _SCAN_WORK, _MOST_SCANNED = 20_000_000, 300_000
 
-# `evaluated` marks a user's own design, which was scored and not searched for.
-Reason = Literal["target_reached", "stalled", "round_limit", "time_limit", "evaluated"]
+Reason = Literal["target_reached", "stalled", "round_limit", "time_limit"]
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,12 @@ class Search:
         clock = self.criterion.clock
         if self.progress:
             self.progress(
-                Progress(self.rounds, self.ascent.value, 1 - self.ascent.gap, clock.seconds)
+                Progress(
+                    self.rounds,
+                    self.criterion.reported(self.ascent.value)[0],
+                    1 - self.ascent.gap,
+                    clock.seconds,
+                )
             )
         if clock.late:
             return "time_limit"
@@ -162,7 +166,7 @@ class Search:
             design = brief(region.space.decode(region.designs(probes[:1])[0]))
             raise problem(
                 "design",
-                f"the divergence grows without limit near {design}, so no design is the best. "
+                f"the criterion grows without limit near {design}, so no design is the best. "
                 "End the range short of that point, or give the noise a floor.",
             )
 

@@ -10,7 +10,7 @@ from tiebreak_server.static.ascent import Ascent
 from tiebreak_server.static.criterion import Criterion, DesignPoints, Dual
 
 # From bold to timid: the distance within which points merge, the least weight kept, and the
-# significant digits kept of each continuous variable.
+# digits kept of each continuous variable's range.
 _TIDINESS = (
     (0.05, 1e-3, 5),
     (0.05, 1e-3, 3),
@@ -47,7 +47,7 @@ class Scored:
         dual = criterion.explore(self.points, self.weights, self.dual, passes=5)
         if criterion.value(dual) < (1 - TOLERANCE) * self.value:
             dual = criterion.refit(self.points, self.weights, dual, TOLERANCE, steps=200)
-        return replace(self, dual=dual, value=criterion.value(dual))
+        return replace(self, dual=dual, value=criterion.worth(dual))
 
 
 def tidy(ascent: Ascent, starts: Dual, enough: float) -> Scored:
@@ -59,14 +59,20 @@ def tidy(ascent: Ascent, starts: Dual, enough: float) -> Scored:
             kept = np.arange(len(ascent.weights))
         unit, weights = _merged(ascent, kept, distance)
         heavy = weights >= min(least, weights.max())
-        points = criterion.at(_rounded(criterion.region, unit[heavy], digits))
-        if points.defined.all():
-            weights = weights[heavy] / weights[heavy].sum()
+        designs, weights = combined(_rounded(criterion.region, unit[heavy], digits), weights[heavy])
+        if (points := criterion.at(designs)).defined.all():
             tried.append(Scored.locally(criterion, points, weights, starts))
             if tried[-1].value >= enough:
                 break
     best = max(tried, key=lambda scored: scored.value)
     return _thinned(criterion, best, min(enough, (1 - 1e-5) * best.value))
+
+
+def combined(designs: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the distinct designs, and their shares of all the weight."""
+    distinct, index = np.unique(designs, axis=0, return_inverse=True)
+    totals = np.bincount(index.ravel(), weights / weights.max())
+    return distinct, totals / totals.sum()
 
 
 def _thinned(criterion: Criterion, design: Scored, enough: float) -> Scored:
@@ -89,6 +95,9 @@ def _merged(ascent: Ascent, kept: Array, distance: float) -> tuple[Array, Array]
     region = ascent.criterion.region
     kept = kept[np.argsort(-ascent.weights[kept])]
     unit, weights = ascent.unit[kept], ascent.weights[kept]
+    if region.space.has_lists:
+        # Samples in any order are one design.
+        unit = region.space.to_unit(region.designs(unit))
     # Near the low end of a range, points that are close can still differ by a large factor.
     reach = distance * np.minimum(1, 10 * np.maximum(unit[:, None], unit)) * region.continuous
     near = (abs(unit[:, None] - unit) <= reach).all(axis=2)
@@ -108,12 +117,13 @@ def _merged(ascent: Ascent, kept: Array, distance: float) -> tuple[Array, Array]
 
 def _rounded(region: Region, unit: Array, digits: int) -> Array:
     """Return the designs with numbers that a user can type, where the region allows them."""
-    space = region.space
-    exact = region.designs(unit)
-    short = np.array([[float(f"{x:.{digits}g}") for x in row] for row in exact.tolist()])
-    for column, variable in zip(short.T, space.variables, strict=True):
-        if variable.low < 0 < variable.high:
-            column[abs(column) < 0.1**digits * (variable.high - variable.low)] = 0
-        column.clip(variable.low, variable.high, out=column)
-    short = np.where(region.continuous, short, exact)
-    return np.where(space.allows(short, region.given)[:, None], short, exact)
+    designs = region.designs(unit)
+    if digits > 15:
+        return designs
+    # Next to the start of a time or a dose, each decade needs another digit.
+    starts = region.continuous & [c.low >= 0 and not c.log for c in region.space.coordinates]
+    nearest = np.where(starts & (unit > 1e-9), unit, 1).min(axis=1)
+    for design, more in zip(designs, np.floor(-np.log10(nearest)).tolist(), strict=True):
+        if (short := region.rounded(design, min(digits + int(more), 15))) is not None:
+            design[:] = short
+    return designs
