@@ -21,6 +21,17 @@ def test_a_closed_network_settles_with_its_total_kept(rough, bound):
     assert found == close(shares / shares.sum(axis=0), rel=bound)
 
 
+def test_rounding_never_lets_a_conserved_total_drift():
+    a, b, x = 10 ** np.random.default_rng(2).uniform(-7, 7, (3, 1000))
+    rates = {"u": "b * v - a * u^2", "v": "a * u^2 - (b + x) * v + w", "w": "x * v - w"}
+    u, v, w = solver({"u": 1, "v": 0, "w": 0}, rates)(t=INF, a=a, b=b, x=x)
+
+    solved = ~np.isnan(u)
+    assert solved.mean() > 0.97
+    assert (u + v + w)[solved] == close(np.ones(solved.sum()), rel=1e-3)
+    assert (a * u**2)[solved] == close((b * v)[solved], rel=1e-3)
+
+
 def test_a_plateau_before_a_slow_process_is_not_a_steady_state():
     solve = solver({"u": 1, "v": 0}, {"u": "v - u + a * (3 - u)", "v": "u - v"}, ["v"])
 

@@ -94,8 +94,10 @@ class Round:
         # Like the modes, this stands for a value at the step's start until `routine` fills it in.
         self.cornered = tape.input()
         self.field = Field(replace(system, rates=self.switches.rates_unless(self.cornered)))
-        all_peaks = method is Method.STEADY
-        self.accuracy = Accuracy(self.field, self.tolerance, self.memory, all_peaks)
+        settles = method is Method.STEADY
+        self.accuracy = Accuracy(self.field, self.tolerance, self.memory, settles)
+        peaks = self.accuracy.peaks
+        self.rest = steady.Rest(system, self.switches, peaks, self.memory) if settles else None
         self.crossings = Crossings(system, self.switches, self._sizes(), self.elapsed, tolerance)
         # The length that error control proposes, and those that a switch or a pulse demands of the
         # next step and of the next few. 0 stands for none.
@@ -159,7 +161,8 @@ class Round:
         target = least(self.stop, *self.events.times, *flips)
         longest = least(wanted, *(where(x, x, math.inf) for x in (self.aim, self.leash)))
         length, arrives = least(longest, target - time), target - time <= longest
-        resting = self._resting(length)
+        times = [stage_time(time, length, share) for share in (0, 0.5, 1)]
+        resting = self.endless * self.rest.holds(times) if self.rest else 0.0
         # While the system rests only its time moves, so that rounding cannot make it drift.
         stepper = dormand_prince if self.method is Method.EXPLICIT else rodas
         trial = stepper(self.field, where(resting, 0.0, length))
@@ -177,6 +180,9 @@ class Round:
         stuck = where(accepted, 0.0, wanted < 0.1 * EDGE * time + LOST * self.span)
         stuck = greatest(stuck, self.endless * (time > steady.NEVER))
         strain = self._is_strained(trial, allowed, length)
+        if self.rest:
+            self.rest.note(now, states)
+            strain += where(resting, 0.0, self.endless * self.rest.is_drifting(wanted))
         return _Step(now, states, stuck, strain, resting * self._nothing_ahead(target))
 
     def _verdict(self, trial: Trial, length: Symbol) -> Verdict:
@@ -206,15 +212,6 @@ class Round:
         leash = where(accepted, where(verdict.crossed, 0.0, 2.0 * self.leash), self.leash)
         leash = where(overshot, greatest(verdict.share, 0.25) * length, leash)
         self.memory[self.leash] = where(verdict.hidden * (error <= 1.0), 0.5 * length, leash)
-
-    def _resting(self, length: Symbol) -> Symbol:
-        if self.method is not Method.STEADY:
-            return 0.0
-        times = [stage_time(self.time, length, share) for share in (0, 0.5, 1)]
-        peaks = self.accuracy.peaks
-        return self.endless * steady.at_rest(
-            self.system, self.switches, peaks, times, self.tolerance
-        )
 
     def _nothing_ahead(self, target: Symbol) -> Symbol:
         timed = sources([self.time])

@@ -18,6 +18,8 @@ from tiebreak_server.modeling.ode.sharing import Plan
 TOLERANCE, ROUGH_TOLERANCE = 1e-6, 1e-4
 # Few lanes keep the registers in the fastest cache; many spread the cost of calling NumPy.
 _LANES, _LANES_WITH_CALLS = 256, 2048
+# A large model gets fewer lanes, so that its registers fit a cache of this many numbers.
+_CACHE = 100_000
 # The limits on mean work count at least this many solves, so that a few hard ones are no fault.
 _FEWEST_SOLVES = 1024
 # The operations, over all lanes, between checks for a cancelled call: about 50 ms.
@@ -126,7 +128,9 @@ class Solver:
 
 def _registers(routine: Routine, solves: int) -> Array:
     """Return a routine's registers, with each row starting on a cache line."""
-    lanes = min(_LANES_WITH_CALLS if routine.calls else _LANES, solves + -solves % machine.GROUP)
+    fitting = max(1, _CACHE // (len(routine.contents) * machine.GROUP)) * machine.GROUP
+    most = _LANES_WITH_CALLS if routine.calls else min(_LANES, fitting)
+    lanes = min(most, solves + -solves % machine.GROUP)
     size = len(routine.contents) * lanes
     memory = np.empty(size + 8)
     start = -memory.ctypes.data % 64 // 8
