@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import pairwise
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -13,7 +12,7 @@ from tiebreak import __version__
 from tiebreak.errors import InvalidArgument
 from tiebreak.results import Step
 from tiebreak_server.adaptive import log
-from tiebreak_server.adaptive.engine import State, _compiles
+from tiebreak_server.adaptive.engine import State, replay_start
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.modeling import limits as modeling_limits
 from tiebreak_server.modeling import schema, work
@@ -203,9 +202,3 @@ def _check_decisions(record: Record, entry: log.Observed) -> None:
         raise InvalidArgument("it names observations or reservations that do not exist.")
     if not all(0 <= item.line <= _LARGEST_COUNT for item in entry.observations):
         raise InvalidArgument("a line number is out of range.")
-
-
-def replay_start(text: str, entries: Sequence[log.Entry], plugins: Plugins) -> int:
-    files = {0: text} | {n: e.text for n, e in enumerate(entries, 1) if isinstance(e, log.Amended)}
-    superseded = reversed(list(pairwise(files)))
-    return next((later for n, later in superseded if not _compiles(files[n], plugins)), 0)

@@ -223,3 +223,25 @@ def test_lists_are_replicates_where_a_run_has_one_point(site):
     steps = [site.send("/v1/sessions/lists/observe", reading)[1] for _ in range(2)]
 
     assert [(step["observations"], step["duplicate"]) for step in steps] == [(3, False), (3, True)]
+
+
+def test_a_whole_run_with_a_steady_state_travels_as_strict_json(site):
+    run = "/v1/sessions/steady"
+    model = {
+        "parameters": {"k": "lognormal(0, 0.3)"},
+        "ode": {"time": "t", "initial": {"s": 0}, "rates": {"s": "1 - k * s"}},
+        "responses": {"y": "normal(s, 0.1)"},
+    }
+    design = {"t": {"values": [1, 2, 3], "sweep": True}}
+    spec = json.dumps({"particles": 64, "design": design, "models": {"m": model}})
+    assert "error" not in site.send(f"{run}/open_session", {"spec": spec})[1]
+    reading = {"design": {"t": [1, 2, "inf"]}, "responses": {"y": [0.6, None, 1.0]}}
+
+    status, step = site.send(f"{run}/observe", reading)
+
+    assert status == 200, step
+    archive = site.send(f"{run}/export_session")[1]["archive"]
+    json.loads(archive, parse_constant=pytest.fail)
+    site.send("/v1/sessions/steady-copy/import_session", {"archive": archive})
+    [stored] = site.send("/v1/sessions/steady-copy/list_observations")[1]["observations"]
+    assert {key: stored[key] for key in reading} == reading
