@@ -195,7 +195,7 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
 
 
-def run(first, count, seed, kinds):
+def run(first, count, seed, kinds, verbose):
     outcomes, faults, shown, slowest = collections.Counter(), 0, 0, (0.0, 0)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -224,7 +224,9 @@ def run(first, count, seed, kinds):
                     with suppress(tiebreak.Unavailable):
                         time.sleep(2)
                         renew_target(lab)
-            except tiebreak.Error:
+            except tiebreak.Error as error:
+                if verbose:
+                    print(f"Case {case} was refused: {str(error)[:300]}")
                 outcomes[f"{kind}s refused"] += 1
             slowest = max(slowest, (time.perf_counter() - started, case))
             if (case + 1) % 5000 == 0:
@@ -242,15 +244,8 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--kind", action="append", choices=sorted(set(KINDS)))
+    parser.add_argument("--verbose", action="store_true", help="print each refusal")
     parser.add_argument("--quick", action="store_true", help="300 cases")
     options = parser.parse_args()
-    raise SystemExit(
-        bool(
-            run(
-                options.first,
-                300 if options.quick else options.count,
-                options.seed,
-                options.kind or KINDS,
-            )
-        )
-    )
+    count, kinds = 300 if options.quick else options.count, options.kind or KINDS
+    raise SystemExit(bool(run(options.first, count, options.seed, kinds, options.verbose)))

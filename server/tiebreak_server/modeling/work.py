@@ -6,6 +6,7 @@ over `steps`. Outside any call they do nothing, and they never change a result.
 
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Self, TypeVar
 
@@ -91,6 +92,16 @@ def report(stage: str, done: int = 0, total: int = 0) -> None:
     if work := current():
         work.stage = (stage, done, total)
         work.check()
+
+
+@contextmanager
+def aside(stage: str) -> Iterator[None]:
+    """Report a stage for the length of a block, and then return to the one before."""
+    before = (current() or Work()).stage
+    report(stage)
+    yield
+    if work := current():
+        work.stage = before
 
 
 def steps(items: Collection[T], stage: str) -> Iterator[T]:

@@ -73,8 +73,10 @@ class Turn:
         self.acquire, self.release = lock.acquire, lock.release
 
     def __enter__(self) -> None:
-        while not self.acquire(timeout=_TURN_SECONDS):
-            work.report("Waiting for another call on this session")
+        if not self.acquire(timeout=_TURN_SECONDS):
+            with work.aside("Waiting for another call on this session"):
+                while not self.acquire(timeout=_TURN_SECONDS):
+                    work.checkpoint()
 
     def __exit__(self, *_: object) -> None:
         self.release()

@@ -151,8 +151,7 @@ class Live:
         started = time.perf_counter()
         # Every later call needs the replay too. If it stopped with its caller, a client with a
         # short timeout could never resume a long session.
-        with activity.outlasting(math.inf):
-            work.report("Replaying the log")
+        with activity.outlasting(math.inf), work.aside("Replaying the log"):
             if state := self._base:
                 for entry in self._backlog:
                     state = state.apply(entry)

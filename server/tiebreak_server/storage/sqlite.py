@@ -93,8 +93,8 @@ class SqliteStore(Store):
             deadline = deadline or time.monotonic() + _LOCK_SECONDS
             if time.monotonic() > deadline:
                 raise Unavailable("Another program has locked the database.")
-            work.report("Waiting for another program to unlock the database")
-            time.sleep(_RETRY_SECONDS)
+            with work.aside("Waiting for another program to unlock the database"):
+                time.sleep(_RETRY_SECONDS)
 
     def _do(self, action: Callable[[], T]) -> T:
         try:
