@@ -253,3 +253,43 @@ def test_every_example_can_be_rehearsed(name):
     assert examples.text(name).splitlines()[0].count("?") == 1
     for (run,) in result.outcomes.values():
         assert run.reason in ("decided", "budget_spent") and 0 < run.truth_probability <= 1
+
+
+def test_a_truth_from_another_file_is_not_crowned():
+    world = {
+        "design": {"x": {"values": [0]}},
+        "models": {"bent": {"responses": {"y": "normal(x + 3 * sin(pi * x), 1)"}}},
+    }
+    tested, untested = (
+        study(spec(stop={"confirm": confirm}), truth_file=world).strategies["information"]
+        for confirm in (True, False)
+    )
+
+    assert tested.reasons == {"no_model_fits": 5}
+    assert untested.confusion == {"bent": {"up": 5, "down": 0}}
+    with pytest.raises(InvalidArgument, match="The truth file: unknown design variable"):
+        study(spec(), truth_file=world | {"design": {"x": {"values": [0]}, "t": {"values": [0]}}})
+
+
+def test_estimates_have_the_error_and_coverage_of_the_conjugate_posterior():
+    content = spec("normal(s * x, 1)", parameters={"s": "normal(0, 1)"}, goal="estimate")
+    del content["models"]["down"]
+    found = study(content, runs=200, steps=3).strategies["information"].estimates["s"]
+
+    assert abs(found.bias) < 3.5 * found.bias_error
+    assert found.rmse == pytest.approx(0.5, rel=0.17)
+    assert found.coverage == pytest.approx(0.95, abs=0.055)
+
+
+def test_a_population_teaches_what_one_group_cannot():
+    content = spec("normal(own, 0.1)", parameters={"mean": "normal(0, 3)"}, given={"who": {}})
+    del content["models"]["down"]
+    content["models"]["up"]["groups"] = {"who": {"own": "normal(mean, 1)"}}
+    one, many = (
+        study(content, runs=6, steps=9, warmup=0, strategies="random", group_size=size)
+        .strategies["random"]
+        .estimates["mean"]
+        for size in (None, 1)
+    )
+
+    assert many.rmse < 0.7 * one.rmse

@@ -24,7 +24,7 @@ Cause = Literal["designs", "given", "noise", "drift"]
 FAILED, DOUBTFUL = 200.0, 10.0
 # It passes once the odds for a misfit anywhere in the region are below the first of these, and
 # those for any kind of misfit in the readings are below the second.
-_SURVIVED, _UNSUSPECTED = 1 / 40, 1.0
+_SURVIVED, _UNSUSPECTED = 1 / 45, 1.0
 # Many readings at a few designs give long odds, and say nothing of the rest. So the readings must
 # also pin a misfit down to this many noise sds over the region, or else be at this many designs.
 _EXPLORED, _MANY_DESIGNS = 1.0, 24

@@ -123,7 +123,7 @@ class _Rehearsal:
         summaries = state.posterior()
         estimates = summaries.get(AVERAGED) or summaries[leader]
         values = {name: np.array(value) for name, value in self.parameters.items()}
-        true = {name: float(v) for name, v in (values | self.truth.target_values(values)).items()}
+        true = {name: v.item() for name, v in (values | self.truth.target_values(values)).items()}
         return {
             name: Miss(own.mean - true[name], own.low <= true[name] <= own.high)
             for name in self.experiment.targets

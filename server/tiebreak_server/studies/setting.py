@@ -43,6 +43,11 @@ class Setting:
         """The experiment whose models make the readings."""
         return _compiled(self.truth_text or self.text, tuple(self.plugins.items()))
 
+    @property
+    def runs_in_group(self) -> int | None:
+        """How many readings each group has, if the experiment has groups."""
+        return (self.group_size or max(self.steps, 1)) if _grouping(self.experiment) else None
+
     def given_at(self, reading: int) -> Mapping[str, Value]:
         """Return the given values of a run's reading, counted from 0."""
         if not self.group_size:

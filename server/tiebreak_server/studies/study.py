@@ -59,7 +59,9 @@ def simulate(
     setting = _with_truth(setting, truth_file, truth, values or {}, group_size)
     if "static" in setting.strategies:
         # The last 1% of efficiency can take most of a solve, and no study could see it.
-        design = static.solve(setting.experiment, seed=setting.seed, target=0.99)
+        design = static.solve(
+            setting.experiment, seed=setting.seed, target=0.99, group_size=setting.runs_in_group
+        )
         setting = replace(setting, static_points=tuple(design.points))
     if scheduler is None:
         count = None if workers is None else _whole("workers", workers, 1, WORKERS)
