@@ -49,10 +49,13 @@ class Experiment:
         self.time_columns = tuple(i for i, name in enumerate(self.space.settings) if name in times)
         self.readings = file.readings
         setting = Setting(self.space, self._with_pieces(scope, times), self.readings)
-        self.models = tuple(
-            Model(name, section.in_one_group() if one_group else section, setting)
-            for name, section in file.models.items()
-        )
+        try:
+            self.models = tuple(
+                Model(name, section.in_one_group() if one_group else section, setting)
+                for name, section in file.models.items()
+            )
+        except InvalidArgument as error:
+            raise schema.in_shared(error, text) from None
         self.responses = tuple(self.models[0].families)
         self._check_responses()
         self._check_size()
@@ -205,7 +208,7 @@ class Experiment:
             if name not in given:
                 raise problem(
                     f"Given value {name}",
-                    "is missing. Send it with the request, or give it a default under [given].",
+                    "is missing. Give it a value, or a default under [given].",
                 )
         return {name: scalar(self.given[name].encode(value)) for name, value in given.items()}
 

@@ -110,7 +110,7 @@ def check_observation(experiment: Experiment, observation: Observation) -> Obser
     given = experiment.check_given(observation.given)
     if len(given) < len(experiment.given):
         absent = next(name for name in experiment.given if name not in given)
-        cause = "is missing. Send it with the reading, or give it a default under [given]."
+        cause = "is missing. Give it a value, or a default under [given]."
         raise problem(f"Given value {absent}", cause)
     limits.NOTE.check(len(observation.note), "The note")
     return Observation(

@@ -4,12 +4,14 @@ Both are judged on draws from the priors, so the answer does not depend on the d
 model with a `state` cannot be judged so, and refuses only what its families never give.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
+from tiebreak.results import describe
+from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.experiment import Experiment
@@ -84,20 +86,42 @@ def refuse_undefined(experiment: Experiment, design: Array, given: Values) -> No
     _refuse(experiment, points[_all_defined(experiment, points, given).argmin()], given, "")
 
 
-def _refuse(experiment: Experiment, point: Array, given: Values, place: str) -> NoReturn:
-    model = next(m for m in experiment.models if not _defined(m, experiment, point[None], given)[0])
-    settings = _columns(experiment, point[None])
-    responses = model.predict({**_prior_draws(model, _DRAWS[1]), **given, **settings}).responses
-    causes = [
+def check_without_given(experiment: Experiment) -> None:
+    """Refuse a model that is undefined at every design whatever the given values will be."""
+    space = experiment.space
+    designs = space.from_unit(sobol.uniform(len(space.coordinates), max(256 // space.points, 4)).T)
+    # An axis of their own marks the arguments that depend on the given values.
+    values = space.columns(designs) | dict.fromkeys(experiment.given, np.ones((1, 1, 1)))
+    for model in (model for model in experiment.models if not model.state):
+        for count in _DRAWS:
+            responses = model.predict({**_prior_draws(model, count), **values}, True).responses
+            if not (causes := _causes(responses)):
+                break
+        else:
+            cause = f"is undefined at every design: {causes[0]}. Check the formulas and the priors."
+            raise InvalidArgument(f"Model {model.name} {cause}")
+
+
+def _causes(responses: Mapping[str, Distribution]) -> list[str]:
+    """Name the arguments that are valid nowhere, unless they have a third axis."""
+    return [
         f"in {name} = {distribution.signature()}, {argument} must be {domain.description}"
         for name, distribution in responses.items()
         for (argument, domain), value in zip(
             distribution.domains.items(), distribution.arguments, strict=False
         )
-        if not np.any(np.isfinite(value) & np.logical_not(domain.at_limit(value)))
+        if value.ndim < 3
+        and not np.any(np.isfinite(value) & np.logical_not(domain.at_limit(value)))
     ]
+
+
+def _refuse(experiment: Experiment, point: Array, given: Values, place: str) -> NoReturn:
+    model = next(m for m in experiment.models if not _defined(m, experiment, point[None], given)[0])
+    settings = _columns(experiment, point[None])
+    responses = model.predict({**_prior_draws(model, _DRAWS[1]), **given, **settings}).responses
+    causes = _causes(responses)
     raise InvalidArgument(
-        f"{place}Model {model.name} is undefined at {experiment.space.decode_point(point)}"
+        f"{place}Model {model.name} is undefined at {describe(experiment.space.decode_point(point))}"
         f"{': ' + causes[0] if causes else ''}. Check the design, its units and the formulas."
     )
 
@@ -201,6 +225,6 @@ def _impossible(experiment: Experiment, row: Data, place: str) -> InvalidArgumen
         rule = "its probability is 0"
     design = experiment.space.decode_point(row.rows[0, : len(experiment.space.settings)])
     return InvalidArgument(
-        f"{place}No model allows {name} {'<=>'[int(side) + 1]} {y:g} at {design}: {rule}. "
+        f"{place}No model allows {name} {'<=>'[int(side) + 1]} {y:g} at {describe(design)}: {rule}. "
         "The session is unchanged; check the value and its units."
     )

@@ -110,6 +110,13 @@ class Instrument:
         shown = {n: [self._shown(n, y) for y in np.ravel(drawn[n])] for n in experiment.responses}
         return {name: listed if space.series else listed[0] for name, listed in shown.items()}
 
+    @quiet
+    def effects(self, given: Mapping[str, Value]) -> dict[str, float]:
+        """Return the true effects of the group that `given` names."""
+        values = self._values | self.experiment.encode_given(self.experiment.check_given(given))
+        latent = predictive_model(self.model).draw_latent(values, self._memory, self.rng)
+        return {name: float(latent[name]) for name in self.model.effects}
+
     def _shown(self, response: str, value: Array) -> Reading:
         if (instrument := self.experiment.readings.get(response)) is None:
             return float(value)
