@@ -48,7 +48,8 @@ def evidence(seeds):
             results.append((off, stated, bool(found.unreliable), time.process_time() - start))
         off, stated, failed, seconds = np.transpose(results)
         print(
-            f"{problem.__name__:28} {off.max():11.3f} {stated.mean():13.3f} {failed.sum():11.0f} {seconds.mean():8.1f}",
+            f"{problem.__name__:28} {off.max():11.3f} {stated.mean():13.3f} "
+            f"{failed.sum():11.0f} {seconds.mean():8.1f}",
             flush=True,
         )
 
@@ -129,9 +130,7 @@ def adopy_trials():
 
 
 def calibration(seeds):
-    print(
-        "file                         runs  leader right  expected  at 0.9: right  expected  intervals  cover"
-    )
+    print(f"{'file':28} runs  leader right  expected  at 0.9: right  expected  intervals  cover")
     for name, (groups, rows) in REHEARSED.items():
         leaders, counts = [], Counter()
         for seed in range(20 * seeds):
@@ -147,7 +146,8 @@ def calibration(seeds):
         leaders = np.array(leaders)
         (right, expected), sure = leaders.mean(axis=0), leaders[leaders[:, 1] >= 0.9]
         print(
-            f"{name:28} {len(leaders):4} {right:13.3f} {expected:9.3f} {f'{sure[:, 0].sum():.0f} of {len(sure)}':>14} "
+            f"{name:28} {len(leaders):4} {right:13.3f} {expected:9.3f} "
+            f"{f'{sure[:, 0].sum():.0f} of {len(sure)}':>14} "
             f"{sure[:, 1].sum():9.1f} {counts.total():10} {counts[True] / counts.total():6.3f}",
             flush=True,
         )

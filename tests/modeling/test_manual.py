@@ -1,4 +1,4 @@
-"""docs/experiment-file.md tells the truth."""
+"""docs/experiment-file.md, docs/populations.md and the gallery tell the truth."""
 
 import re
 
@@ -10,10 +10,13 @@ from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import FUNCTIONS
 
 PAGE = (ROOT / "docs" / "experiment-file.md").read_text(encoding="utf-8")
+POPULATIONS = (ROOT / "docs" / "populations.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
-    "text", re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL), ids=lambda text: text[:12]
+    "text",
+    re.findall(r"```toml\n(.*?)```", PAGE + POPULATIONS, re.DOTALL),
+    ids=lambda text: text[:12],
 )
 def test_each_example_gives_an_informative_design(text):
     assert fitted(Experiment(text), []).step().information > 0

@@ -27,9 +27,7 @@ _DRAWS = (4, 64, 1024)
 
 def _prior_draws(model: Model, count: int) -> Values:
     if (key := ("prior draws", count)) not in model.derived:
-        model.derived[key] = predictive_model(model).prior_draws(count) | dict.fromkeys(
-            model.section.state, np.ones(count) / 2
-        )
+        model.derived[key] = predictive_model(model).prior_draws(count)
     return model.derived[key]
 
 
@@ -119,9 +117,9 @@ def _refuse(experiment: Experiment, point: Array, given: Values, place: str) -> 
     model = next(m for m in experiment.models if not _defined(m, experiment, point[None], given)[0])
     settings = _columns(experiment, point[None])
     responses = model.predict({**_prior_draws(model, _DRAWS[1]), **given, **settings}).responses
-    causes = _causes(responses)
+    causes, design = _causes(responses), describe(experiment.space.decode_point(point))
     raise InvalidArgument(
-        f"{place}Model {model.name} is undefined at {describe(experiment.space.decode_point(point))}"
+        f"{place}Model {model.name} is undefined at {design}"
         f"{': ' + causes[0] if causes else ''}. Check the design, its units and the formulas."
     )
 
@@ -225,6 +223,6 @@ def _impossible(experiment: Experiment, row: Data, place: str) -> InvalidArgumen
         rule = "its probability is 0"
     design = experiment.space.decode_point(row.rows[0, : len(experiment.space.settings)])
     return InvalidArgument(
-        f"{place}No model allows {name} {'<=>'[int(side) + 1]} {y:g} at {describe(design)}: {rule}. "
-        "The session is unchanged; check the value and its units."
+        f"{place}No model allows {name} {'<=>'[int(side) + 1]} {y:g} at {describe(design)}: "
+        f"{rule}. The session is unchanged; check the value and its units."
     )

@@ -107,8 +107,13 @@ class PredictiveModel:
         return len(data.parts[0].data)
 
     def prior_draws(self, count: int) -> dict[str, Array]:
-        """Return evenly spread draws of the parameters and of a first reading's latent values."""
-        return self.model.prior.from_normal(sobol.normal(len(self.model.prior.names), count))
+        """Return evenly spread draws of the parameters and of a reading's latent values."""
+        scores = sobol.normal(len(self.model.prior.names), count)
+        return self.unknown(count) | self.model.prior.from_normal(scores)
+
+    def unknown(self, count: int) -> dict[str, Array]:
+        """Return NaN for each latent value of which the priors alone tell nothing."""
+        return {}
 
     def draw_latent(
         self, values: Values, memory: dict[Any, Any], rng: np.random.Generator

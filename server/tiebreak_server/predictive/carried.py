@@ -59,6 +59,9 @@ class CarriedState(PredictiveModel):
         before = _stacked(list(self._walk(values, data, {})), data.axes)
         return {**values, **data.inputs(self.model), **before}
 
+    def unknown(self, count: int) -> dict[str, Array]:
+        return dict.fromkeys(self._rules.names, np.full(count, np.nan))
+
     def draw_latent(self, values: Values, memory: States, rng: np.random.Generator) -> Values:
         return self._current(values, memory)
 

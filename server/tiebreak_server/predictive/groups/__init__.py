@@ -21,13 +21,13 @@ from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.carried import CarriedState
 from tiebreak_server.predictive.data import Data
-from tiebreak_server.predictive.groups.integral import Integral, copies, integrate
+from tiebreak_server.predictive.groups.integral import Integral, copies, effort_for, integrate
 from tiebreak_server.predictive.groups.integrand import Integrand
 from tiebreak_server.predictive.memory import Memory
 
 # The integration has failed if its error is more than this many nats, or if this share of the
 # weight is on particles for which a group's integral rests on one or two nodes.
-_MOST_ERROR, _MOST_LOST = 0.15, 0.2
+_MOST_ERROR, _MOST_LOST = 0.3, 0.2
 # A reading needs its group's integral before and after it, and a check of surprise a third.
 _VERSIONS = 3
 
@@ -47,13 +47,12 @@ class GroupEffects(PredictiveModel):
         return bool(model.population)
 
     def log_likelihood(self, values: Values, size: int, data: Data) -> Array:
-        found = self._integrals(values, size, data)
-        return sum((integral.log_likelihood for integral in found), np.zeros(size))
+        return self._log_likelihood(values, size, data, self._effort(data))
 
     def log_increment(self, values: Values, size: int, old: Data, new: Data) -> Array:
         related = old[np.isin(self._labels(old), self._labels(new))]
-        before = self.log_likelihood(values, size, related)
-        after = self.log_likelihood(values, size, related + new)
+        before = self._log_likelihood(values, size, related, self._effort(old))
+        after = self._log_likelihood(values, size, related + new, self._effort(old + new))
         return np.where(before == -np.inf, -np.inf, after - before)
 
     @quiet
@@ -63,10 +62,11 @@ class GroupEffects(PredictiveModel):
         # All groups but the latest are summed once, so that they cost no time at each reading.
         latest, kept = self._labels(data) == self._labels(data)[-1], self._kept(values)
         key, finished = kept.get("finished", (None, None))
-        if key != (rows := data.rows[~latest].tobytes()):
-            finished = self._doubts(values, len(weights), data[~latest])
+        size, effort = len(weights), self._effort(data)
+        if key != (rows := (size, data.rows[~latest].tobytes())):
+            finished = self._doubts(values, size, data[~latest], effort)
             kept["finished"] = rows, finished
-        variance, lost = finished + self._doubts(values, len(weights), data[latest])
+        variance, lost = finished + self._doubts(values, size, data[latest], effort)
         error = float(np.sqrt(weights @ variance))
         if error < _MOST_ERROR and weights @ (lost > 0) < _MOST_LOST:
             return error, ""
@@ -91,7 +91,7 @@ class GroupEffects(PredictiveModel):
         if times > 1:
             repeated = {name: np.tile(column, times) for name, column in values.items()}
         if len(own):
-            (integral,) = self._integrals(values, size, own)
+            (integral,) = self._integrals(values, size, own, self._effort(data))
             effects, shares = self._population.effects(integral.draws), integral.shares
         else:
             count = len(self._population.names)
@@ -122,7 +122,11 @@ class GroupEffects(PredictiveModel):
         shared = len(self.model.prior.names)
         scores = sobol.normal(shared + len(self._population.names), count)
         values = self.model.prior.from_normal(scores[:shared])
-        return values | self._population.from_normal(scores[shared:], values)
+        return (
+            self._within.unknown(count)
+            | values
+            | self._population.from_normal(scores[shared:], values)
+        )
 
     def draw_latent(
         self, values: Values, memory: dict[Any, Any], rng: np.random.Generator
@@ -142,29 +146,38 @@ class GroupEffects(PredictiveModel):
     def _kept(self, values: Values) -> dict[Any, Any]:
         return self._memory.of([values[name] for name in self.model.prior.names])
 
-    def _integrals(self, values: Values, size: int, data: Data) -> Iterator[Integral]:
+    def _effort(self, data: Data) -> int:
+        return effort_for(len(np.unique(self._labels(data))))
+
+    @quiet
+    def _log_likelihood(self, values: Values, size: int, data: Data, effort: int) -> Array:
+        found = self._integrals(values, size, data, effort)
+        return sum((integral.log_likelihood for integral in found), np.zeros(size))
+
+    def _integrals(self, values: Values, size: int, data: Data, effort: int) -> Iterator[Integral]:
         """Yield each group's integral, in order of the labels' codes."""
         if not len(data):
             return
         kept, order = self._kept(values), np.argsort(self._labels(data), kind="stable")
         labels, starts = np.unique(self._labels(data)[order], return_index=True)
         for label, rows in zip(labels.tolist(), np.split(order, starts[1:]), strict=True):
-            versions, key = kept.get(label, {}), (size, data.rows[rows].tobytes())
+            versions, key = kept.get(label, {}), (size, effort, data.rows[rows].tobytes())
             if key not in versions:
                 work.checkpoint()
                 integrand = Integrand(self._within, values, data[rows])
-                integral = integrate(integrand, size, np.random.default_rng(int(label)))
+                integral = integrate(integrand, size, effort, np.random.default_rng(int(label)))
                 kept[label] = versions = dict([*versions.items(), (key, integral)][-_VERSIONS:])
             yield versions[key]
 
-    def _doubts(self, values: Values, size: int, data: Data) -> Array:
-        found = self._integrals(values, size, data)
+    def _doubts(self, values: Values, size: int, data: Data, effort: int) -> Array:
+        found = self._integrals(values, size, data, effort)
         return sum((integral.doubts for integral in found), np.zeros((2, size)))
 
     def _draws(self, values: Values, data: Data, chosen: Array) -> Array:
         """Return coordinates, (effects, groups, chosen), drawn from each group's posterior."""
         size = max(map(len, values.values()), default=1)
-        draws = [integral.draw_for(chosen) for integral in self._integrals(values, size, data)]
+        found = self._integrals(values, size, data, self._effort(data))
+        draws = [integral.draw_for(chosen) for integral in found]
         return (
             np.stack(draws, axis=1)
             if draws

@@ -15,9 +15,13 @@ from tiebreak_server.predictive.groups.laplace import Peaks
 from tiebreak_server.predictive.groups.pool import Pool
 
 # The pool's columns, and the cells of a column by the number of effects. A particle uses one
-# column or a few, and all the particles together use the whole pool.
+# column or a few, and all the particles together use the whole pool. There are twice the
+# cells where nodes are cheap, and eight times for a periodic likelihood.
 _COLUMNS = 64
-_CELLS = {1: 32, 2: 64, 3: 128, 4: 256, 5: 256, 6: 256}
+_CELLS = {1: 16, 2: 32, 3: 64, 4: 128, 5: 128, 6: 128}
+# The most columns for a particle, beyond which its own nodes are cheaper: where the likelihood must
+# be computed for each particle, and where it need not be.
+_MOST_DEAR, _MOST_CHEAP = 4, 16
 # Fewer particles than this are each estimated several times, which also gives enough draws.
 _FEWEST = 1024
 # The relative variance that an estimate aims for. Fifty groups then leave most of the particles'
@@ -51,8 +55,13 @@ def copies(size: int) -> int:
     return -(-_FEWEST // size)
 
 
-def integrate(integrand: Integrand, size: int, rng: np.random.Generator) -> Integral:
-    estimates = _Estimates(integrand, size, rng)
+def effort_for(groups: int) -> int:
+    """Return the factor on the number of nodes, since the groups' variances add up."""
+    return 1 if groups <= 64 else 2 if groups <= 256 else 4
+
+
+def integrate(integrand: Integrand, size: int, effort: int, rng: np.random.Generator) -> Integral:
+    estimates = _Estimates(integrand, size, effort, rng)
     if len(unserved := estimates.from_pool()):
         estimates.from_peaks(unserved)
     logs = estimates.logs.reshape(-1, size)
@@ -70,9 +79,12 @@ def integrate(integrand: Integrand, size: int, rng: np.random.Generator) -> Inte
 class _Estimates:
     """An estimate for each copy of each particle."""
 
-    def __init__(self, integrand: Integrand, size: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, integrand: Integrand, size: int, effort: int, rng: np.random.Generator
+    ) -> None:
         self._integrand, self._rng, self._cells = integrand, rng, _CELLS[integrand.dimensions]
-        self._cells *= 4 if integrand.oscillates else 1
+        self._cells *= effort * (8 if integrand.oscillates else 1 if integrand.direct else 2)
+        self._wanted, self._sixths = _VARIANCE / effort, tuple(effort * n for n in _SIXTHS)
         self._pool = pool = Pool(integrand, size, _COLUMNS, self._cells, rng)
         count = size * copies(size)
         self.logs, self.variances, self.common = np.zeros((3, count))
@@ -86,29 +98,36 @@ class _Estimates:
 
     def from_pool(self) -> Array:
         """Estimate from shared nodes wherever few enough will do. Return the other copies."""
-        everyone = np.arange(len(self.logs))
-        # Shared nodes cost little unless the likelihood has to be computed for each particle.
-        most = 4 if self._integrand.direct and not self._integrand.oscillates else 16
-        if np.median(self._columns_needed(everyone[:_COLUMNS])) > 4 * most:
-            return everyone
-        needed = self._columns_needed(everyone)
+        waiting, integrand = np.arange(len(self.logs)), self._integrand
+        most = _MOST_DEAR if integrand.direct and not integrand.oscillates else _MOST_CHEAP
+        if np.median(self._columns_needed(waiting[:_COLUMNS], 1)) > 4 * most:
+            return waiting
+        needed = self._columns_needed(waiting, 1)
+        # A short pilot condemns some by chance. While they are few, a longer one costs little.
+        (doubtful,) = np.nonzero(needed > most)
+        if 0 < len(doubtful) < len(waiting) / (8 if integrand.direct else 2):
+            needed[doubtful] = self._columns_needed(doubtful, 8)
+            most = max(most, _MOST_CHEAP) if len(doubtful) < len(waiting) / 16 else most
         for columns in 2 ** np.arange(most.bit_length()):
             (chosen,) = np.nonzero((needed <= columns) & ((needed > columns / 2) | (columns == 1)))
             if len(chosen):
-                table = np.arange(_COLUMNS * self._cells).reshape(-1, columns, self._cells)
-                found, picked = self._weigh(chosen, table.swapaxes(1, 2).reshape(len(table), -1))
+                found, picked = self._weigh(chosen, self._table(columns))
                 self._keep(chosen, found, self._pool.nodes.reshape(len(self.draws), -1)[:, picked])
                 self.common[chosen] *= columns
-        return everyone[needed > most]
+        return waiting[needed > most]
 
-    def _columns_needed(self, chosen: Array) -> Array:
-        """Run a pilot on half a column's nodes."""
-        column = np.arange(_COLUMNS)[:, None]
-        table = column * self._cells + np.arange(0, self._cells, 2) + column % 2
-        (logs, variances), _ = self._weigh(chosen, table)
+    def _table(self, columns: int) -> Array:
+        """Return the pool's nodes in rows that each join some columns, cell by cell."""
+        table = np.arange(_COLUMNS * self._cells).reshape(-1, columns, self._cells)
+        return table.swapaxes(1, 2).reshape(len(table), -1)
+
+    def _columns_needed(self, chosen: Array, columns: int) -> Array:
+        """Run a pilot on half the nodes of some columns."""
+        table = self._table(columns)
+        (logs, variances), _ = self._weigh(chosen, np.vstack([table[::2, ::2], table[1::2, 1::2]]))
         # In one dimension, strata make the variance fall at least as the square of their number.
         power = 0.5 if len(self.draws) == 1 else 1.0
-        needed = (variances / _VARIANCE) ** power / 2
+        needed = (variances / self._wanted) ** power * columns / 2
         return np.where((logs > -np.inf) & (variances < _LOST), needed, np.inf)
 
     def _weigh(self, chosen: Array, table: Array) -> tuple[Array, Array]:
@@ -138,28 +157,28 @@ class _Estimates:
         """Estimate from each copy's own nodes, with more and more until a pilot says enough."""
         peaks = Peaks(self._integrand, self._pool, chosen)
         waiting, last = np.arange(len(chosen)), np.zeros(len(chosen), dtype=bool)
-        for attempt, sixth in enumerate(_SIXTHS):
+        for attempt, sixth in enumerate(self._sixths):
             for block in blocks(len(waiting), 6 * sixth):
                 which = waiting[block]
                 log_weights, nodes, scores = peaks.sample(which, sixth, self._rng)
                 found, places = _summary(log_weights.copy(), self._marks[chosen[which]])
                 self._keep(chosen[which], found, nodes[:, np.arange(len(which)), places])
-                if (poor := (found[1] > 4 * _VARIANCE) & ~last[block]).any():
+                if (poor := (found[1] > 4 * self._wanted) & ~last[block]).any():
                     peaks.refit(which[poor], log_weights[poor], scores[:, poor])
             waiting = waiting[~last]
             if not len(waiting):
                 return
-            later = _SIXTHS[attempt + 1 :]
+            later = self._sixths[attempt + 1 :]
             last = self._is_enough(chosen[waiting], later[0] / sixth, later[1:])
 
     def _is_enough(self, chosen: Array, growth: float, later: tuple[int, ...]) -> Array:
         """Return whether the next attempt is to be the last, for each of the `chosen`."""
         logs, variances = self.logs[chosen], self.variances[chosen]
-        wanting = (variances > growth * _VARIANCE) & (
+        wanting = (variances > growth * self._wanted) & (
             logs > np.fmax.reduce(self.logs) - _NEGLIGIBLE
         )
         # Each attempt may cost about what the second would for all; the worst estimates go first.
-        room = len(self.logs) * _SIXTHS[2] // (2 * later[0]) if later else 0
+        room = len(self.logs) * self._sixths[2] // (2 * later[0]) if later else 0
         enough = np.ones(len(chosen), dtype=bool)
         enough[np.argsort(-variances * wanting, kind="stable")[: min(room, wanting.sum())]] = False
         return enough
