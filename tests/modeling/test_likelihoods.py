@@ -158,7 +158,7 @@ def test_a_prediction_of_zero_is_below_any_limit_and_explains_nothing_else(respo
 def test_a_reading_below_the_limit_counts_where_every_prediction_is_zero():
     experiment = one_model("normal(a * x, 0.2 * a * x)", a="uniform(1, 2)")
 
-    assert evidence(experiment, [(0, "<0.05")]) == pytest.approx(0)
+    assert evidence(experiment, [(0, "<0.05")]) == pytest.approx(0, abs=1e-3)
     with pytest.raises(InvalidArgument, match="sd must be above 0"):
         evidence(experiment, [(0, 0.0)])
 

@@ -105,7 +105,9 @@ def test_effects_that_cannot_be_integrated_make_the_model_unreliable():
 
 
 def test_effects_in_a_differential_equation_agree_with_its_solution():
-    start = 'parameters.m = "normal(0, 1)"\ngroups.who = { k = "lognormal(m, 0.4)", a = "lognormal(0, 0.3)" }\n'
+    start = """parameters.m = "normal(0, 1)"
+        groups.who = { k = "lognormal(m, 0.4)", a = "lognormal(0, 0.3)" }
+    """
     solved = start + model_of("normal(a * exp(-k * x), 0.05)")
     ode = 'ode = { time = "x", initial.c = "a", rates.c = "-k * c" }\n' + model_of(
         "normal(c, 0.05)"

@@ -283,7 +283,8 @@ class HalfNormal(Continuous):
         return centre, scalar(np.pi / np.sqrt(8))
 
     def from_normal(self, z: Array) -> Array:
-        return self.arguments[0] * abs(special.ndtri_exp(special.log_ndtr(-z) - np.log(2)))
+        upper = abs(special.ndtri_exp(special.log_ndtr(-z) - np.log(2)))
+        return self.arguments[0] * np.where(z < -5, np.sqrt(np.pi / 2) * special.ndtr(z), upper)
 
 
 class Gamma(Continuous):

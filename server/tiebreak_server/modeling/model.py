@@ -98,7 +98,7 @@ class Model:
             for pair, r in correlations.items()
             if set(pair) & set(self.effects) and not set(pair) <= section.responses.keys()
         }
-        self.group = self.population = self._population(of_effects)
+        self.population = self._population(of_effects)
         self._compile_responses(
             {p: r for p, r in correlations.items() if p not in of_effects}, setting.readings
         )
@@ -158,7 +158,7 @@ class Model:
         if given not in self._given_labels and not (given == RUN and self._space.series):
             raise unknown(place, "[given] label", given, self._given_labels)
         formulas = self._parse(f"groups.{given}", sources)
-        return Population(given, formulas, correlations, self._scope, self.prior.names)
+        return Population(given, formulas, correlations, self._scope, self.parameters)
 
     def _state(self) -> StateRules | None:
         if not self.section.state:

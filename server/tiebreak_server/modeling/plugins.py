@@ -31,13 +31,17 @@ class Plugin:
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name, self._function, self._calls = name, function, itertools.count(1)
+        self._largest_checked = 0
 
     def __call__(self, *arguments: Array) -> Array:
         columns = np.broadcast_arrays(*arguments)
         flat = [column.ravel() for column in columns]
         result = self._call(flat)
-        # Calls 1, 2, 4, 8 and so on are checked, which costs next to nothing in the long run.
-        if (number := next(self._calls)) & (number - 1) == 0 and result.size:
+        # Calls 1, 2, 4, 8 and so on are checked, and any that is far larger than those were. That
+        # costs next to nothing in the long run.
+        due = (number := next(self._calls)) & (number - 1) == 0
+        if result.size > (0 if due else 8 * self._largest_checked):
+            self._largest_checked = max(self._largest_checked, result.size)
             self._check_repeats(flat, result)
         return result.reshape(columns[0].shape)
 

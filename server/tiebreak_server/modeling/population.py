@@ -144,7 +144,8 @@ class Population:
     @quiet
     def supports(self, shared: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
         """Return each effect's least and greatest value, given those of the shared parameters."""
-        known = dict(shared)
+        known = dict.fromkeys((n for m in self._marginals for n in m.needs), (-np.inf, np.inf))
+        known |= shared
         for name, marginal in zip(self.names, self._marginals, strict=True):
             known[name] = marginal.support(known)
         return {name: known[name] for name in self.names}

@@ -78,12 +78,6 @@ class PredictiveModel:
         with latent values, (rows, chosen), drawn given `data`."""
         return self.with_rows({name: column[chosen] for name, column in values.items()}, data)
 
-    def for_rows(self, values: Values, data: Data, rows: Data) -> Values:
-        found = self.for_data(values, data, np.arange(max(map(len, values.values()), default=1)))
-        place = {row.tobytes(): i for i, row in enumerate(data.rows)}
-        own = [place[row.tobytes()] for row in rows.rows]
-        return {name: x[own] if x.ndim == 2 else x for name, x in found.items()}
-
     def effect_scores(self, values: Values, data: Data, chosen: int) -> tuple[Array, Array]:
         """Return the groups' sorted codes, and for one particle a draw from each group's
         posterior, as independent normal scores, (effects, groups)."""

@@ -52,7 +52,8 @@ class CarriedState(PredictiveModel):
     def for_next(
         self, values: Values, weights: Array, data: Data, given: Values
     ) -> tuple[Values, Array]:
-        current = self._current({**values, **given}, self._after(values, data))
+        labels = {name: np.ravel(given[name])[0] for name in self.grouping if name in given}
+        current = self._current({**values, **given, **labels}, self._after(values, data))
         return {**values, **{n: np.zeros(len(weights)) + x for n, x in current.items()}}, weights
 
     def with_rows(self, values: Values, data: Data) -> Values:

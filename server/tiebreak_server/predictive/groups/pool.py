@@ -26,6 +26,9 @@ _WIDER = 2.5
 _ELITE = 1 / 8
 # Each round can shrink the volume eightfold. The fit ends when one gains less than this, in nats.
 _MOST_ROUNDS, _LEAST_GAIN = 24, 0.25
+# Clipping hides a narrow step on a broad plateau. If a fit stalls while fewer than this many nodes
+# carry the weight, it leaps to the best of them, up to so many times.
+_FEW, _LEAPS = 24, 3
 # Several components replace one if they raise the mean log density by this many nats.
 _WORTH_SPLITTING = 0.12
 _EM_STEPS = 3
@@ -111,16 +114,18 @@ def _fit(integrand: Integrand, size: int, rng: np.random.Generator) -> Normals:
     mixture, log_density = _guarded(population, population, population), population.log_density(x)
     count = effort * _ROUND * (1 + integrand.dimensions // 3)
     shared = integrand.shared(_anchors(size, count, rng))
+    leaps = 0
     for _ in range(_MOST_ROUNDS):
         if log_weights.max() == -np.inf:
             break
-        chosen, weights, settled = _clipped(log_weights)
-        points = x[:, chosen]
-        overall = _moments(points, weights[None], mixture.covariances[-2] / 400)
-        fitted, log_fit = _components(points, weights, overall, 8 * effort)
-        mixture = _guarded(fitted, overall, population)
-        if settled or log_fit - weights @ log_density[chosen] < _LEAST_GAIN:
+        before, elite = mixture, int(_ELITE * len(log_weights))
+        mixture, gain = _refitted(before, x, log_weights, log_density, elite, 8 * effort)
+        effective = _effective(log_weights)
+        if effective > 2 * elite or (gain < _LEAST_GAIN and (effective > _FEW or leaps == _LEAPS)):
             break
+        if gain < _LEAST_GAIN:
+            leaps += 1
+            mixture, _ = _refitted(before, x, log_weights, log_density, _FEW // 4, 1)
         drawn, x = mixture.draw(count, rng)
         coordinates, log_density = x.reshape(len(x), -1, 1, _ANCHORS), drawn.log_density(x)
         log_joint = integrand.log_likelihood(shared, coordinates)
@@ -154,14 +159,25 @@ def _scout(
     return x, np.where(defined, possible(log_weights), -np.inf), population
 
 
-def _clipped(log_weights: Array) -> tuple[Array, Array, bool]:
-    """Return the nodes that count, their clipped weights, and whether the cut was slight."""
+def _effective(log_weights: Array) -> float:
+    weights = _scaled(log_weights)[0]
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _refitted(
+    mixture: Normals, x: Array, log_weights: Array, log_density: Array, elite: int, most: int
+) -> tuple[Normals, float]:
+    """Fit to nodes whose `elite` largest weights are cut to one level. Return the gain as well."""
     ordered = np.sort(log_weights[log_weights > -np.inf])
-    level = ordered[-min(int(_ELITE * len(log_weights)), len(ordered))]
-    (chosen,) = np.nonzero(log_weights > level - 5)
+    level = ordered[-min(elite, len(ordered))]
+    # Nodes with under a hundredth of that weight would only cost time.
+    (chosen,) = np.nonzero(log_weights >= level - 5)
     weights = np.exp(np.minimum(log_weights[chosen] - level, 0))
-    slight = np.exp(log_weights[chosen] - level).sum() < 1.3 * weights.sum()
-    return chosen, weights / weights.sum(), bool(slight and len(chosen) > _ELITE * len(log_weights))
+    weights /= weights.sum()
+    overall = _moments(x[:, chosen], weights[None], mixture.covariances[-2] / 400)
+    fitted, log_fit = _components(x[:, chosen], weights, overall, most)
+    population = Normals(*(part[-1:] for part in mixture))
+    return _guarded(fitted, overall, population), log_fit - weights @ log_density[chosen]
 
 
 def _moments(x: Array, weights: Array, typical: Array | None = None) -> Normals:
