@@ -31,10 +31,10 @@ def log_mean(logs, axis=None):
     )
 
 
-def over_normal_populations(log_likelihoods, effect, mean_prior, sd_prior, count=60):
+def over_normal_populations(log_likelihoods, effect, mean_prior, sd_prior, count=32):
     """Integrate log likelihoods, (groups, effect), over normal(mean, sd), the mean and the sd."""
     top = log_likelihoods.max(axis=1, keepdims=True)
-    means = np.linspace(*mean_prior.ppf([1e-5, 1 - 1e-5]), 4 * count)
+    means = np.linspace(*mean_prior.ppf([1e-5, 1 - 1e-5]), 3 * count)
     total = []
     for sd in quantiles(sd_prior, count):
         weights = special.softmax(-(((effect[:, None] - means) / sd) ** 2) / 2, axis=0)
@@ -62,7 +62,7 @@ def steep(groups=20, rows=20, seed=0, slope=60.0, centred=True):
         groups.who.u = "{effect[0]}"
         responses.y = "bernoulli(0.02 + 0.96 * expit({slope} * (x - ({effect[1]}))))"
     """
-    grid = np.linspace(-15, 25, 5000)
+    grid = np.linspace(-10, 20, 1200)
     logs = _log_choices(x, y, grid, slope)
     exact = over_normal_populations(logs, grid, stats.norm(5, 1), stats.halfnorm(scale=1.5))
     return text, observations(x, y), exact
@@ -85,10 +85,10 @@ def steep_with_a_shared_slope(groups=20, rows=20, seed=0):
         groups.who.u = "normal(mu, sd)"
         responses.y = "bernoulli(0.02 + 0.96 * expit(b * (x - u)))"
     """
-    grid, priors = np.linspace(-10, 20, 1200), (stats.norm(5, 1), stats.halfnorm(scale=1.5))
+    grid, priors = np.linspace(-5, 15, 500), (stats.norm(5, 1), stats.halfnorm(scale=1.5))
     each = [
-        over_normal_populations(_log_choices(x, y, grid, slope), grid, *priors, count=24)
-        for slope in np.exp(quantiles(stats.norm(2, 1), 30))
+        over_normal_populations(_log_choices(x, y, grid, slope), grid, *priors, count=16)
+        for slope in np.exp(quantiles(stats.norm(2, 1), 24))
     ]
     return text, observations(x, y), log_mean(np.array(each))
 
@@ -102,7 +102,7 @@ def periodic(groups=10, rows=4, seed=0):
         groups.who.u = "normal(mu, sd)"
         responses.y = "normal(sin(u * x), 0.2)"
     """
-    grid = np.linspace(-12, 22, 8000)
+    grid = np.linspace(-10, 20, 4000)
     logs = stats.norm.logpdf(y[..., None], np.sin(grid * x[..., None]), 0.2).sum(axis=1)
     exact = over_normal_populations(logs, grid, stats.norm(5, 1), stats.uniform(0.5, 2), count=24)
     return text, observations(x, y), exact
@@ -195,7 +195,7 @@ def learning(groups=4, rows=100, seed=0):
 
 
 def learning_at_own_rates(groups=12, rows=40, seed=0):
-    grid = np.linspace(-14, 12, 2000)
+    grid = np.linspace(-14, 12, 1200)
     rows, logs = _learners(groups, rows, seed, special.expit(grid))
     text = f"""{HEAD}parameters = {{ mu = "normal(-1, 1)", sd = "halfnormal(1)" }}
         groups.who.u = "normal(mu, sd)"

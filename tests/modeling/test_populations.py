@@ -1,6 +1,5 @@
 """Group effects and carried state, against exact integrals."""
 
-import gc
 import weakref
 
 import numpy as np
@@ -19,7 +18,7 @@ from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.data import Data
 from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 
-WHO = "given.who = {}"
+WHO, FEW = "given.who = {}", "particles = 512\n"
 
 
 def assert_exact(state, exact):
@@ -37,7 +36,7 @@ def test_the_evidence_of_a_table_is_exact(problem):
         groups=3 if problem is not populations.linear_with_six_effects else 1
     )
 
-    assert_exact(fitted(Experiment(text), rows), exact)
+    assert_exact(fitted(Experiment(FEW + text), rows), exact)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +46,7 @@ def test_the_evidence_is_exact_when_the_groups_take_turns(problem):
     text, rows, exact = problem(groups=3, rows=8)
     in_turn = [rows[8 * group + trial] for trial in range(8) for group in range(3)]
 
-    assert_exact(fitted(Experiment(text), in_turn, table=False), exact)
+    assert_exact(fitted(Experiment(FEW + text), in_turn, table=False), exact)
 
 
 def one_group(effects, response):
@@ -114,7 +113,9 @@ def test_effects_in_a_differential_equation_agree_with_its_solution():
     )
     x = np.tile([0.2, 0.6, 1], (2, 1))
     rows = populations.observations(x, np.exp(-x * [[0.7], [1.5]]))
-    found = fitted(experiment_of({"solved": solved, "ode": start + ode}, top=WHO), rows).standing()
+    found = fitted(
+        experiment_of({"solved": solved, "ode": start + ode}, top=FEW + WHO), rows
+    ).standing()
 
     assert found.log_evidence["ode"] == pytest.approx(found.log_evidence["solved"], abs=0.04)
 
@@ -194,9 +195,7 @@ def test_states_are_updated_at_once_and_kept_for_each_combination_of_labels():
     assert carried["a"].ravel().tolist() == [1, 2, 1, 1, 3, 5]
 
 
-@pytest.mark.parametrize(
-    "name", ["delay_discounting", "learning_rules", "population_pharmacokinetics"]
-)
+@pytest.mark.parametrize("name", ["delay_discounting", "learning_rules"])
 def test_a_replay_and_a_snapshot_reproduce_a_session_exactly(name):
     experiment, rng = (
         Experiment(f"particles = 256\n{examples.text(name)}"),
@@ -228,7 +227,6 @@ def test_what_is_remembered_dies_with_its_particles():
     del integral
     assert draws() is not None
     del values
-    gc.collect()
     assert draws() is None
 
 

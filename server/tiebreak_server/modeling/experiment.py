@@ -30,7 +30,7 @@ _FORMULA_KEYS = ("parameters", "groups", "state", "define", "ode", "responses", 
 class Experiment:
     """Immutable once built, so sessions and threads may share one."""
 
-    def __init__(self, text: str, plugins: Plugins | None = None, one_group: bool = False) -> None:
+    def __init__(self, text: str, plugins: Plugins | None = None) -> None:
         self.text, self.plugins = text, plugins or {}
         self.file = file = schema.read(text)
         self._check_names()
@@ -51,8 +51,7 @@ class Experiment:
         setting = Setting(self.space, self._with_pieces(scope, times), self.readings)
         try:
             self.models = tuple(
-                Model(name, section.in_one_group() if one_group else section, setting)
-                for name, section in file.models.items()
+                Model(name, section, setting) for name, section in file.models.items()
             )
         except InvalidArgument as error:
             raise schema.in_shared(error, text) from None

@@ -31,11 +31,6 @@ class ModelSection(Section):
     atom_weights: list[Weight] | None = None
     bounds: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] = {}
 
-    def in_one_group(self) -> "ModelSection":
-        """Within one group, a parameter that varies by group is a parameter like any other."""
-        effects = {name: prior for group in self.groups.values() for name, prior in group.items()}
-        return self.model_copy(update={"groups": {}, "parameters": self.parameters | effects})
-
 
 class ReadingsSection(Section):
     """What the instrument can report for one response."""

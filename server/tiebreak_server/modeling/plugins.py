@@ -61,8 +61,8 @@ class Plugin:
     def _check_repeats(self, columns: list[Array], result: Array) -> None:
         again = self._call(columns)
         differs = ~np.isclose(again, result, rtol=_ROUNDING, atol=1e-300, equal_nan=True)
-        if not differs.any() and len(result) > _RECHECKED:
-            some = np.linspace(len(result) - 1, 0, _RECHECKED).astype(int)
+        if not differs.any() and len(result) > 1:
+            some = np.linspace(len(result) - 1, 0, min(_RECHECKED, len(result))).astype(int)
             columns, result = [column[some] for column in columns], result[some]
             again, sizes = self._call(columns), abs(np.nan_to_num(result, posinf=0, neginf=0))
             differs = abs(again - result) > _SOLVER_TOLERANCE * (sizes + sizes.mean()) + 1e-6

@@ -33,6 +33,9 @@ _LOST = 0.5
 _NEGLIGIBLE = 25.0
 # Own nodes come in sixes: so many in the pilot, and in each later attempt.
 _SIXTHS = (4, 8, 32, 128)
+# So many particles search for their peak twice. If more than this share then show a peak that
+# their nodes miss, no particle's own nodes are trusted.
+_TWINS, _MISSED = 48, 0.1
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -155,7 +158,16 @@ class _Estimates:
 
     def from_peaks(self, chosen: Array) -> None:
         """Estimate from each copy's own nodes, with more and more until a pilot says enough."""
-        peaks = Peaks(self._integrand, self._pool, chosen)
+        checked = np.arange(min(len(chosen), _TWINS))
+        peaks = Peaks(self._integrand, self._pool, np.concatenate([chosen, chosen[checked]]))
+        self._sample_peaks(peaks, chosen)
+        if (
+            peaks.misses(checked, checked + len(chosen), self.logs[chosen[checked]]).mean()
+            > _MISSED
+        ):
+            self.variances[chosen] = 1.0
+
+    def _sample_peaks(self, peaks: Peaks, chosen: Array) -> None:
         waiting, last = np.arange(len(chosen)), np.zeros(len(chosen), dtype=bool)
         for attempt, sixth in enumerate(self._sixths):
             for block in blocks(len(waiting), 6 * sixth):

@@ -25,6 +25,9 @@ _LEAST_CURVATURE, _WIDEST = 0.25, 1.3
 # Of every six nodes, four are from the normal, one from a normal this much wider, and one from the
 # pool.
 _WIDER = 2.5
+# A peak matters if it has a tenth of the integral, and is out of reach if nodes fall on it a
+# thousandth as often as they should.
+_MATTERS, _UNREACHED = np.log(0.1), np.log(1000)
 # Each particle takes one of this many runs of a Sobol sequence.
 _SETS = 128
 
@@ -55,7 +58,7 @@ class Peaks:
             moving = np.concatenate([back, on[~self._step(on, found[~fell])]])
             if not len(moving):
                 break
-        self._centres[moving] = best[moving]
+        self._centres[moving], self._heights = best[moving], heights
 
     def _shared(self, which: Array) -> Values:
         return self._integrand.shared(self._particles[which, None, None])
@@ -114,32 +117,36 @@ class Peaks:
         self, which: Array, sixth: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array]:
         """Return log weights, (particles, 6 * sixth), and the nodes' coordinates and scores."""
-        integrand, d, shared = self._integrand, self._integrand.dimensions, self._shared(which)
-        population, frames = integrand.population, self._frames[which]
-        sets = rng.permutation(len(which)) % _SETS
+        d, sets = self._integrand.dimensions, rng.permutation(len(which)) % _SETS
         standard = [
             scale * sobol.normal(d, _SETS * count, rng).reshape(d, _SETS, count)[:, sets]
             for scale, count in ((1, 4 * sixth), (_WIDER, sixth))
         ]
-        own, pooled = (
-            np.concatenate(standard, axis=-1).swapaxes(0, 1),
-            self._from_pool(which, sixth, rng),
-        )
-        scores = np.concatenate([self._placed(which, own), pooled], axis=-1)
-        offsets = pooled[:, :, 0].swapaxes(0, 1) - self._centres[which, :, None]
-        distance = squares(
-            np.concatenate([own, np.linalg.inv(frames) @ offsets], -1).swapaxes(0, 1)
-        )
+        own = self._placed(which, np.concatenate(standard, axis=-1).swapaxes(0, 1))
+        scores = np.concatenate([own, self._from_pool(which, sixth, rng)], axis=-1)
+        return *self._weigh(which, scores), scores[:, :, 0]
+
+    def _weigh(self, which: Array, scores: Array) -> tuple[Array, Array]:
+        integrand, d, shared = self._integrand, len(scores), self._shared(which)
+        population, frames = integrand.population, self._frames[which]
+        offsets = scores[:, :, 0].swapaxes(0, 1) - self._centres[which, :, None]
+        distance = squares((np.linalg.inv(frames) @ offsets).swapaxes(0, 1))
         x = np.array(population.coordinates(scores, shared))
-        # Each of the three densities, over the population's.
+        # Each density is taken over the population's.
         scale = squares(scores)[:, 0] / 2 - np.linalg.slogdet(frames)[1][:, None]
-        normals = 4 * np.exp(-distance * (1 - _WIDER**-2) / 2) + _WIDER**-d
+        normals = 4 * np.exp(-np.minimum(distance, 300) * (1 - _WIDER**-2) / 2) + _WIDER**-d
         normals = np.log(normals) - distance / (2 * _WIDER**2) + scale
         pool = self._pool.mixture.log_density(x.reshape(d, -1)).reshape(distance.shape)
         pool -= population.log_density(x, shared)[:, 0]
-        top = np.fmax(normals, pool)
-        proposal = top + np.log((1 + np.exp(-np.fmin(abs(normals - pool), 300))) / 6)
-        return integrand.log_likelihood(shared, x)[:, 0] - proposal, x[:, :, 0], scores[:, :, 0]
+        both = np.fmax(normals, pool) + np.log1p(np.exp(-np.fmin(abs(normals - pool), 300)))
+        return integrand.log_likelihood(shared, x)[:, 0] - (both - np.log(6)), x[:, :, 0]
+
+    def misses(self, which: Array, twins: Array, log_estimates: Array) -> Array:
+        """Return whether each particle's twin, which searched from other starts, found a peak that
+        matters and that the particle's own nodes would hardly ever reach."""
+        found = self._weigh(which, self._centres[twins].T[:, :, None, None])[0][:, 0]
+        mass = self._heights[twins] + np.linalg.slogdet(self._frames[twins])[1]
+        return (found > log_estimates + _UNREACHED) & (mass > log_estimates + _MATTERS)
 
     def refit(self, which: Array, log_weights: Array, scores: Array) -> None:
         """Move the normals towards a weighted sample's moments, as far as its size warrants."""
