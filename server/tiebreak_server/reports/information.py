@@ -21,11 +21,7 @@ _LINE, _SLICE, _MOST_POINTS, _MAP = 51, 13, 500, 21
 _HIDDEN = 3
 # In nats.
 NEGLIGIBLE = 1e-5
-_GOALS = {
-    "discriminate": "which model is right",
-    "estimate": "the parameters",
-    "both": "the models and their parameters",
-}
+_GOALS = {"discriminate": "which model is right", "estimate": "{}", "both": "the models and {}"}
 
 
 def information_section(scene: Scene) -> Section | None:
@@ -38,7 +34,10 @@ def information_section(scene: Scene) -> Section | None:
     curves = {variable: _curve(scene, variable, first, most) for variable in variables}
     mapped = len(variables) == 2 and all(len(c.x) < _HIDDEN * _MAP for c in curves.values())
     figures = [_map(scene, *variables)] if mapped else [_line(scene, *c) for c in curves.items()]
-    caption = f"What one more reading should teach about {_GOALS[scene.experiment.goal]}"
+    sought = "the targets" if scene.experiment.has_targets else "the parameters"
+    caption = (
+        f"What one more reading should teach about {_GOALS[scene.experiment.goal].format(sought)}"
+    )
     caption += ", for its cost." if scene.space.has_cost else "."
     if scene.step and scene.step.information >= NEGLIGIBLE:
         caption += " Settling a 50:50 question takes 0.69 nats."

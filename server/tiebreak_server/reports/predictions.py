@@ -97,7 +97,8 @@ def _fullest(scene: Scene, variable: DesignVariable, count: int) -> list[Place]:
         for o in scene.observations
     ]
     # Among equals, the latest comes first.
-    counts = Counter(key for n in reversed(scene.counted) if (key := keys[n - 1]) is not None)
+    shown = sorted({*scene.counted, *(scene.held if variable.count else ())}, reverse=True)
+    counts = Counter(key for n in shown if (key := keys[n - 1]) is not None)
     chosen = [
         (key, scene.observations[keys.index(key)].design) for key, _ in counts.most_common(count)
     ]

@@ -22,12 +22,13 @@ def residuals_section(scene: Scene) -> Section | None:
     if on_one_slice or scene.space.series:
         return None
     by_setting: dict[Hashable, list[int]] = {}
-    for n in scene.counted:
+    for n in sorted({*scene.counted, *scene.held}):
         o = scene.observations[n - 1]
         by_setting.setdefault(frozen([*o.design.values(), *o.given.values()]), []).append(n)
     if not by_setting:
         return None
-    groups = sorted(sorted(by_setting.values(), key=lambda g: (len(g), g[-1]))[-_MOST_SETTINGS:])
+    ranked = sorted(by_setting.values(), key=lambda g: (g[-1] in scene.held, len(g), g[-1]))
+    groups = sorted(ranked[-_MOST_SETTINGS:])
     curves = _curves_at(scene, [scene.observations[group[0] - 1] for group in groups])
     figures = [
         _figure(scene, response, groups, curves[response])
@@ -35,7 +36,9 @@ def residuals_section(scene: Scene) -> Section | None:
     ]
     caption = "Each column is one setting. A model fits where the readings cross its 95% bar."
     if len(groups) < len(by_setting):
-        caption += f" Of {len(by_setting):,} settings, these were measured most often, or last."
+        caption += (
+            f" Of {len(by_setting):,} settings, these have held readings, the most, or the latest."
+        )
     return Section("residuals", "Readings against each model", caption + scene.omission, figures)
 
 

@@ -105,6 +105,11 @@ class Scene:
         """The numbers of the observations that count."""
         return self.state.record.counted_numbers()
 
+    @cached
+    def held(self) -> set[int]:
+        """The numbers of the held observations, which a reader needs to see in order to judge."""
+        return set(self.state.record.numbers("held"))
+
 
 def frozen(values: Iterable[Value]) -> tuple[Hashable, ...]:
     """Return values as a key."""
