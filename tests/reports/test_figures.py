@@ -147,3 +147,27 @@ def test_a_study_report_has_every_strategy():
 def test_a_probability_is_never_rounded_to_certainty():
     shown = [probability(p) for p in (1.0, 0.99996, 0.9996, 0.5, 1e-9, 0.0)]
     assert shown == ["> 0.9999", "> 0.9999", "0.9996", "0.500", "< 0.0001", "< 0.0001"]
+
+
+def test_a_mixture_shows_the_settings_that_meet_its_constraint():
+    text = LINES.replace("step = 1 }", "step = 1 }\nz = { min = 0, max = 4 }")
+    mixture = state(text + '[search]\nconstraints = ["x + z == 4"]')
+    drawn = figures(state_report(mixture, ""))
+    x, z = (trace(drawn[f"information-{i}"], "allowed settings") for i in (1, 2))
+    assert set(x.x) == {0, 1, 2, 3, 4}
+    assert np.add(x.x, z.x) == pytest.approx(4)
+    assert x.y[np.argmax(x.x)] == pytest.approx(mixture.step().information, rel=0.05)
+
+
+def test_a_steady_state_is_drawn_beside_the_curve_that_cannot_hold_it():
+    text = """
+    particles = 64
+    design.t.values = [0.5, 1, inf]
+    [models.only]
+    parameters.k = "lognormal(0, 0.5)"
+    ode = { time = "t", initial.s = 0, rates.s = "1 - k * s" }
+    responses.y = "normal(s, 0.1)"
+    """
+    html = state_report(state(text, [({"t": np.inf}, {"y": 1}), ({"t": 1}, {"y": 0.6})]), "")
+    assert "Not drawn here: 1 reading" in html
+    assert figures(html)["residuals-1"].layout.xaxis.ticktext == ("inf", "1")

@@ -1,14 +1,15 @@
 """What a measurement would teach, across the design space."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from tiebreak_server.design.candidates import spread
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.variables import DesignVariable, Value
 from tiebreak_server.predictive import admission
 from tiebreak_server.reports import plotting
-from tiebreak_server.reports.layout import Section, setting
+from tiebreak_server.reports.layout import Section, counted, setting
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.reports.sampling import Sampled, sample
 from tiebreak_server.reports.scene import Scene, slice_label, sweep, variable_axis
@@ -19,49 +20,92 @@ _TITLE = "Where to measure"
 _LINE, _SLICE, _MOST_POINTS, _MAP = 51, 13, 500, 21
 # A map hides what happens along a variable whose curve needs this many times its cells.
 _HIDDEN = 3
+# The designs in a scatter plot.
+_SCATTERED = 300
 # In nats.
 NEGLIGIBLE = 1e-5
 _GOALS = {"discriminate": "which model is right", "estimate": "{}", "both": "the models and {}"}
+
+# Figures, a sentence on how to read them, and warnings.
+Drawn = tuple[list[Figure], str, list[str]]
 
 
 def information_section(scene: Scene) -> Section | None:
     if scene.step and scene.step.information == 0 and not scene.step.repeat:
         return Section("information", _TITLE, "No setting would teach anything measurable now.")
-    if not (variables := scene.varying):
+    if not scene.varying:
         return None
+    figures, layout, notes = (_scatters if scene.space.has_equality else _slices)(scene)
+    caption = " ".join(filter(None, [_meaning(scene), layout, *_choice(scene)]))
+    return Section("information", _TITLE, caption, figures, notes=notes)
+
+
+def _meaning(scene: Scene) -> str:
+    sought = "the targets" if scene.experiment.has_targets else "the parameters"
+    goal = _GOALS[scene.experiment.goal].format(sought)
+    text = f"What one more reading should teach about {goal}"
+    text += ", for its cost." if scene.space.has_cost else "."
+    if scene.step and scene.step.information >= NEGLIGIBLE:
+        text += " Settling a 50:50 question takes 0.69 nats."
+    return text
+
+
+def _choice(scene: Scene) -> Iterator[str]:
+    """Say why the next setting may not be at the highest point."""
+    if not (step := scene.step):
+        return
+    if np.inf in step.design.values():
+        yield "The next setting is the steady state, at infinite time, which is off the axis."
+    if step.confirming:
+        yield f"The next setting is not chosen for this, but to test {scene.leader}."
+    elif step.repeat:
+        yield "The next setting is not chosen for this, but to repeat a held reading."
+    elif scene.state.record.in_progress:
+        yield "The next setting also allows for the runs in progress."
+    if scene.space.events:
+        yield "It must also meet the constraints on predictions, which are not marked here."
+    if most := scene.experiment.file.search.max_repeats:
+        yield f"No setting is suggested more than {counted(most, 'time')}."
+    if scene.request.fixed:
+        yield f"The next setting was chosen with {setting(scene.request.fixed)} held fixed."
+
+
+def _slices(scene: Scene) -> Drawn:
+    variables = scene.varying
     first = _LINE if len(variables) == 1 else _SLICE
     most = max(_MOST_POINTS // len(variables), 4 * first)
     curves = {variable: _curve(scene, variable, first, most) for variable in variables}
     mapped = len(variables) == 2 and all(len(c.x) < _HIDDEN * _MAP for c in curves.values())
     figures = [_map(scene, *variables)] if mapped else [_line(scene, *c) for c in curves.items()]
-    sought = "the targets" if scene.experiment.has_targets else "the parameters"
-    caption = (
-        f"What one more reading should teach about {_GOALS[scene.experiment.goal].format(sought)}"
-    )
-    caption += ", for its cost." if scene.space.has_cost else "."
-    if scene.step and scene.step.information >= NEGLIGIBLE:
-        caption += " Settling a 50:50 question takes 0.69 nats."
-    if len(figures) > 1 or scene.space.has_lists:
-        caption += " Each figure is a slice through the next setting."
-    if scene.space.constraints:
-        caption += " Settings that break a constraint are left blank."
-    if scene.step and np.inf in scene.anchor.values():
-        caption += " The next setting is the steady state, at infinite time, which is off the axis."
-    if scene.step and scene.step.confirming:
-        caption += f" The next setting is not chosen for this, but to test {scene.leader}."
-    elif scene.step and scene.step.repeat:
-        caption += " The next setting is not chosen for this, but to repeat a held reading."
-    elif scene.state.record.in_progress:
-        caption += " The next setting also allows for the runs in progress."
-    if scene.request.fixed:
-        caption += f" The next setting was chosen with {setting(scene.request.fixed)} held fixed."
+    sliced = len(figures) > 1 or scene.space.has_lists
+    layout = "Each figure is a slice through the next setting. " * sliced
+    layout += "Settings that break a constraint are left blank." * bool(scene.space.constraints)
     notes = [
         f"The information changes too fast along {variable.name} to be drawn as a line, so it is "
         "shown only at the points where it was computed."
         for variable, curve in curves.items()
         if not curve.resolved
     ]
-    return Section("information", _TITLE, caption, figures, notes=notes)
+    return figures, layout.strip(), notes
+
+
+def _scatters(scene: Scene) -> Drawn:
+    """Under an equality, as for a mixture, no variable can change alone, so slices are blank."""
+    allowed = spread(scene.experiment, scene.experiment.encode_given(scene.given)).designs
+    chosen = np.random.default_rng(0).permutation(len(allowed))[:_SCATTERED]
+    designs = [scene.anchor, *map(scene.space.decode, allowed[chosen])]
+    worth, unit = _scaled(scene, _worth(scene, designs))
+    figures = []
+    for variable in scene.varying:
+        x = [design[variable.name] for design in designs]
+        marker = {"color": plotting.INK, "size": 4}
+        traces = [plotting.trace("allowed settings", x, worth, "markers", marker=marker)]
+        if scene.step:
+            traces.append(plotting.star("next setting", x[:1], worth[:1]))
+        axes = variable_axis(variable), plotting.axis(unit, rangemode="tozero")
+        label = slice_label("Information", [variable], scene.given)
+        figures.append(plotting.figure(label, traces, *axes))
+    return figures, "The dots are a sample of the settings that meet the constraints.", []
 
 
 def _scaled(scene: Scene, worth: Array) -> tuple[Array, str]:

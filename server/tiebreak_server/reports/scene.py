@@ -81,7 +81,8 @@ class Scene:
         """The single values that have a range, numbers before labels; or else the first."""
         single = [variable for variable in self.space.variables if not variable.count]
         found = [variable for variable in single if variable.low < variable.high]
-        return sorted(found, key=lambda v: bool(v.labels)) or single[: not self.space.has_lists]
+        finite = [v for v in single if v.levels is None or v.levels[0] < np.inf]
+        return sorted(found, key=lambda v: bool(v.labels)) or finite[: not self.space.has_lists]
 
     @cached
     def distinguishing(self) -> list[str]:
