@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from convert.sources import Sbml, math
 from modeling.ode.solving import close
 from support import ROOT
-from tiebreak.errors import InvalidArgument
+from tiebreak.errors import InvalidArgument, LimitExceeded
 from tiebreak_server.cli.app import app
 from tiebreak_server.convert import convert, formulas
 from tiebreak_server.modeling.formula import Call, Name, parse
@@ -58,13 +58,14 @@ def test_a_growing_compartment_dilutes_its_species(tmp_path):
 
 
 def test_a_functions_arguments_are_not_confused_with_the_models_ids(tmp_path):
-    model = Sbml({}, {"x": 5, "y": 2, "condition": None, "or": 1})
+    model = Sbml({}, {"x": 5, "y": 2, "condition": None, "or": 1, "run": 2, "pi": 3})
     function = model.model.createFunctionDefinition()
     function.setId("f")
     function.setMath(math("lambda(x, y, x - 10 * y)"))
     model.rule("Assignment", "condition", "f(y, f(x, time))")
 
-    assert model.curves(tmp_path, ["condition", "or"], T) == close([100 * T - 48, 1 + 0 * T])
+    assert model.curves(tmp_path, ["condition"], T) == close([100 * T - 48])
+    assert model.curves(tmp_path, ["or", "run", "pi"], [0]) == close([[1], [2], [3]])
 
 
 def test_events_that_fire_together_read_the_values_from_before(tmp_path):
@@ -136,6 +137,22 @@ def test_what_cannot_be_converted_is_refused_by_name(tmp_path, change, message):
     change(model)
 
     with pytest.raises(InvalidArgument, match=message):
+        convert([model.write(tmp_path / "m.xml")])
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "message"),
+    [("f{0}(x) * f{0}(x)", LimitExceeded, "past the limit"), ("f40(x)", InvalidArgument, "itself")],
+)
+def test_functions_that_expand_without_end_are_refused(tmp_path, body, error, message):
+    model = Sbml({"A": 1}, {})
+    for level in range(41):
+        function = model.model.createFunctionDefinition()
+        function.setId(f"f{level}")
+        function.setMath(math(f"lambda(x, {body.format(level - 1) if level else 'x'})"))
+    model.reaction({"A": -1}, "f40(A)")
+
+    with pytest.raises(error, match=message):
         convert([model.write(tmp_path / "m.xml")])
 
 

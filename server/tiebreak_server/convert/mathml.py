@@ -9,7 +9,8 @@ from typing import Any
 import libsbml
 
 from tiebreak_server.convert.formulas import TIME, UNDEFINED, call, elementary, fold, piecewise
-from tiebreak_server.modeling.formula import Node
+from tiebreak_server.modeling import limits
+from tiebreak_server.modeling.formula import Node, walk
 from tiebreak_server.modeling.problems import problem
 
 _KINDS = {code: name[4:] for name, code in vars(libsbml).items() if name.startswith("AST_")}
@@ -88,7 +89,11 @@ class MathReader:
         if function.getBody() is not None and function.getBody().isNaN():
             raise problem(place, f"the function {name} cannot be converted.")
         local = {function.getArgument(i).getName(): part for i, part in enumerate(parts)}
-        return self.read(function.getBody(), f"{place}, in function {name}", local)
+        body = self.read(function.getBody(), place, local)
+        # Functions that call each other twice grow exponentially, so this counts no further.
+        size = sum(1 for _ in itertools.islice(walk(body), limits.OPERATIONS.most + 1))
+        limits.OPERATIONS.check(size, f"{place}, function {name}")
+        return body
 
 
 def _number(tree: Any, kind: str) -> float:
