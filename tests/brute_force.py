@@ -52,7 +52,7 @@ class Judge:
             draws.append(simulated[rng.choice(len(sample), 2048, p=sample.weights)])
         edges = np.quantile(draws, special.ndtr(np.linspace(-2.5, 2.5, cells - 1) * 1.3))
         edges = np.unique(np.clip(edges, *self.limits.get(name, (-np.inf, np.inf))))
-        return [np.diff(f.cdf(edges), prepend=0, append=1) for f in families]
+        return [np.diff(f.cdf(edges), prepend=0, append=1).clip(1e-100) for f in families]
 
     def joint(self, readings, target=None):
         """Return I(M; Y) and I(theta; Y | M) for some `masses`. A `target` stands for theta."""

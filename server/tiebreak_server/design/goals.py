@@ -29,6 +29,16 @@ class Goal(Utility):
     def costly(self) -> bool:
         return self.predictive.readings > _MANY_READINGS
 
+    @property
+    def screens_well(self) -> bool:
+        # Screening takes predictives as normal, except counts with few outcomes. A periodic model's
+        # has several peaks, and latent values make a few particles noisier.
+        models = [posterior.model for posterior in self.predictive.posteriors]
+        if any(model.oscillates or model.effects for model in models):
+            return False
+        families = [family for model in models for family in model.families.values()]
+        return bool(self.predictive.outcomes) or all(family.gaussian for family in families)
+
     def value(self, found: Information) -> Array:
         raise NotImplementedError
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tiebreak_server.design.search import Choice, rounded, spaced, top
+from tiebreak_server.design.search import Choice, rounded
+from tiebreak_server.design.shortlist import spaced, top
 from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.problems import problem
@@ -25,7 +26,7 @@ class Planner:
         if len(designs) > most:
             first, rest = np.split(top(self.objective.screen(designs)), [most // 2])
             designs = designs[np.concatenate([first, rng.choice(rest, len(first), replace=False)])]
-        self.candidates = np.vstack([best.design, best.runners_up, designs])
+        self.candidates = np.vstack([best.design, best.runners_up[: most // 8 + 2], designs])
         self.batch = self.objective.utility.batch(self.candidates, rng)
         self._carried = np.arange(min(_CARRIED, len(self.candidates)))
         self._rounded = {0: best.design}
@@ -49,7 +50,7 @@ class Planner:
         (order,) = np.nonzero(allowed)
         order = order[top(objective.per_cost(self.batch.scores()[order], candidates[order]))]
         if rescore := getattr(self.batch, "rescore", None):
-            deeper = order[_BEST:][spaced(len(order[_BEST:]), _SPREAD)]
+            deeper = spaced(order[_BEST:], _SPREAD)
             order = np.unique([*order[:_BEST], *deeper, *self._carried[allowed[self._carried]]])
             order = order[top(objective.per_cost(rescore(order), candidates[order]))]
             self._carried = order[:_CARRIED]
@@ -63,5 +64,5 @@ class Planner:
                 replace(self.objective, previous=previous),
                 self._region.after(previous),
             )
-            self._rounded[index] = rounded(objective, region, self.candidates[[index]])[0]
+            self._rounded[index] = rounded(objective, region, self.candidates[index])
         return self._rounded[index]

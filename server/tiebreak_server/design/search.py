@@ -1,40 +1,40 @@
 """Find the design with the most utility per unit cost.
 
 All the candidates are screened, the best are scored coarsely and improved by a pattern search, and
-the finalists are scored with many particles.
+the finalists are scored with many particles. Each stage checks the one before, and where they
+disagree, more designs get the better score.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.design.candidates import Candidates
-from tiebreak_server.design.information import FINAL
+from tiebreak_server.design.information import COARSE, EASY_FINAL, FINAL, MEDIUM
 from tiebreak_server.design.optimiser import Peaks, ascend, climb
 from tiebreak_server.design.region import Region
-from tiebreak_server.design.restrictions import NoDesign as NoDesign
+from tiebreak_server.design.shortlist import shortlist
 from tiebreak_server.design.utility import Objective
 from tiebreak_server.modeling.arrays import Array
 
-# Designs that are scored coarsely: the best screened, and others that check the screening. Then
-# those that are scored finely.
-_SHORTLIST, _SPREAD, _FINALISTS = 10, 4, 3
-# A finalist has at least this share of the best coarse score, whose error is a few percent.
-_CLOSE = 0.95
-# Screening cannot see differences of shape. If the check shows that a design which was passed over
-# might be this many times as good as the best, up to _THOROUGH more are scored.
-_MISLED, _THOROUGH = 1.1, 64
-# If a design scores this many times the best that screening foresaw, any design might be better.
-_BLIND = 2.0
+# The most finalists, and the share of the best coarse score that each must have: usually, for
+# noise that is far from normal, and on a second try.
+_FINALISTS, _MORE_FINALISTS, _MANY_FINALISTS = (3, 0.95), (8, 0.85), (32, 0.6)
+# If coarse and final scores differ by more than this share, the coarse ones had too few particles.
+# The search is then tried again with more of them.
+_TOO_COARSE = 0.12
 # A climb ends, and a value is rounded, within this share of the score: less than its own error.
 _PRECISION = 2e-3
 # Summits of the screening that are climbed, and how many in a small region with costly scores.
 _SUMMITS, _FEW_SUMMITS = 6, 2
 # Rounds of the search over a run's sampling times and profiles.
 _ROUNDS = 30
-# Rounding tries from two digits of a range up to as many as a float keeps.
+# Rounding tries from two digits of a range up to as many as a float keeps, the likely ones first.
 _DIGITS = ((2, 3, 4), (5, 6, 7, 9, 12))
+# Scores below this are rounding error.
+_NOTHING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,13 @@ class Choice:
     region: Region | None = None
 
 
+class Ranked(NamedTuple):
+    """Designs and their scores, best first."""
+
+    designs: Array
+    scores: Array
+
+
 def best_design(objective: Objective, options: Candidates | Array) -> Choice:
     """Search a region from its candidates, or choose among an array of designs."""
     choice = _search(objective, options)
@@ -59,26 +66,34 @@ def best_design(objective: Objective, options: Candidates | Array) -> Choice:
 
 
 def _search(objective: Objective, options: Candidates | Array) -> Choice:
-    utility, region, count = objective.utility, None, _FINALISTS
-    keep = isinstance(options, Candidates)
-    listed = designs = options.designs if isinstance(options, Candidates) else options
+    utility, region, keep = objective.utility, None, isinstance(options, Candidates)
+    listed = options.designs if isinstance(options, Candidates) else options
     if isinstance(options, Candidates) and not options.scan.complete:
         options, heights = _scanned(objective, options)
         listed, region = options.designs, options.scan.region.after(objective.previous)
-        designs = _explore(objective, options, region, heights)
-    elif utility.screens_exactly(len(designs)) and not utility.costly:
-        return _choose(objective, designs, utility.screen(designs, keep), designs[:0], listed)
-    elif len(designs) > 1:
-        best, scores = _shortlist(objective, designs, objective.screen(designs, keep))
-        designs, count = (
-            designs[best],
-            max(np.count_nonzero(scores[:_FINALISTS] >= _CLOSE * scores[0]), 1),
-        )
-    finalists = designs[: 1 if utility.costly else count]
-    if region:
-        finalists = rounded(objective, region, finalists)
-    choice = _choose(objective, finalists, utility.score(finalists, FINAL), designs, listed)
-    return replace(choice, region=region) if region else choice
+        ranked = _explore(objective, options, region, heights)
+    elif len(listed) == 1:
+        return _choose(objective, listed, utility.score(listed, FINAL), listed[:0], listed)
+    elif utility.screens_exactly(len(listed)) and not utility.costly:
+        return _choose(objective, listed, utility.screen(listed, keep), listed[:0], listed)
+    else:
+        best, scores = shortlist(objective, listed, objective.screen(listed, keep))
+        ranked = Ranked(listed[best], scores)
+    first_try = objective.resolution is COARSE
+    most, share = _FINALISTS if utility.screens_well else _MORE_FINALISTS
+    most, share = (most, share) if first_try else _MANY_FINALISTS
+    close = np.count_nonzero(ranked.scores[:most] >= share * ranked.scores[0])
+    count = 1 if utility.costly else max(close, 1)
+    finalists = ranked.designs[:count]
+    easy = first_try and utility.screens_well and utility.predictive.readings == 1
+    scores = utility.score(finalists, EASY_FINAL if easy else FINAL)
+    error = abs(objective.per_cost(scores, finalists) - ranked.scores[:count]).max()
+    if first_try and not utility.costly and error > _TOO_COARSE * ranked.scores[0] + _NOTHING:
+        return replace(_search(replace(objective, resolution=MEDIUM), options), objective=objective)
+    choice = _choose(objective, finalists, scores, ranked.designs, listed)
+    if region is None:
+        return choice
+    return replace(choice, design=rounded(objective, region, choice.design), region=region)
 
 
 def _choose(
@@ -96,43 +111,6 @@ def _choose(
     )
 
 
-def top(scores: Array, count: int | None = None) -> Array:
-    return np.argsort(-scores, kind="stable")[:count]
-
-
-def _shortlist(objective: Objective, designs: Array, screened: Array) -> tuple[Array, Array]:
-    """Return the indices of the most promising designs, best first, and their scores."""
-    order, utility = top(screened), objective.utility
-    order = order[: max(np.count_nonzero(screened > -np.inf), 1)]
-    if utility.costly or utility.screens_exactly(1):
-        return order[:_SHORTLIST], screened[order[:_SHORTLIST]]
-    deeper = order[_SHORTLIST:]
-    chosen = np.concatenate([order[:_SHORTLIST], deeper[spaced(len(deeper), _SPREAD)]])
-    scores = objective.score(designs[chosen])
-    if len(chosen) < len(order):
-        # A design may be as underrated as the most underrated of those that are any good.
-        floor = 0.05 * scores.max() + 1e-300
-        underrated = (scores / (screened[chosen] + floor)).max() * (screened[deeper] + floor)
-        blind = scores.max() > _BLIND * screened[order[0]]
-        if len(doubted := deeper[blind | (underrated > _MISLED * scores.max())]):
-            more = np.setdiff1d(doubted[spaced(len(doubted), _THOROUGH)], chosen)
-            if len(more):
-                chosen, scores = (
-                    np.append(chosen, more),
-                    np.append(scores, objective.score(designs[more])),
-                )
-    best = top(scores, _SHORTLIST)
-    return chosen[best], scores[best]
-
-
-def spaced(length: int, count: int) -> Array:
-    """Return up to `count` indices below `length`, closer together near the start."""
-    if length <= count:
-        return np.arange(length)
-    place = (np.arange(count) + 0.5) / count
-    return (place * place * (length - count)).astype(np.intp) + np.arange(count)
-
-
 def _scanned(objective: Objective, candidates: Candidates) -> tuple[Candidates, Array]:
     """Screen ever denser candidates, until they resolve the score. Return the last, and theirs."""
     while True:
@@ -142,8 +120,10 @@ def _scanned(objective: Objective, candidates: Candidates) -> tuple[Candidates, 
         candidates = denser
 
 
-def _explore(objective: Objective, candidates: Candidates, region: Region, heights: Array) -> Array:
-    """Return good designs of a region that is too large to list, best first."""
+def _explore(
+    objective: Objective, candidates: Candidates, region: Region, heights: Array
+) -> Ranked:
+    """Return good designs of a region that is too large to list."""
     scan, rng, costly = candidates.scan, np.random.default_rng(0), objective.utility.costly
     unit, reach, free = scan.unit, scan.spacing, int(region.free.sum())
 
@@ -154,19 +134,12 @@ def _explore(objective: Objective, candidates: Candidates, region: Region, heigh
         return objective.score(region.designs(points))
 
     if heights.max() == -np.inf:
-        return candidates.designs[:1]
+        return Ranked(candidates.designs[:1], heights[:1])
     if free > 2 or costly or candidates.density > 1 or region.home is not None:
         starts = scan.summits(heights, _FEW_SUMMITS if costly and free < 3 else _SUMMITS)
         if region.space.has_lists or costly:
-            peaks = ascend(
-                region,
-                screen,
-                Peaks(unit[starts], heights[starts]),
-                reach[starts],
-                _PRECISION,
-                rng,
-                _ROUNDS,
-            )
+            first = Peaks(unit[starts], heights[starts])
+            peaks = ascend(region, screen, first, reach[starts], _PRECISION, rng, _ROUNDS)
         else:
             peaks = climb(
                 region, screen, unit[starts], reach[starts], _PRECISION, rng, 4 + 2 * free
@@ -174,34 +147,26 @@ def _explore(objective: Objective, candidates: Candidates, region: Region, heigh
         unit, heights = np.vstack([peaks.unit, unit]), np.concatenate([peaks.height, heights])
         reach = np.vstack([reach[starts] / free, reach])
     designs = region.designs(unit)
-    best, _ = _shortlist(objective, designs, heights)
+    best, scores = shortlist(objective, designs, heights)
     if costly:
-        return designs[best]
-    starts = best[:1] if free > 1 else best[:2]
-    peaks = climb(region, score, unit[starts], reach[starts], _PRECISION, rng, 1 + (free > 1))
-    return np.vstack([region.designs(peaks.unit[top(peaks.height)]), designs[best]])
+        return Ranked(designs[best], scores)
+    first = best[:1]
+    peak = climb(region, score, unit[first], reach[first], _PRECISION, rng, 1 + (free > 1))
+    return Ranked(
+        np.vstack([region.designs(peak.unit), designs[best[1:]]]),
+        np.append(peak.height, scores[1:]),
+    )
 
 
-def rounded(objective: Objective, region: Region, designs: Array) -> Array:
-    """Return designs with the fewest digits that keep their scores and the constraints."""
-    if not region.continuous.any():
-        return designs
-    result, waiting = designs.copy(), list(range(len(designs)))
+def rounded(objective: Objective, region: Region, design: Array) -> Array:
+    """Return a design with the fewest digits that keep its score and the constraints."""
     score = objective.screen if objective.utility.costly else objective.score
-    for digits in _DIGITS:
-        trials = [
-            (i, short)
-            for i in waiting
-            for d in digits
-            if (short := region.rounded(designs[i], d)) is not None
-        ]
-        scores = score(np.vstack([designs, *(short for _, short in trials)]))
-        for (i, short), found in zip(trials, scores[len(designs) :], strict=True):
-            if i in waiting and (
-                found == scores[i] or abs(found - scores[i]) <= _PRECISION * scores[i]
-            ):
-                result[i] = short
-                waiting.remove(i)
-        if not waiting:
+    for digits in _DIGITS if region.continuous.any() else ():
+        trials = [short for d in digits if (short := region.rounded(design, d)) is not None]
+        if trials and np.array_equal(trials[0], design):
             break
-    return result
+        exact, *found = score(np.vstack([design, *trials]))
+        for short, own in zip(trials, found, strict=True):
+            if own == exact or abs(own - exact) <= _PRECISION * exact:
+                return short
+    return design

@@ -42,6 +42,11 @@ class Utility:
         """Whether a search should go by few screenings, and score only the design that it finds."""
         return False
 
+    @property
+    def screens_well(self) -> bool:
+        """Whether a screening may be trusted once the scores of a few designs bear it out."""
+        return True
+
     def score(self, designs: Array, resolution: Resolution) -> Array:
         raise NotImplementedError
 
@@ -69,6 +74,7 @@ class Objective:
     # The design that the instrument is at, for the cost of moving.
     previous: Array | None
     restrictions: Restrictions | None = None
+    resolution: Resolution = COARSE
 
     def per_cost(self, scores: Array, designs: Array) -> Array:
         predictive = self.utility.predictive
@@ -78,8 +84,8 @@ class Objective:
             scores = np.where(self.restrictions.permits(designs, self.previous), scores, -np.inf)
         return np.fmax(scores, -np.inf)
 
-    def score(self, designs: Array, resolution: Resolution = COARSE) -> Array:
-        return self.per_cost(self.utility.score(designs, resolution), designs)
+    def score(self, designs: Array, resolution: Resolution | None = None) -> Array:
+        return self.per_cost(self.utility.score(designs, resolution or self.resolution), designs)
 
     def screen(self, designs: Array, keep: bool = False) -> Array:
         return self.per_cost(self.utility.screen(designs, keep), designs)
