@@ -6,7 +6,7 @@ import numpy as np
 
 from tiebreak_server.design import information
 from tiebreak_server.design.batch import Fantasies
-from tiebreak_server.design.information import Information, Resolution
+from tiebreak_server.design.information import Information, Resolution, moments
 from tiebreak_server.design.information.dispatch import screens_exactly
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.design.utility import Batch, Utility
@@ -17,6 +17,7 @@ from tiebreak_server.modeling.arrays import Array
 _UNSEPARATED = 0.002
 # For that comparison, one reading teaches at most this many nats about the parameters.
 _MOST_TAUGHT = 5.0
+_FEW_PARTICLES = 128
 # With more readings than this, the posterior after a measurement is so near to normal that
 # screening ranks designs well.
 _MANY_READINGS = 7
@@ -98,9 +99,8 @@ class Discriminate(Goal):
         if best > negligible * (math.log(len(outcomes)) if outcomes else _MOST_TAUGHT):
             return None
         some = designs[:: -(-len(designs) // 16)]
-        teachable = np.nanmax(
-            information.screen(predictive, some, True, models=False).parameters, initial=0
-        )
+        screened = moments.screen(predictive, some, _FEW_PARTICLES, parameters=True)
+        teachable = min(np.nanmax(screened.parameters, initial=0), _MOST_TAUGHT)
         return None if best > negligible * teachable else Both(predictive)
 
 

@@ -15,13 +15,13 @@ from tiebreak_server.design.candidates import Candidates
 from tiebreak_server.design.information import COARSE, EASY_FINAL, FINAL, MEDIUM
 from tiebreak_server.design.optimiser import Peaks, ascend, climb
 from tiebreak_server.design.region import Region
-from tiebreak_server.design.shortlist import shortlist
+from tiebreak_server.design.shortlist import leaders, shortlist, top
 from tiebreak_server.design.utility import Objective
 from tiebreak_server.modeling.arrays import Array
 
-# The most finalists, and the share of the best coarse score that each must have: usually, for
-# noise that is far from normal, and on a second try.
-_FINALISTS, _MORE_FINALISTS, _MANY_FINALISTS = (3, 0.95), (8, 0.85), (32, 0.6)
+# Finalists: how many of the best, how many more from other peaks, and the share of the best coarse
+# score that each must have. Usually; for predictives that are far from normal; on a second try.
+_FINALISTS, _MORE_FINALISTS, _MANY_FINALISTS = (2, 3, 0.8), (5, 3, 0.75), (32, 0, 0.6)
 # If coarse and final scores differ by more than this share, the coarse ones had too few particles.
 # The search is then tried again with more of them.
 _TOO_COARSE = 0.12
@@ -53,6 +53,7 @@ class Ranked(NamedTuple):
     """Designs and their scores, best first."""
 
     designs: Array
+    unit: Array
     scores: Array
 
 
@@ -77,23 +78,39 @@ def _search(objective: Objective, options: Candidates | Array) -> Choice:
     elif utility.screens_exactly(len(listed)) and not utility.costly:
         return _choose(objective, listed, utility.screen(listed, keep), listed[:0], listed)
     else:
-        best, scores = shortlist(objective, listed, objective.screen(listed, keep))
-        ranked = Ranked(listed[best], scores)
-    first_try = objective.resolution is COARSE
-    most, share = _FINALISTS if utility.screens_well else _MORE_FINALISTS
-    most, share = (most, share) if first_try else _MANY_FINALISTS
-    close = np.count_nonzero(ranked.scores[:most] >= share * ranked.scores[0])
-    count = 1 if utility.costly else max(close, 1)
-    finalists = ranked.designs[:count]
-    easy = first_try and utility.screens_well and utility.predictive.readings == 1
-    scores = utility.score(finalists, EASY_FINAL if easy else FINAL)
-    error = abs(objective.per_cost(scores, finalists) - ranked.scores[:count]).max()
-    if first_try and not utility.costly and error > _TOO_COARSE * ranked.scores[0] + _NOTHING:
+        space = utility.predictive.experiment.space
+        unit = options.scan.unit if isinstance(options, Candidates) else space.to_unit(listed)
+        best, scores = shortlist(objective, listed, unit, objective.screen(listed, keep))
+        ranked = Ranked(listed[best], unit[best], scores)
+    choice = _final(objective, ranked, listed)
+    if choice is None:
         return replace(_search(replace(objective, resolution=MEDIUM), options), objective=objective)
-    choice = _choose(objective, finalists, scores, ranked.designs, listed)
     if region is None:
         return choice
     return replace(choice, design=rounded(objective, region, choice.design), region=region)
+
+
+def _final(objective: Objective, ranked: Ranked, listed: Array) -> Choice | None:
+    """Choose among the best designs; None if their scores prove to have been too coarse."""
+    utility, first_try = objective.utility, objective.resolution is COARSE
+    first, more, share = (
+        _MANY_FINALISTS
+        if not first_try
+        else _FINALISTS
+        if utility.screens_well
+        else _MORE_FINALISTS
+    )
+    close = (
+        1 if utility.costly else max(np.count_nonzero(ranked.scores >= share * ranked.scores[0]), 1)
+    )
+    final = leaders(ranked.unit, np.arange(close), first, more)
+    finalists = ranked.designs[final]
+    easy = first_try and utility.screens_well and utility.predictive.readings == 1
+    scores = utility.score(finalists, EASY_FINAL if easy else FINAL)
+    error = abs(objective.per_cost(scores, finalists) - ranked.scores[final]).max()
+    if first_try and not utility.costly and error > _TOO_COARSE * ranked.scores[0] + _NOTHING:
+        return None
+    return _choose(objective, finalists, scores, ranked.designs, listed)
 
 
 def _choose(
@@ -134,28 +151,35 @@ def _explore(
         return objective.score(region.designs(points))
 
     if heights.max() == -np.inf:
-        return Ranked(candidates.designs[:1], heights[:1])
+        return Ranked(candidates.designs[:1], unit[:1], heights[:1])
     if free > 2 or costly or candidates.density > 1 or region.home is not None:
         starts = scan.summits(heights, _FEW_SUMMITS if costly and free < 3 else _SUMMITS)
         if region.space.has_lists or costly:
-            first = Peaks(unit[starts], heights[starts])
-            peaks = ascend(region, screen, first, reach[starts], _PRECISION, rng, _ROUNDS)
-        else:
-            peaks = climb(
-                region, screen, unit[starts], reach[starts], _PRECISION, rng, 4 + 2 * free
+            ends = ascend(
+                region,
+                screen,
+                Peaks(unit[starts], heights[starts]),
+                reach[starts],
+                _PRECISION,
+                rng,
+                _ROUNDS,
             )
-        unit, heights = np.vstack([peaks.unit, unit]), np.concatenate([peaks.height, heights])
+        else:
+            ends = climb(region, screen, unit[starts], reach[starts], _PRECISION, rng, 4 + 2 * free)
+        unit, heights = np.vstack([ends.unit, unit]), np.concatenate([ends.height, heights])
         reach = np.vstack([reach[starts] / free, reach])
     designs = region.designs(unit)
-    best, scores = shortlist(objective, designs, heights)
-    if costly:
-        return Ranked(designs[best], scores)
-    first = best[:1]
-    peak = climb(region, score, unit[first], reach[first], _PRECISION, rng, 1 + (free > 1))
-    return Ranked(
-        np.vstack([region.designs(peak.unit), designs[best[1:]]]),
-        np.append(peak.height, scores[1:]),
+    best, scores = shortlist(objective, designs, unit, heights)
+    if costly or scores[0] == -np.inf:
+        return Ranked(designs[best], unit[best], scores)
+    peaks = leaders(unit, best[scores >= _FINALISTS[2] * scores[0]], 1, 1)
+    ends = climb(region, score, unit[peaks], reach[peaks], _PRECISION, rng, 1 + (free > 1))
+    others = ~np.isin(best, peaks)
+    unit, scores = (
+        np.vstack([ends.unit, unit[best[others]]]),
+        np.append(ends.height, scores[others]),
     )
+    return Ranked(region.designs(unit[top(scores)]), unit[top(scores)], scores[top(scores)])
 
 
 def rounded(objective: Objective, region: Region, design: Array) -> Array:
