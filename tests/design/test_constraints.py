@@ -132,6 +132,8 @@ def test_a_constraint_on_a_response_includes_its_noise():
 def test_no_design_is_suggested_when_none_is_safe():
     state = dosing("probability(mu > 7) < 0.05", low=5)
 
+    assert state.step().design == {}
+    assert "No design is safe" in state.step().message
     with pytest.raises(InvalidArgument, match="No design is safe"):
         state.reserve(2)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.belief import Belief
-from tiebreak_server.adaptive.record import Record
+from tiebreak_server.adaptive.record import Record, Reservation
 from tiebreak_server.adaptive.results import Request
 from tiebreak_server.design import information
 from tiebreak_server.design.candidates import Candidates, spread
@@ -21,6 +21,7 @@ from tiebreak_server.design.utility import Objective, Utility
 from tiebreak_server.modeling import limits, work
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
+from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.modeling.variables import Value
 from tiebreak_server.predictive import admission
@@ -45,6 +46,8 @@ def check_region(experiment: Experiment) -> None:
     given = experiment.check_given({})
     if all(name in given for name in experiment.needed_given):
         spread(experiment, experiment.encode_given(given))
+    else:
+        admission.check_without_given(experiment)
 
 
 class Adviser:
@@ -71,19 +74,20 @@ class Adviser:
     def _previous(self) -> Array | None:
         if not (self.space.has_cost or self.space.constrains_moves):
             return None
-        latest = [*self.record.observations[-1:], *self.record.in_progress.values()][-1:]
-        return self.space.encode([latest[0].design])[0] if latest else None  # type: ignore[attr-defined]
+        record = self.record
+        designs = [o.design for o in record.observations[-1:]]
+        designs += [reserved.design for reserved in record.in_progress.values()]
+        return self.space.encode(designs[-1:])[0] if designs else None
 
     def _restrictions(self) -> Restrictions | None:
         """Repeats are counted among the measurements with this request's given labels."""
         experiment, record, predictive = self.experiment, self.record, self.goal.predictive
         if not experiment.file.search.max_repeats:
             return Restrictions(predictive, self.space.encode([])) if self.space.events else None
-        made = [o for n, o in enumerate(record.observations, 1) if record.status(n) != "retracted"]
+        made: list[Observation | Reservation] = [*record.in_progress.values()]
+        made += [o for n, o in enumerate(record.observations, 1) if record.status(n) != "retracted"]
         labels = [name for name, given in experiment.given.items() if given.labelled]
-        own = [
-            m.design for m in (*made, *record.in_progress.values()) if self._shares(m.given, labels)
-        ]
+        own = [m.design for m in made if self._shares(m.given, labels)]
         return Restrictions(predictive, self.space.encode(own))
 
     def _shares(self, given: Mapping[str, Value], names: Iterable[str]) -> bool:

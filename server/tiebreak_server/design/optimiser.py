@@ -81,7 +81,11 @@ class Scan:
             chosen[:count] = summit.ravel()[self._allowed]
         chosen[count + np.argsort(-heights[count:])[most // 2 :]] = False
         (found,) = np.nonzero(chosen & (heights > _LOWEST_SUMMIT * heights.max()))
-        return found[np.argsort(-heights[found])[:most]] if len(found) else heights.argmax()[None]
+        return (
+            found[np.argsort(-heights[found])[:most]]
+            if len(found)
+            else heights.argmax(keepdims=True)
+        )
 
     def resolves(self, heights: Array) -> bool:
         """Return whether the lattice is fine enough for these heights to show the score's peaks.
@@ -223,7 +227,7 @@ def ascend(
     unit, height, reach = starts.unit.copy(), starts.height.copy(), reach.copy()
     stalled = np.zeros(len(unit))
     for turn in range(rounds):
-        for i in range(len(unit)) if turn < _TRIAL_ROUNDS else [height.argmax()]:
+        for i in range(len(unit)) if turn < _TRIAL_ROUNDS else [int(height.argmax())]:
             if stalled[i] < _PATIENCE:
                 work.checkpoint()
                 before = height[i]

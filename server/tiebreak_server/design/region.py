@@ -106,10 +106,15 @@ class Region:
         level = np.minimum(np.floor(unit * self.levels), self.levels - 1)
         return np.where(self.continuous, unit, (level + 0.5) * self.grain)
 
-    def _settled(self, designs: Array, grids: Mapping[int, Callable[[Array], Array]]) -> Array:
+    def _settled(
+        self,
+        designs: Array,
+        grids: Mapping[int, Callable[[Array], Array]],
+        loose: Array | bool = True,
+    ) -> Array:
         """Put columns on their `grids` one by one, while the others keep to the constraints."""
         excess = partial(self.space.excess, given=self.given, previous=self.previous)
-        movable = self._movable.copy()
+        movable = self._movable & loose
         for column in filter(movable.item, grids):
             designs = project(excess, designs, movable, *self._bounds)
             designs[:, column], movable[column] = grids[column](designs[:, column]), False
@@ -132,8 +137,8 @@ class Region:
             for column, grid in grids.items():
                 short[:, column] = grid(short[:, column])
             if not self._meets(short)[0] and self.space.has_equality:
-                kept = {i: lambda _, i=i: design[i] for i in range(len(design)) if i not in grids}
-                short = self._settled(design[None].copy(), kept | grids)  # type: ignore[arg-type]
+                loose = np.isin(np.arange(len(design)), list(grids))
+                short = self._settled(design[None].copy(), grids, loose)
             if self._meets(short)[0] and self.space.keeps_gap(short[0]):
                 return short[0]
         return None

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
+from tiebreak_server.design.information.outcomes import at_row
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.design.sample import Sample
 from tiebreak_server.modeling import work
@@ -29,11 +30,7 @@ def _chances_under(sample: Sample, columns: dict[str, Array], rows: int) -> tupl
         shape, prediction = (1, len(weights)), sample.predict(columns)
         # Every row has the same random numbers, so a design's verdict is its own.
         drawn = [
-            draw_readings(
-                prediction.map(lambda a, i=i: a[i % len(a)] if a.ndim == 2 else a),
-                np.random.default_rng(0),
-                shape,
-            )  # type: ignore[misc]
+            draw_readings(at_row(prediction, i), np.random.default_rng(0), shape)
             for i in range(rows)
         ]
         values |= {name: np.vstack([each[name] for each in drawn]) for name in model.readable}

@@ -69,5 +69,6 @@ def thin(posterior: Posterior, given: Values, count: int | None = None) -> Sampl
             chosen = systematic(weights[: sobol.power_of_two(int(count * size / ess))], count)
             weights, cache = np.full(count, 1 / count), None
     values = {name: column[chosen] if column.ndim else column for name, column in values.items()}
+    values.update(given)
     scores = points.scores[:, chosen] if size == len(points) else None
-    return Sample(posterior.model, {**values, **given}, weights, cache, scores)
+    return Sample(posterior.model, values, weights, cache, scores)

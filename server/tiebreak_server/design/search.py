@@ -20,8 +20,8 @@ from tiebreak_server.design.utility import Objective
 from tiebreak_server.modeling.arrays import Array
 
 # Finalists: how many of the best, how many more from other peaks, and the share of the best coarse
-# score that each must have. Usually; for predictives that are far from normal; on a second try.
-_FINALISTS, _MORE_FINALISTS, _MANY_FINALISTS = (2, 3, 0.8), (5, 3, 0.75), (32, 0, 0.6)
+# score that each must have. Predictives far from normal take the next row, as does a second try.
+_FINALISTS = ((2, 3, 0.8), (5, 3, 0.75), (32, 0, 0.6))
 # If coarse and final scores differ by more than this share, the coarse ones had too few particles.
 # The search is then tried again with more of them.
 _TOO_COARSE = 0.12
@@ -93,15 +93,11 @@ def _search(objective: Objective, options: Candidates | Array) -> Choice:
 def _final(objective: Objective, ranked: Ranked, listed: Array) -> Choice | None:
     """Choose among the best designs; None if their scores prove to have been too coarse."""
     utility, first_try = objective.utility, objective.resolution is COARSE
-    first, more, share = (
-        _MANY_FINALISTS
-        if not first_try
-        else _FINALISTS
-        if utility.screens_well
-        else _MORE_FINALISTS
-    )
+    first, more, share = _FINALISTS[(not utility.screens_well) + (not first_try)]
     close = (
-        1 if utility.costly else max(np.count_nonzero(ranked.scores >= share * ranked.scores[0]), 1)
+        1
+        if utility.costly
+        else max(int(np.count_nonzero(ranked.scores >= share * ranked.scores[0])), 1)
     )
     final = leaders(ranked.unit, np.arange(close), first, more)
     finalists = ranked.designs[final]
@@ -172,7 +168,7 @@ def _explore(
     best, scores = shortlist(objective, designs, unit, heights)
     if costly or scores[0] == -np.inf:
         return Ranked(designs[best], unit[best], scores)
-    peaks = leaders(unit, best[scores >= _FINALISTS[2] * scores[0]], 1, 1)
+    peaks = leaders(unit, best[scores >= _FINALISTS[0][2] * scores[0]], 1, 1)
     ends = climb(region, score, unit[peaks], reach[peaks], _PRECISION, rng, 1 + (free > 1))
     others = ~np.isin(best, peaks)
     unit, scores = (

@@ -6,7 +6,6 @@ integrated over the cells; where the noise is far narrower than a cell, this bec
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,25 +13,13 @@ from scipy.special import entr, ndtr
 
 from tiebreak_server.design.detection import Limits
 from tiebreak_server.design.information.base import Information, Resolution
+from tiebreak_server.design.information.edges import Marginal, as_reported, cell_edges, is_normal
 from tiebreak_server.design.information.enumerated import discrete_information
 from tiebreak_server.design.information.forecast import Forecast
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
-from tiebreak_server.inference.cloud import systematic, weighted_moments
-from tiebreak_server.modeling import sobol
+from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.modeling.arrays import Array, kernel
-from tiebreak_server.modeling.distribution import LINEAR, Axis, Distribution
-
-# Counts pile up at their limits, so the counts there have small cells of their own.
-_NEAR_LIMIT = np.array([0.0, 1.0, 2.0, 4.0])
-
-
-class Marginal(NamedTuple):
-    """One model's `Forecast` of the one response."""
-
-    distribution: Distribution
-    location: Array
-    scale: Array
-    weights: Array
+from tiebreak_server.modeling.distribution import LINEAR, Axis
 
 
 class Clusters(NamedTuple):
@@ -57,9 +44,9 @@ def measure(
     for sample in predictive.samples(resolution.particles):
         prediction, location, scale, weights, _ = Forecast.of(predictive, sample, designs, False)
         marginals.append(Marginal(prediction.responses[name], location[0], scale[0], weights))
-    edges = _edges(marginals, resolution.cells, axis)
+    edges = cell_edges(marginals, resolution.cells, axis)
     if limits := predictive.limits.get(name):
-        edges, readings = _as_reported(edges, limits, axis, marginals[0].distribution.discrete)
+        edges, readings = as_reported(edges, limits, axis, marginals[0].distribution.discrete)
     masses = np.empty((len(marginals), len(designs), edges.shape[1] - 1))
     learnt = np.zeros(len(designs))
     for m, marginal in enumerate(marginals):
@@ -78,63 +65,6 @@ def measure(
     return Information(discrete_information(predictive.probabilities, masses), learnt)
 
 
-@lru_cache(maxsize=16)
-def _wide_noise(count: int) -> Array:
-    return 1.5 * sobol.normal(1, count)[0]
-
-
-@lru_cache(maxsize=16)
-def _tails(cells: int) -> Array:
-    """Return how far beyond the simulated outcomes the outer edges lie, in units of their range."""
-    place = np.linspace(0, 1, cells // 4)
-    return 1.5 / cells * (cells * cells / 4) ** (place * (1 + place) / 2)
-
-
-def _edges(marginals: list[Marginal], cells: int, axis: Axis) -> Array:
-    """Return the cells' edges, (designs, cells + 1): quantiles of outcomes from every model."""
-    discrete = marginals[0].distribution.discrete
-    designs = len(marginals[0].location)
-    if discrete:
-        most = np.zeros((designs, 1))
-        for marginal in marginals:
-            greatest = np.atleast_2d(marginal.distribution.support()[1])
-            most = np.fmax(most, np.fmax.reduce(greatest, axis=1, keepdims=True))
-        if most.max() < cells + 8:
-            return np.minimum(np.arange(most.max() + 2), most + 1) - 0.5
-    tails = _tails(cells)
-    cells += 4 * max(len(marginals) - 4, 0)
-    each = cells * -(-8 // len(marginals))
-    outcomes = np.empty((designs, len(marginals), each))
-    for m, (_, location, scale, weights) in enumerate(marginals):
-        chosen = systematic(weights, each)
-        scales = scale if scale.shape[1] == 1 else scale.take(chosen, axis=1)
-        outcomes[:, m] = location.take(chosen, axis=1) + scales * _wide_noise(each)
-    edges = _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails)
-    if not discrete:
-        return _cut_at_support(edges, marginals, axis)
-    top = np.where(most < np.inf, most + 1 - _NEAR_LIMIT, edges[:, -1:])
-    edges = np.hstack([edges, top, np.tile(_NEAR_LIMIT, (designs, 1))])
-    return np.sort(np.clip(np.rint(edges), 0, most + 1), axis=1) - 0.5
-
-
-def _as_reported(edges: Array, limits: Limits, axis: Axis, discrete: bool) -> tuple[Array, Array]:
-    """Add edges where the instrument's reading changes. Also number each cell's reading."""
-    ends = np.array(
-        [np.ceil(limits.below) - 0.5, np.floor(limits.above) + 0.5] if discrete else limits.on(axis)
-    )
-    added = [ends + 0 * edges[:, :1]]
-    if step := limits.resolution:
-        added.append(axis.forward((np.floor(axis.inverse(edges) / step) + 0.5) * step))
-    inside = np.fmin(np.fmax(np.hstack(added), edges[:, :1]), edges[:, -1:])
-    edges = np.sort(np.hstack([edges, inside]), axis=1)
-    middles = axis.inverse((edges[:, 1:] + edges[:, :-1]) / 2)
-    sides, values = limits.report(np.rint(middles) if discrete else middles)
-    changes = (np.diff(sides, prepend=sides[:, :1]) != 0) | (
-        np.diff(values, prepend=values[:, :1]) != 0
-    )
-    return edges, changes.cumsum(axis=1)
-
-
 def _blurred(clusters: Clusters, limits: Limits, axis: Axis) -> Clusters:
     """Return clusters that show no detail beyond a limit, or finer than the resolution."""
     below, above = limits.on(axis)
@@ -143,49 +73,6 @@ def _blurred(clusters: Clusters, limits: Limits, axis: Axis) -> Clusters:
     seen = ndtr(np.minimum(clusters.mean - below, above - clusters.mean) / np.sqrt(noise + 1e-200))
     unevenness = clusters.unevenness * seen * clusters.noise / (noise + 1e-200)
     return clusters._replace(spread=clusters.spread * seen, noise=noise, unevenness=unevenness)
-
-
-def _cut_at_support(edges: Array, marginals: list[Marginal], axis: Axis) -> Array:
-    """Add an edge where a model's support ends, since a density may bend or jump there."""
-    limits = {
-        float(axis.forward(limit))
-        for marginal in marginals
-        if not _is_normal(marginal, axis)
-        for limit in marginal.distribution.support()
-        if not np.ndim(limit)
-    }
-    added = [np.clip(x, edges[:, :1], edges[:, -1:]) for x in limits if math.isfinite(x)]
-    return np.sort(np.hstack([edges, *added]), axis=1) if added else edges
-
-
-@kernel
-def _cut(ordered: Array, cells: int, tails: Array) -> Array:
-    """Return the means of runs of each sorted row's finite values, with the tails' edges added."""
-    extra = len(tails)
-    edges = np.empty((len(ordered), cells + 2 * extra))
-    for d in range(len(ordered)):
-        start, stop = 0, ordered.shape[1]
-        while stop > 1 and not ordered[d, stop - 1] < 1e100:
-            stop -= 1
-        while start < stop - 1 and ordered[d, start] < -1e100:
-            start += 1
-        for g in range(cells):
-            first = start + g * (stop - start) // cells
-            last = max(start + (g + 1) * (stop - start) // cells, first + 1)
-            total = 0.0
-            for i in range(first, last):
-                total += ordered[d, i]
-            edges[d, extra + g] = total / (last - first)
-        low, high = edges[d, extra], edges[d, extra + cells - 1]
-        reach = high - low + 1e-9 * abs(high) + 1e-200
-        for t in range(extra):
-            edges[d, extra - 1 - t] = low - tails[t] * reach
-            edges[d, extra + cells + t] = high + tails[t] * reach
-    return edges
-
-
-def _is_normal(marginal: Marginal, axis: Axis) -> bool:
-    return marginal.distribution.gaussian and marginal.distribution.axis is axis
 
 
 def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clusters:
@@ -197,7 +84,7 @@ def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clu
     else:
         centre, variance = weighted_moments(log_scale, weights)
         width = np.sqrt(variance + 1e-4) * (5 / classes)
-    represent = not _is_normal(marginal, axis)
+    represent = not is_normal(marginal, axis)
     numbers, places = _merge(
         location, scale, log_scale, weights, edges, centre, width, classes, represent
     )
@@ -278,7 +165,7 @@ def _merge(
 
 def _densities(marginal: Marginal, clusters: Clusters, edges: Array, axis: Axis) -> Array:
     """Return each cluster's density on `axis` at each cell's middle, (designs, clusters, cells)."""
-    if _is_normal(marginal, axis):
+    if is_normal(marginal, axis):
         exponent = _log_normals(edges, clusters.mean, clusters.spread + clusters.noise)
         return np.exp(exponent, out=exponent)
     middles = (edges[:, None, 1:] + edges[:, None, :-1]) / 2

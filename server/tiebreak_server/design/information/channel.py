@@ -51,7 +51,7 @@ class Channel:
         joint = masses * probabilities.T[:, :, None]
         about_model = (joint * np.log(masses / joint.sum(axis=0))).sum(axis=(0, 2))
         learnt = np.zeros(len(probabilities))
-        for m in np.flatnonzero(self._predictive.shares * parameters):
+        for m in np.flatnonzero(self._predictive.shares * parameters).tolist():
             share = (
                 probabilities[:, m] * self._predictive.shares[m] / self._predictive.probabilities[m]
             )

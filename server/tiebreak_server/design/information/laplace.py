@@ -5,8 +5,6 @@ whitened coordinates u, the posterior so far is taken as N(0, I), and the next a
 precision I + F(u).
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import ndtr, ndtri
 
@@ -17,28 +15,22 @@ from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
-from tiebreak_server.predictive.data import Data
-from tiebreak_server.predictive.readings import log_probability
 
 # The step of forward differences, in posterior sds. A longer one would take curvature for slope.
-_STEP = 1e-5
+STEP = 1e-5
 # A normal reading whose mean is t sds inside a detection limit keeps about Phi(t + 0.9) of its
 # Fisher information.
 _CENSORING_SHIFT = 0.9
-# Fisher scoring: the most steps, and the longest, in posterior sds.
-_MOST_STEPS, _LONGEST_STEP = 12, 2.0
-# A fit is given up when it is this many nats behind, and a step would close less than this share.
-_HOPELESS, _TOO_SLOW = 15.0, 0.2
 _NODES = ndtri((np.arange(64) + 0.5) / 64)
 _BLOCK = 2**18
 # Values of the parameters over which a batch is averaged.
 _BATCH_POINTS = 24
 
 
-def _stencil(points: Array) -> Array:
+def stencil(points: Array) -> Array:
     """Follow each of (size, count) points by its neighbours: (size, count * (size + 1))."""
     size, count = points.shape
-    steps = _STEP * np.eye(size, size + 1, 1)
+    steps = STEP * np.eye(size, size + 1, 1)
     return (points[:, :, None] + steps[:, None]).reshape(size, count * (size + 1))
 
 
@@ -66,7 +58,7 @@ def _efficiencies(distribution: Distribution) -> tuple[float, float]:
 def _slopes(values: Array, rows: int, count: int, size: int) -> tuple[Array, Array]:
     """Return values on a stencil at its centres, (rows, count, 1), and their slopes."""
     values = np.broadcast_to(values, (rows, count * (size + 1))).reshape(rows, count, size + 1)
-    return values[..., :1], (values[..., 1:] - values[..., :1]) / _STEP
+    return values[..., :1], (values[..., 1:] - values[..., :1]) / STEP
 
 
 def _response_roots(
@@ -132,13 +124,13 @@ def target_slopes(coordinates: Coordinates, points: Array) -> Array | None:
     """Return the targets' gradients, (count, targets, size); None if every parameter is one."""
     if coordinates.targets is None:
         return None
-    values = coordinates.target_values(coordinates.at(_stencil(points)))
+    values = coordinates.target_values(coordinates.at(stencil(points)))
     return np.nan_to_num(
         _slopes(values, len(values), *points.shape[::-1])[1].swapaxes(0, 1), posinf=0, neginf=0
     )
 
 
-def _half_log_det(roots: Array) -> Array:
+def half_log_det(roots: Array) -> Array:
     gram = roots @ roots.swapaxes(-1, -2)
     if gram.shape[-1] == 1:
         return np.log1p(gram[..., 0, 0]) / 2
@@ -151,10 +143,10 @@ def gain(roots: Array, targets: Array | None) -> Array:
     P projects on the nuisance: the directions in which the `targets` do not change.
     """
     if targets is None:
-        return _half_log_det(roots)
+        return half_log_det(roots)
     targets = targets / (np.linalg.norm(targets, axis=-1, keepdims=True) + 1e-300)
     along = np.linalg.pinv(targets, rcond=1e-4) @ targets
-    return np.maximum(_half_log_det(roots) - _half_log_det(roots - roots @ along), 0.0)
+    return np.maximum(half_log_det(roots) - half_log_det(roots - roots @ along), 0.0)
 
 
 def roots_at(
@@ -165,7 +157,7 @@ def roots_at(
     given: Values,
 ) -> Array:
     """Return `fisher_roots` for any number of designs, at (size, count) points."""
-    sample, space = coordinates.at(_stencil(points)), predictive.experiment.space
+    sample, space = coordinates.at(stencil(points)), predictive.experiment.space
     parts = []
     for block in blocks(len(designs), len(sample) * predictive.readings, _BLOCK):
         work.checkpoint()
@@ -221,94 +213,3 @@ class Accumulated:
                 gain(self._roots[m] @ whiten, None if targets is None else targets @ whiten)
             )
         return total
-
-
-class Fit(NamedTuple):
-    """The posterior after each of some outcomes."""
-
-    log_evidence: Array
-    # What the outcome taught about the parameters, or the targets.
-    learnt: Array
-    # What must be added to make that KL(posterior || prior). Its mean over all outcomes is 0.
-    luck: Array
-
-
-def fit(
-    predictive: PosteriorPredictive,
-    coordinates: Coordinates,
-    design: Array,
-    outcomes: Array,
-    starts: Array,
-    best: Array,
-) -> Fit:
-    """Find the posterior's mode after each outcome, by Fisher scoring, and integrate around it.
-
-    outcomes: rows of `Data`, (points, outcomes, columns). starts: (size, outcomes). best: a log
-    evidence that some model has reached for each outcome; fits far below it stay rough.
-    """
-    size, count = starts.shape
-    points, steps, height = starts.T.copy(), np.zeros((count, size)), np.full(count, -np.inf)
-    roots, rise = np.zeros((count, size, size)), np.zeros(count)
-    live = np.arange(count)
-    for _ in range(_MOST_STEPS):
-        work.checkpoint()
-        trial = points[live] + steps[live]
-        value, slope, root = _local(predictive, coordinates, design, outcomes[:, live], trial)
-        better = (value > height[live]) & np.isfinite(slope.sum(axis=1) + root.sum(axis=(1, 2)))
-        steps[live[~better]] /= 4
-        moved, slope, root = live[better], slope[better], root[better]
-        points[moved], height[moved], roots[moved, : root.shape[1]] = (
-            trial[better],
-            value[better],
-            root,
-        )
-        newton = _solve(root, slope)
-        rise[moved] = (newton * slope).sum(axis=1) / 2
-        steps[moved] = newton / np.maximum(
-            np.linalg.norm(newton, axis=1, keepdims=True) / _LONGEST_STEP, 1
-        )
-        # The true parameters lie about size / 2 nats below the mode, where a quadratic holds.
-        behind = best[live] - height[live] - rise[live]
-        hopeless = (behind > _HOPELESS) & (rise[live] < _TOO_SLOW * behind)
-        if not len(live := live[(rise[live] > size + 2) & ~hopeless]):
-            break
-    log_evidence = height + np.minimum(rise, 2 * (size + 2)) - _half_log_det(roots)
-    mode = points + steps
-    learnt = gain(roots, target_slopes(coordinates, mode.T))
-    variance = (1 / (1 + np.linalg.svd(roots, compute_uv=False) ** 2)).sum(axis=1)
-    luck = (variance + (mode**2).sum(axis=1) - size) / 2
-    return Fit(log_evidence, learnt, luck * (coordinates.targets is None))
-
-
-def _solve(roots: Array, slope: Array) -> Array:
-    """Return (I + F)^-1 slope. The margin keeps I + F regular when F is huge."""
-    fisher = roots.swapaxes(1, 2) @ roots
-    return np.linalg.solve(
-        fisher + np.eye(slope.shape[1]) * (1 + 1e-14 * fisher), slope[..., None]
-    )[..., 0]
-
-
-def _local(
-    predictive: PosteriorPredictive,
-    coordinates: Coordinates,
-    design: Array,
-    outcomes: Array,
-    points: Array,
-) -> tuple[Array, Array, Array]:
-    """Return log p(outcome | u) - |u|^2 / 2 at (count, size) points, its slope and its roots."""
-    (count, size), experiment = points.shape, predictive.experiment
-    prediction = coordinates.at(_stencil(points.T)).predict(experiment.space.columns(design[None]))
-    roots = fisher_roots(predictive, prediction, 1, count, size)[0]
-    shape = (len(outcomes), count * (size + 1))
-    by_row = prediction.map(lambda a: np.broadcast_to(a, shape).reshape(-1, size + 1))
-    terms = log_probability(
-        by_row, Data((), experiment.responses, outcomes.reshape(-1, outcomes.shape[2]))
-    )
-    total = (
-        np.broadcast_to(terms, (len(outcomes) * count, size + 1))
-        .reshape(-1, count, size + 1)
-        .sum(axis=0)
-    )
-    # The last term takes the curvature out of the forward difference.
-    slope = (total[:, 1:] - total[:, :1]) / _STEP + _STEP / 2 * (roots**2).sum(axis=1)
-    return total[:, 0] - (points**2).sum(axis=1) / 2, slope - points, roots

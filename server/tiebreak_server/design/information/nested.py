@@ -4,12 +4,13 @@ Outcomes are simulated from every model, and each model's particles are weighted
 Where an outcome leaves too few particles with weight, Laplace's method takes their place.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tiebreak_server.design.coordinates import target_information
-from tiebreak_server.design.information import laplace
+from tiebreak_server.design.information import fitting
 from tiebreak_server.design.information.base import Information, Resolution
 from tiebreak_server.design.information.joint import monte_carlo_information
 from tiebreak_server.design.information.outcomes import Rival, contrasts, rivals
@@ -53,7 +54,9 @@ def measure(
         // (1 if models else 4 if predictive.readings > 1 else 8)
     )
     each = max(sobol.power_of_two(outcomes // count), _LEAST_OUTCOMES)
-    scores = predictive.target_scores(particles) if parameters else [None] * count
+    scores: Sequence[Array | None] = (
+        predictive.target_scores(particles) if parameters else [None] * count
+    )
     result = np.zeros((2, len(designs)))
     for d, found in enumerate(rivals(predictive, designs, particles)):
         if not all(rival.defined for rival in found):
@@ -81,7 +84,7 @@ def _together(
     design: Array,
     each: int,
     fits: int,
-    scores: list[Array | None],
+    scores: Sequence[Array | None],
     shares: Array,
 ) -> tuple[float, float]:
     """Return the information about which of these models is true, and about their parameters."""
@@ -105,11 +108,11 @@ def _together(
     log_evidence = np.array([update.log_evidence[: each * count] for update in updates])
     learnt = np.array([update.learnt[: each * count] for update in updates])
     # Each model is fitted to its own outcomes first, which shows how far behind its rivals are.
-    for own in (True, False):
+    for home in (True, False):
         for m, (rival, update) in enumerate(zip(found, updates, strict=True)):
             (rows,) = np.nonzero(update.unresolved[: each * count])
-            if len(rows := rows[(rows % count == m) == own]):
-                best = np.full(len(rows), -np.inf) if own else log_evidence[:, rows].max(axis=0)
+            if len(rows := rows[(rows % count == m) == home]):
+                best = np.full(len(rows), -np.inf) if home else log_evidence[:, rows].max(axis=0)
                 fit = _fitted(rival, design, outcomes[:, rows], update.start[rows], best)
                 # The particles' estimates are divergences, so these must be too if they are mixed.
                 taught = fit.learnt + fit.luck * (len(rows) < each)
@@ -126,15 +129,15 @@ def _together(
 
 def _fitted(
     rival: Rival, design: Array, outcomes: Array, particles: Array, best: Array
-) -> laplace.Fit:
+) -> fitting.Fit:
     predictive = rival.predictive
     coordinates = predictive.coordinates_of(rival.sample)
     starts = coordinates.of(rival.sample)[:, particles]
     parts = [
-        laplace.fit(predictive, coordinates, design, outcomes[:, at], starts[:, at], best[at])
+        fitting.fit(predictive, coordinates, design, outcomes[:, at], starts[:, at], best[at])
         for at in blocks(len(best), predictive.readings * (coordinates.size + 1), 2**16)
     ]
-    return laplace.Fit(*np.hstack(parts))
+    return fitting.Fit(*np.hstack(parts))
 
 
 def _reweighted(

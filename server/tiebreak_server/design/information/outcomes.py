@@ -119,7 +119,7 @@ class Rival:
         if not self._independent:
             for point, rows in enumerate(outcomes):
                 work.checkpoint()
-                total += log_probability(_at(self.prediction, point), Data((), names, rows))
+                total += log_probability(at_row(self.prediction, point), Data((), names, rows))
             return np.fmax(total, _IMPOSSIBLE)
         left, right = [], []
         for r, name in enumerate(names):
@@ -133,7 +133,7 @@ class Rival:
                 for point in range(len(outcomes)):
                     work.checkpoint()
                     total += log_reading(
-                        _at(distribution, point), side[point, :, None], y[point, :, None], stated
+                        at_row(distribution, point), side[point, :, None], y[point, :, None], stated
                     )
                 continue
             for statistic, coefficient in self._factors(distribution, limits, side, y):
@@ -197,7 +197,7 @@ def _is_exponential_family(distribution: Distribution) -> bool:
     return distribution.gaussian or isinstance(distribution, Poisson)
 
 
-def _at(predicted: T, point: int) -> T:
+def at_row(predicted: T, point: int) -> T:
     return predicted.map(lambda a: a[point % len(a)] if a.ndim == 2 else a)
 
 

@@ -1,0 +1,82 @@
+"""Pick the designs that deserve a real score, from a screening that may be misleading."""
+
+import numpy as np
+
+from tiebreak_server.design.information import COARSE
+from tiebreak_server.design.utility import Objective
+from tiebreak_server.modeling.arrays import Array, kernel
+
+# The best screened designs; the most from other peaks, and their least share of the best; and
+# others from further down that check the screening.
+_BEST, _PEAKS, _LOWEST_PEAK, _CHECKS = 5, 5, 0.6, 3
+# Designs lie on different peaks if they differ by this share of a variable's range.
+_APART = 0.2
+# Screening is trusted unless, beside its favourite, it underrates one of those by this share of the
+# best score.
+_TRUSTED = 0.1
+# Otherwise all designs are scored, if there are no more than the first number. Else the second
+# number are, and then the third number of those nearest to the best three.
+_ALL, _SPREAD, _NEIGHBOURS = 256, 48, 16
+# The length of a shortlist.
+_KEPT = 32
+
+
+def top(scores: Array, count: int | None = None) -> Array:
+    return np.argsort(-scores, kind="stable")[:count]
+
+
+def spaced(items: Array, count: int) -> Array:
+    """Return up to `count` of the items, closer together near the start."""
+    if len(items) <= count:
+        return items
+    place = np.arange(count) / count
+    return items[(place * place * (len(items) - count)).astype(np.intp) + np.arange(count)]
+
+
+@kernel
+def leaders(unit: Array, ranked: Array, first: int, more: int) -> Array:
+    """Return the `first` of the `ranked` points, and `more` that are apart from all before them."""
+    chosen, count = ranked[: first + more].copy(), min(first, len(ranked))
+    for index in ranked[first:]:
+        apart = count < len(chosen)
+        for other in chosen[:count]:
+            distance = 0.0
+            for axis in range(unit.shape[1]):
+                distance = max(distance, abs(unit[index, axis] - unit[other, axis]))
+            apart = apart and distance > _APART
+        if apart:
+            chosen[count], count = index, count + 1
+    return chosen[:count]
+
+
+def shortlist(
+    objective: Objective, designs: Array, unit: Array, screened: Array
+) -> tuple[Array, Array]:
+    """Return the indices of the most promising designs, best first, and their scores."""
+    utility, first_try = objective.utility, objective.resolution is COARSE
+    order = top(screened)[: max(np.count_nonzero(screened > -np.inf), 1)]
+    if utility.costly or (first_try and utility.screens_exactly(1)):
+        return order[:_KEPT], screened[order[:_KEPT]]
+    chosen, scores = order[:0], screened[:0]
+    if first_try and utility.screens_well:
+        high = max(np.count_nonzero(screened > _LOWEST_PEAK * screened[order[0]]), _BEST)
+        checks = spaced(order[_BEST:], _CHECKS + 1)[1:]
+        chosen = np.concatenate([leaders(unit, order[:high], _BEST, _PEAKS), checks])
+        chosen = order if len(order) <= len(chosen) + 2 else chosen
+        scores = objective.score(designs[chosen])
+        underrated = scores - screened[chosen] * (scores[0] / screened[chosen[0]])
+        if len(chosen) == len(order) or underrated.max() <= _TRUSTED * scores.max():
+            return _best(chosen, scores)
+    rest = order[~np.isin(order, chosen)]
+    more = rest if len(order) <= _ALL else spaced(rest, _SPREAD)
+    chosen, scores = np.append(chosen, more), np.append(scores, objective.score(designs[more]))
+    if len(rest := np.setdiff1d(order, chosen)):
+        offsets = unit[rest, None] - unit[chosen[top(scores, 3)]]
+        near = rest[top(-(offsets**2).sum(axis=2).min(axis=1), _NEIGHBOURS)]
+        chosen, scores = np.append(chosen, near), np.append(scores, objective.score(designs[near]))
+    return _best(chosen, scores)
+
+
+def _best(indices: Array, scores: Array) -> tuple[Array, Array]:
+    best = top(scores, _KEPT)
+    return indices[best], scores[best]
