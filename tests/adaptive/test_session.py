@@ -199,7 +199,7 @@ def test_a_replay_gives_identical_numbers_from_any_snapshot_or_none(calls, cut):
         ({"lag": 3}, {"recaled": 1}, "Did you mean 'recalled'"),
         ({"lag": 3}, {}, "no response"),
         ({}, {"recalled": 1}, "no value for lag"),
-        ({"lag": -5}, {"recalled": 1}, "power is undefined at {'lag': -5}"),
+        ({"lag": -5}, {"recalled": 1}, "power is undefined at lag = -5"),
     ],
 )
 @pytest.mark.parametrize("method", [State.observe, State.observe_table])

@@ -10,6 +10,7 @@ from tiebreak_server.adaptive.fit import FitCheck, check
 from tiebreak_server.checking.examination import Examination
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.predictive.data import Data
@@ -53,6 +54,7 @@ class Belief:
         belief = cls(experiment, tuple(posteriors), log_prob, met, fit or FitCheck())
         if fit and not fit.is_due(len(belief.data), belief.leader, met):
             return belief
+        work.report("Checking the fit")
         return replace(belief, fit=check(experiment, posteriors, log_prob, met, belief.examine))
 
     @classmethod
@@ -61,7 +63,7 @@ class Belief:
     ) -> "Belief":
         """Fit each model to `data` from its prior, unless its posterior is `known`."""
         posteriors = {posterior.model.name: posterior for posterior in known}
-        for model in experiment.models:
+        for model in work.steps(experiment.models, "Fitting the models"):
             if model.name not in posteriors:
                 prior = Posterior.prior(model, seed, experiment.file.particles, data[:0])
                 posteriors[model.name] = (
@@ -91,9 +93,9 @@ class Belief:
     ) -> "Belief":
         """Absorb `new`. `both` is all the data, if not in this order. `increments` may be known."""
         both = both or self.data + new
-        known = increments or [None] * len(self.posteriors)
         posteriors = [
-            p.update(new, both, g, table) for p, g in zip(self.posteriors, known, strict=True)
+            posterior.update(new, both, increments[m] if increments else None, table)
+            for m, posterior in enumerate(work.steps(self.posteriors, "Fitting the models"))
         ]
         before = self.posteriors[leader := self.leader].cloud.log_evidence
         change = posteriors[leader].cloud.log_evidence - before

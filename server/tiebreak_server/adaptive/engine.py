@@ -1,18 +1,14 @@
 """The pure engine: a state and a call give a new state and the log entry that records the call."""
 
-import contextlib
 import logging
-import math
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from tiebreak.errors import Error, InvalidArgument
-from tiebreak.results import Band, Fit, HeldPoint, Reason, Sensitivity, Step, Summary
+from tiebreak.results import Band, Fit, Reason, Sensitivity, Step, Summary
 from tiebreak_server.adaptive import (
     advice,
     amendment,
@@ -22,17 +18,18 @@ from tiebreak_server.adaptive import (
     log,
     messages,
     predictions,
+    replay,
     reservations,
+    steps,
 )
 from tiebreak_server.adaptive import snapshot as snapshots
 from tiebreak_server.adaptive.belief import Belief
-from tiebreak_server.adaptive.intake import numbers_by_row
 from tiebreak_server.adaptive.record import Record
+from tiebreak_server.adaptive.replay import replay_start as replay_start
 from tiebreak_server.adaptive.results import Request, Standing, Suggestion
 from tiebreak_server.adaptive.verdict import verdict
 from tiebreak_server.checking import findings, priors
 from tiebreak_server.checking.exposure import Exposure
-from tiebreak_server.design.restrictions import NoDesign
 from tiebreak_server.modeling import limits, work
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.caching import cached
@@ -45,7 +42,7 @@ from tiebreak_server.predictive import admission
 from tiebreak_server.predictive.data import Data
 
 Design = Mapping[str, Value]
-_NO_REQUEST, _NO_SUGGESTION = Request(), Suggestion({}, {})
+_NO_REQUEST = Request()
 _BYTES_PER_OBSERVATION = 700
 
 
@@ -82,68 +79,17 @@ class State:
     ) -> "State":
         """Rebuild from the first file and the whole log. A snapshot of any earlier state saves
         the replay up to there; one that is damaged or from another engine version is ignored."""
-        saved = None
-        # Damage shows as an error of almost any kind, and the log can always stand in.
-        with contextlib.suppress(Exception):
-            saved = snapshots.Snapshot(snapshot) if snapshot else None
-        state = saved and cls._restored(
-            saved, seed, Record(text).after(entries[: saved.entries]), plugins
-        )
-        state = state or cls._earliest(text, seed, entries, plugins)
+        saved = replay.restored(snapshot, text, seed, entries, plugins) if snapshot else None
+        state = cls(seed, *(saved or replay.earliest(text, seed, entries, plugins)))
         for entry in work.steps(entries[state.record.entries :], "Replaying the log"):
             state = state.apply(entry)
         return state
 
-    @classmethod
-    def _restored(
-        cls, saved: snapshots.Snapshot, seed: int, record: Record, plugins: Plugins | None
-    ) -> "State | None":
-        if not (saved.belongs_to(seed, record) and _compiles(record.text, plugins)):
-            return None
-        experiment = Experiment(record.text, plugins)
-        belief = saved.belief(experiment, seed, Data.of(experiment, record.counted()))
-        return belief and cls(seed, record, belief)
-
-    @classmethod
-    def _earliest(
-        cls, text: str, seed: int, entries: Sequence[log.Entry], plugins: Plugins | None
-    ) -> "State":
-        start = replay_start(text, entries, plugins)
-        record = Record(text).after(entries[:start])
-        experiment = Experiment(record.text, plugins)
-        if not start:
-            return cls.start(experiment, seed)
-        data = Data.of(experiment, record.counted())
-        return cls(seed, record, Belief.from_data(experiment, seed, data))
-
     @quiet
     def apply(self, entry: log.Entry) -> "State":
         """Replay one entry, with exactly the result of the call that made it."""
-        record, belief, experiment = self.record.after([entry]), self.belief, self.experiment
-        match entry:
-            case log.Observed():
-                belief = self._absorb(entry, record)
-            case log.Retracted() | log.Accepted():
-                if len(data := Data.of(experiment, record.counted())) != len(belief.data):
-                    belief = Belief.from_data(experiment, self.seed, data)
-            case log.Amended(text):
-                belief = amendment.amended(
-                    belief, Experiment(text, experiment.plugins), self.seed, record
-                )
-        return State(self.seed, record, belief)
-
-    def _absorb(self, entry: log.Observed, record: Record) -> Belief:
-        belief, experiment = self.belief, self.experiment
-        numbers = range(len(self.record.observations) + 1, len(record.observations) + 1)
-        held = set(entry.held)
-        counted = [record.as_counted(n) for n in (*entry.released, *numbers) if n not in held]
-        if entry.released:
-            return belief.after(Data.of(experiment, counted), Data.of(experiment, record.counted()))
-        if entry.table:
-            return belief.after(Data.of(experiment, counted), table=True)
-        for observation in counted:
-            belief = belief.after(Data.of(experiment, [observation]))
-        return belief
+        record = self.record.after([entry])
+        return State(self.seed, record, replay.belief_after(entry, self.belief, record, self.seed))
 
     def _after(self, entry: log.Entry, belief: Belief | None = None) -> "State":
         return State(self.seed, self.record.after([entry]), belief) if belief else self.apply(entry)
@@ -184,7 +130,7 @@ class State:
         entry = log.Accepted(self.record.check_numbers(numbers, unless="counted"))
         # An amendment since the retraction may have made one impossible.
         data = Data.of(self.experiment, [self.record.observations[n - 1] for n in entry.numbers])
-        numbers = numbers_by_row(data, entry.numbers)
+        numbers = intake.numbers_by_row(data, entry.numbers)
         admission.check(self.experiment, data, lambda row: f"Observation {numbers[row]}: ")
         return self.apply(entry), entry
 
@@ -204,6 +150,7 @@ class State:
             raise problem("The batch", f"must have at least 1 design, not {count}.")
         limits.BATCH_SIZE.check(count, "The batch")
         limits.IN_PROGRESS.check(count + len(self.record.in_progress), "The batch")
+        work.report("Choosing the batch")
         adviser = self._adviser(request)
         designs = tuple(map(self.experiment.space.decode, adviser.plan(count)))
         entry = log.Reserved(designs, adviser.stated_given)
@@ -229,18 +176,7 @@ class State:
 
     def standing(self) -> Standing:
         """Cheap, and needs no given values."""
-        belief, record = self.belief, self.record
-        named = {posterior.model.name: posterior for posterior in belief.posteriors}
-        return Standing(
-            dict(zip(named, map(math.exp, belief.log_prob), strict=True)),
-            {name: posterior.cloud.log_evidence for name, posterior in named.items()},
-            {name: posterior.error for name, posterior in named.items()},
-            {name: posterior.undefined for name, posterior in named.items()},
-            {name: p.unreliable for name, p in named.items() if p.unreliable},
-            record.count,
-            record.numbers("held") if record.exceptions else (),
-            record.numbers("flagged") if record.exceptions else (),
-        )
+        return steps.standing(self.belief, self.record)
 
     def verdict(self) -> Reason | None:
         """Return why to stop, if at all, without searching for a design."""
@@ -254,37 +190,22 @@ class State:
     def step(self, request: Request | None = None) -> Step:
         """The search is cached when there is no request. Before the first observation, it raises
         if a given value with no default is not in the request."""
-        usual = request in (None, _NO_REQUEST)
-        suggestion, reason = (
-            self._usual_suggestion if usual else self._suggest(request),
-            self.verdict(),
+        suggestion = (
+            self._usual_suggestion if request in (None, _NO_REQUEST) else self._suggest(request)
         )
         # With nothing to measure, a loop that waits for `done` must end.
-        reason = reason or (None if suggestion.design else "needs_review")
-        words = messages.message(self.belief, self.record, self.standing(), reason)
-        return self.bare_step(reason, f"{words} {suggestion.remark}".rstrip(), suggestion)
-
-    def bare_step(
-        self, reason: Reason | None, message: str, suggestion: Suggestion = _NO_SUGGESTION
-    ) -> Step:
-        """Return the standing as a step, with no search. Its caller may change it freely."""
-        standing = self.standing()
-        return Step(
-            **vars(standing) | {"held": list(standing.held), "flagged": list(standing.flagged)},
-            design={name: copy(value) for name, value in suggestion.design.items()},
-            given=dict(suggestion.given),
-            information=suggestion.information,
-            cost=suggestion.cost,
-            repeat=suggestion.repeat,
-            confirming=suggestion.confirming,
-            done=reason is not None,
-            reason=reason,
-            message=message,
-            recorded=len(self.record.observations),
-            held_points=[
-                HeldPoint(n, p + 1) for n, points in self.record.held_points.items() for p in points
-            ],
+        standing, reason = (
+            self.standing(),
+            self.verdict() or (None if suggestion.design else "needs_review"),
         )
+        words = messages.message(self.belief, self.record, standing, self.verdict())
+        return steps.step(
+            standing, self.record, suggestion, reason, f"{words} {suggestion.remark}".rstrip()
+        )
+
+    def bare_step(self, reason: Reason | None, message: str) -> Step:
+        """Return the standing as a step, with no search."""
+        return steps.step(self.standing(), self.record, Suggestion({}, {}), reason, message)
 
     @cached
     def _usual_suggestion(self) -> Suggestion:
@@ -292,18 +213,7 @@ class State:
 
     @quiet
     def _suggest(self, request: Request | None) -> Suggestion:
-        adviser, space = self._adviser(request), self.experiment.space
-        try:
-            design, nats, repeat = adviser.suggest()
-        except NoDesign as error:
-            return Suggestion({}, adviser.stated_given, remark=str(error))
-        if self.belief.fit.confirming:
-            nats = float(adviser.information(design[None])[0])
-        cost = space.cost(design[None], adviser.given, adviser.previous)[0] if space.has_cost else 1
-        confirming = self.belief.fit.confirming and not repeat
-        return Suggestion(
-            space.decode(design), adviser.stated_given, nats, float(cost), repeat, confirming
-        )
+        return steps.suggestion(self._adviser(request))
 
     def _scoring(
         self, designs: Sequence[Design], given: Design | None
@@ -320,6 +230,7 @@ class State:
             return np.zeros(0)
         if not (defined := admission.defined(self.experiment, rows, adviser.given)).all():
             admission.refuse_undefined(self.experiment, rows[defined.argmin()], adviser.given)
+        work.report("Scoring the designs")
         return adviser.information(rows)
 
     @quiet
@@ -332,7 +243,7 @@ class State:
         adviser, rows = self._scoring(designs, given)
         return {
             p.model.name: predictions.bands(p, self.experiment.space, rows, adviser.given, level)
-            for p in self.belief.posteriors
+            for p in work.steps(self.belief.posteriors, "Predicting")
             if p.cloud.alive
         }
 
@@ -356,13 +267,13 @@ class State:
     @quiet
     def fit(self) -> dict[str, Fit]:
         """By model. Models that the data rule out entirely are left out."""
-        numbers, posteriors = self.record.counted_numbers(), self.belief.posteriors
-        numbers = numbers_by_row(self.belief.data, numbers)
+        belief = self.belief
+        numbers = intake.numbers_by_row(belief.data, self.record.counted_numbers())
         return {
-            p.model.name: findings.fit(self.belief.examine(m), numbers)
+            p.model.name: findings.fit(belief.examine(m), numbers)
             if numbers
             else findings.no_data()
-            for m, p in enumerate(posteriors)
+            for m, p in enumerate(work.steps(belief.posteriors, "Checking the fit"))
             if p.cloud.alive
         }
 
@@ -384,20 +295,6 @@ class State:
         """About how much memory the state and its caches hold."""
         particles = sum(posterior.nbytes for posterior in self.belief.posteriors)
         return particles + _BYTES_PER_OBSERVATION * len(self.record.observations)
-
-
-def replay_start(text: str, entries: Sequence[log.Entry], plugins: Plugins | None) -> int:
-    """Return how many entries lie before the numerics can start: 0, unless an earlier file needs a
-    plugin that is gone."""
-    files = {0: text} | {n: e.text for n, e in enumerate(entries, 1) if isinstance(e, log.Amended)}
-    superseded = reversed(list(pairwise(files)))
-    return next((later for n, later in superseded if not _compiles(files[n], plugins)), 0)
-
-
-def _compiles(text: str, plugins: Plugins | None) -> bool:
-    with contextlib.suppress(InvalidArgument):
-        return bool(Experiment(text, plugins))
-    return False
 
 
 # Between them, these use every kernel.

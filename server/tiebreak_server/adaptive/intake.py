@@ -7,7 +7,7 @@ from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import log, messages, reservations, screening, surprise
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record, numbered
-from tiebreak_server.modeling import limits
+from tiebreak_server.modeling import limits, work
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation, check_observation
 from tiebreak_server.predictive import admission
@@ -54,7 +54,7 @@ def checked(experiment: Experiment, record: Record, observations: Sequence[Obser
     limits.ROWS.check(len(observations), "The request")
     limits.POINTS.check(len(observations) * experiment.space.points, "The request")
     first, stored = len(record.observations) + 1, []
-    for i, observation in enumerate(observations):
+    for i, observation in enumerate(work.steps(observations, "Checking the rows")):
         try:
             stored.append(numbered(check_observation(experiment, observation), first + i))
         except InvalidArgument as error:

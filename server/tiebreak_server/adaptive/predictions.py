@@ -9,7 +9,7 @@ from tiebreak_server.design.information.base import table
 from tiebreak_server.design.sample import thin
 from tiebreak_server.inference.cloud import quantiles, weighted_moments
 from tiebreak_server.inference.posterior import Posterior
-from tiebreak_server.modeling import sobol
+from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import Array, Values, blocks
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.space import DesignSpace
@@ -30,6 +30,7 @@ def bands(
     settings = space.point_rows(designs)
     found = {name: np.empty((5, len(settings))) for name in posterior.model.families}
     for block in blocks(len(settings), size):
+        work.checkpoint()
         columns = dict(zip(space.settings, settings[block].T[:, :, None], strict=True))
         prediction = posterior.model.predict(values | columns)
         for name, distribution in prediction.responses.items():

@@ -31,7 +31,7 @@ def completed(
     reserved = space.encode([reservation.design for reservation in waiting.values()])
     near, numbers = np.array([space.near(designs, row) for row in reserved]).T, np.array([*waiting])
     done: list[int] = []
-    for row in np.flatnonzero(near.any(axis=1)):
+    for row in np.flatnonzero(near.any(axis=1)).tolist():
         design, given = observations[row].design, observations[row].given
         options = [
             (waiting[n].design != design, not waiting[n].given.items() <= given.items(), n)

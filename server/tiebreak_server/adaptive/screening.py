@@ -7,7 +7,7 @@ so that they cannot hide each other, and each is then judged as a live reading w
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from tiebreak_server.adaptive import surprise
 from tiebreak_server.adaptive.belief import Belief, log_probabilities
@@ -19,9 +19,9 @@ from tiebreak_server.predictive.data import Data
 
 # The chance that a clean table, however long, has a row flagged.
 _FALSE_ALARMS = 1e-3
-# A suspect's deletion residual is above this many robust sds of all the residuals. A free noise
-# level swells to hide bad rows, but never so far that they fall below the second figure.
-_SUSPECT, _HIDDEN = 3.3, 1.4
+# A suspect's deletion residual, in robust sds of all the residuals, is within this of the score
+# that would be surprising. A free noise level swells to hide bad rows, by up to the second factor.
+_MARGIN, _SWELLING = 1.1, 2.4
 _FEWEST_FOR_SCALE, _MAD_TO_SD = 6, 1.483
 # Leaving suspects out can reveal others. This bounds the rounds of that, and the rows in each.
 _ROUNDS, _MOST_SUSPECTS = 3, 1000
@@ -40,7 +40,7 @@ def surprising_rows(before: Belief, after: Belief, new: Data) -> list[int]:
         return np.flatnonzero(2 * ndtr(-worst) < threshold / len(residuals)).tolist()
     kept, suspects = np.ones(len(new), dtype=bool), np.arange(0)
     for _ in range(_ROUNDS):
-        found = _suspects(posteriors[int(np.argmax(log_prob))], int(kept.sum()))
+        found = _suspects(posteriors[int(np.argmax(log_prob))], int(kept.sum()), threshold)
         if not len(found := np.flatnonzero(kept)[found]):
             break
         kept[found], suspects = False, np.concatenate([found, suspects])
@@ -71,16 +71,18 @@ def _without(
     )
 
 
-def _suspects(leader: Posterior, count: int) -> Array:
+def _suspects(leader: Posterior, count: int, threshold: float) -> Array:
     """Return the suspects among the last `count` rows of the data, the mildest first."""
     excess = np.zeros(len(leader.data))
     for name, residuals in Linearisation(leader).deletion_residuals().items():
         size, scale = abs(residuals), 1.0
         if np.isfinite(size).sum() >= _FEWEST_FOR_SCALE:
             scale = _MAD_TO_SD * float(np.nanmedian(size))
-            scale = max(scale, 1.0 if leader.model.families[name].discrete else _HIDDEN / _SUSPECT)
+            scale = max(scale, 1.0 if leader.model.families[name].discrete else 1 / _SWELLING)
         # One wild row can drag the fit away from all the rest, so the worst is judged unscaled.
         worst = size == np.fmax.reduce(size[-count:])
         excess = np.fmax(excess, size / np.where(worst, min(scale, 1.0), scale))
     order = np.argsort(excess[-count:], kind="stable")[-_MOST_SUSPECTS:]
-    return order[excess[-count:][order] > _SUSPECT]
+    return order[
+        excess[-count:][order] > -ndtri(threshold / 2 / len(leader.model.families)) - _MARGIN
+    ]

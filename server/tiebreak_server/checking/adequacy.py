@@ -67,7 +67,7 @@ def _groupings(data: Data) -> list[Array]:
         if ordered[0] < ordered[-1]:
             # Equal values share the middle of their ranks.
             ranks = ordered.searchsorted(column) + ordered.searchsorted(column, side="right")
-            groupings.append(ranks * bins // (2 * rows))
+            groupings.append(np.asarray(ranks * bins // (2 * rows)))
     if len(groupings) > 1:
         groupings.append(np.unique(groupings, axis=1, return_inverse=True)[1].ravel())
     return groupings

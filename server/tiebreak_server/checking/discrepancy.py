@@ -196,7 +196,7 @@ class Discrepancy:
         self._price = _PRICE_OF_MOVING * model.prior_precision
         self.centre_rows, cell = farthest_points(np.ascontiguousarray(coordinates), _MOST_CELLS)
         self.counts = np.bincount(cell)
-        self.responses = {}
+        self.responses: dict[str, Hypotheses] = {}
         for (name, own), level in zip(model.residuals.items(), levels, strict=True):
             gram = _sufficient(model, own, cell, len(self.counts))
             centres = np.column_stack(
@@ -208,8 +208,8 @@ class Discrepancy:
         everything = np.sum(stated, axis=0)
         everything[:-1, :-1] += model.prior_precision
         everything[:-1, -1] += model.prior_pull
-        for own, form in zip(self.responses.values(), stated, strict=True):
-            own.weigh(everything - form)
+        for hypotheses, form in zip(self.responses.values(), stated, strict=True):
+            hypotheses.weigh(everything - form)
 
     def gauges(
         self, points: Sequence[Array], shares: Array, responses: Sequence[Response]

@@ -103,6 +103,9 @@ class Linearisation:
         variances, directions = np.linalg.eigh((offsets * weights) @ offsets.T)
         axes = directions * np.sqrt(np.maximum(variances, 1e-22))
         self.prior_precision, self.prior_pull = axes.T @ axes, -axes.T @ centre
+        # The group of each row, and its effects as normal scores, (rows, effects).
+        self.group: Array = np.zeros(len(posterior.data), np.intp)
+        self.effects: Array = np.zeros((len(posterior.data), 0))
         self._values = self._perturbed(posterior, centre, axes)
         if chosen is not None:
             self._values = {n: v[chosen] if v.ndim == 2 else v for n, v in self._values.items()}
@@ -123,8 +126,6 @@ class Linearisation:
         count = len(population.names) if population else 0
         steps = _STEP * np.eye(len(centre) + count, 1 + len(centre) + count, 1)
         values = self.model.prior.from_normal(centre[:, None] + axes @ steps[: len(centre)])
-        # The group of each row, and its effects as normal scores, (rows, effects).
-        self.group, self.effects = np.zeros(len(data), np.intp), np.zeros((len(data), 0))
         if not population:
             return predictive.for_data(values, data, np.arange(steps.shape[1]))
         particles = posterior.cloud.points.values

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -26,7 +26,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Seeds the whole run.")] = 1,
 ) -> None:
     """Run a whole experiment against a simulated instrument, over real gRPC."""
-    say("Starting a server on this machine. The first run also compiles the numerical kernels.")
+    say("Starting a server on this machine.")
     import structlog
 
     import tiebreak
@@ -52,11 +52,14 @@ def _run(session: "Session", noise: random.Random) -> "Step":
     models = "".join(f"{model:<19}" for model in step.probabilities)
     print(f"run   time  temperature  remaining   {models}".rstrip())
     while not step.done:
-        minutes, kelvin = float(step.design["time"]), float(step.design["temperature"])
+        minutes, kelvin = (cast(float, step.design[name]) for name in ("time", "temperature"))
         remaining = measure(noise, minutes, kelvin)
+        purpose = "  testing the leader" * step.confirming
         step = session.observe(step.design, {"remaining": remaining})
         bars = "".join(f"{p:5.3f} {'#' * round(10 * p):<13}" for p in step.probabilities.values())
-        print(f"{step.recorded:3} {minutes:6g} {kelvin:12g} {remaining:10.3f}   {bars}".rstrip())
+        print(
+            f"{step.recorded:3} {minutes:6g} {kelvin:12g} {remaining:10.3f}   {bars}{purpose}".rstrip()
+        )
         if sys.stdout.isatty():
             # Slow enough to watch.
             time.sleep(0.15)

@@ -47,7 +47,7 @@ def whole_runs(experiment: Experiment, rows: Sequence[Row]) -> list[Row]:
     for v in (v for v in space.variables if v.kind == "pieces"):
         for row in rows:
             names = [name for name in _pieces(v.name, v.count) if name in row.values]
-            row.values[v.name] = [float(row.values.pop(name)) for name in names]
+            row.values[v.name] = [cast(float, row.values.pop(name)) for name in names]
     if not space.series:
         return list(rows)
     series = next(v for v in space.variables if v.name == space.series)

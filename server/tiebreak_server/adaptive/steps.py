@@ -1,0 +1,66 @@
+"""Put a belief, a record and a suggestion into the terms of a step."""
+
+import math
+from copy import copy
+
+from tiebreak.results import HeldPoint, Reason, Step
+from tiebreak_server.adaptive.advice import Adviser
+from tiebreak_server.adaptive.belief import Belief
+from tiebreak_server.adaptive.record import Record
+from tiebreak_server.adaptive.results import Standing, Suggestion
+from tiebreak_server.design.restrictions import NoDesign
+from tiebreak_server.modeling import work
+
+
+def standing(belief: Belief, record: Record) -> Standing:
+    named = {posterior.model.name: posterior for posterior in belief.posteriors}
+    return Standing(
+        dict(zip(named, map(math.exp, belief.log_prob), strict=True)),
+        {name: posterior.cloud.log_evidence for name, posterior in named.items()},
+        {name: posterior.error for name, posterior in named.items()},
+        {name: posterior.undefined for name, posterior in named.items()},
+        {name: p.unreliable for name, p in named.items() if p.unreliable},
+        record.count,
+        record.numbers("held") if record.exceptions else (),
+        record.numbers("flagged") if record.exceptions else (),
+    )
+
+
+def suggestion(adviser: Adviser) -> Suggestion:
+    space, testing = adviser.space, adviser.belief.fit.confirming
+    work.report("Choosing the next design")
+    try:
+        design, nats, repeat = adviser.suggest()
+    except NoDesign as error:
+        return Suggestion({}, adviser.stated_given, remark=str(error))
+    nats = float(adviser.information(design[None])[0]) if testing else nats
+    cost = space.cost(design[None], adviser.given, adviser.previous)[0] if space.has_cost else 1
+    chosen = space.decode(design), adviser.stated_given
+    return Suggestion(*chosen, nats, float(cost), repeat, testing and not repeat)
+
+
+def step(
+    now: Standing, record: Record, chosen: Suggestion, reason: Reason | None, message: str
+) -> Step:
+    """Nothing in it is shared with the engine's caches, so its caller may change it."""
+    return Step(
+        design={name: copy(value) for name, value in chosen.design.items()},
+        information=chosen.information,
+        cost=chosen.cost,
+        probabilities=now.probabilities,
+        log_evidence=now.log_evidence,
+        log_evidence_error=now.log_evidence_error,
+        undefined=now.undefined,
+        observations=now.observations,
+        done=reason is not None,
+        reason=reason,
+        message=message,
+        repeat=chosen.repeat,
+        held=list(now.held),
+        flagged=list(now.flagged),
+        recorded=len(record.observations),
+        given=dict(chosen.given),
+        unreliable=now.unreliable,
+        confirming=chosen.confirming,
+        held_points=[HeldPoint(n, p + 1) for n, own in record.held_points.items() for p in own],
+    )
