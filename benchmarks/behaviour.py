@@ -20,7 +20,8 @@ from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 
-KINETICS = Experiment(case_text("kinetics"))
+# The designs themselves are compared here. benchmarks/verdicts.py measures the test of a winner.
+KINETICS = Experiment("stop.confirm = false\n" + case_text("kinetics"))
 
 
 def world(experiment, seed):
@@ -55,9 +56,7 @@ def outliers(size):
         honest = instrument.measure(step.design)["remaining"]
         for name, wrong in {"45": 45, "10 sd up": honest + 0.5, "10 sd down": honest - 0.5}.items():
             after = state.observe([Observation(step.design, {"remaining": wrong})])[0].standing()
-            moves = [
-                abs(p - step.probabilities[m]) for m, p in after.probabilities.items()
-            ]
+            moves = [abs(p - step.probabilities[m]) for m, p in after.probabilities.items()]
             unmoved[name] += max(moves) <= 0.01
     print(f"of {runs} wrong readings, these moved no probability by over 0.01: {dict(unmoved)}")
 
@@ -78,13 +77,6 @@ def stops(size):
         experiment = Experiment(case_text(name))
         ends = [finish(*world(experiment, seed), steps).verdict() for seed in range(size(runs))]
         print(f"{name}, truths from the priors: {dict(Counter(ends))}")
-    design = "time.values = [0]\ntemperature.values = [0]"
-    for truth in ("normal(0.6 + 0.4 * cos(time / 12), 0.05)", "normal(1.5 - time / 150, 0.05)"):
-        outside = experiment_of({"m": model_of({"remaining": truth})}, design)
-        ends = [
-            finish(State.start(KINETICS, s), world(outside, s)[1], 100) for s in range(size(100))
-        ]
-        print(f"kinetics, data from {truth}: {dict(Counter(state.verdict() for state in ends))}")
     twins = KINETICS.text.split("[models.third]")[0].replace(
         "1 / (1 + k * time)", "1 / exp(k)^time"
     )

@@ -12,6 +12,11 @@ from tiebreak_server.studies.strategies import STRATEGIES
 TABLE = {"kinetics": 100, "enzyme_inhibition": 100, "dose_response": 100, "retention": 300}
 
 
+def at_once(name):
+    """Return an example that stops at its first winner, as published studies do."""
+    return "stop.confirm = false\n" + examples.text(name)
+
+
 def describe(study):
     for name, s in study.strategies.items():
         print(
@@ -24,13 +29,13 @@ def describe(study):
 
 def rate_laws(run, scale):
     truth = {"truth": "m1", "values": {"k1": 0.1, "k2": 0.01, "k3": 0.1, "k4": 0.01}}
-    text = examples.text("rate_laws")
+    text = at_once("rate_laws")
     describe(run(text, runs=500 // scale, warmup=5, steps=40, stop=0.999, **truth))
 
 
 def kinetics(run, scale):
     truth = {"truth": "second", "values": {"a": -3.53235, "b": 5000}}
-    text, both = examples.text("kinetics"), ["information", "random"]
+    text, both = at_once("kinetics"), ["information", "random"]
     study = run(text, runs=400 // scale, steps=100, stop=0.95, strategies=both, **truth)
     describe(study)
     ours, theirs = (summary.mean_observations for summary in study.strategies.values())
@@ -48,7 +53,7 @@ def throughput(run, scale):
 def table(run, scale):
     for name, steps in TABLE.items():
         runs = max(100 // scale, 2)
-        study = run(examples.text(name), runs=runs, steps=steps, stop=0.95, strategies=STRATEGIES)
+        study = run(at_once(name), runs=runs, steps=steps, stop=0.95, strategies=STRATEGIES)
         for strategy, s in study.strategies.items():
             print(
                 f"| {name} | {strategy} | {s.mean_observations:.1f} ± "

@@ -16,7 +16,6 @@ from tiebreak_server.predictive.simulated import Instrument
 from tiebreak_server.studies import Run, Summary
 from tiebreak_server.studies.strategies import STRATEGIES
 
-
 AT_ONCE = {"confirm": False}
 
 

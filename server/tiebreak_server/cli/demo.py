@@ -57,9 +57,8 @@ def _run(session: "Session", noise: random.Random) -> "Step":
         purpose = "  testing the leader" * step.confirming
         step = session.observe(step.design, {"remaining": remaining})
         bars = "".join(f"{p:5.3f} {'#' * round(10 * p):<13}" for p in step.probabilities.values())
-        print(
-            f"{step.recorded:3} {minutes:6g} {kelvin:12g} {remaining:10.3f}   {bars}{purpose}".rstrip()
-        )
+        run = f"{step.recorded:3} {minutes:6g} {kelvin:12g} {remaining:10.3f}"
+        print(f"{run}   {bars}{purpose}".rstrip())
         if sys.stdout.isatty():
             # Slow enough to watch.
             time.sleep(0.15)

@@ -1,7 +1,7 @@
 """Designs that are lists, as rows: a row for each point of a run, and a column for each piece."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import brief, problem
