@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tiebreak.results import describe
 from tiebreak_server.modeling import constraints
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.design_schema import SearchSection
@@ -223,8 +224,8 @@ class DesignSpace:
             worst = int(np.argmin(valid))
             raise problem(
                 "search.cost",
-                f"is {cost[worst]:g} at {self.decode(designs[worst])}. It must be above 0 at every "
-                "allowed design; add the fixed cost of a measurement.",
+                f"is {cost[worst]:g} at {describe(self.decode(designs[worst]))}. It must be above "
+                "0 at every allowed design; add the fixed cost of a measurement.",
             )
         return cost
 
