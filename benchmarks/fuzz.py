@@ -231,6 +231,10 @@ def run(first, count, seed, kinds, verbose):
             slowest = max(slowest, (time.perf_counter() - started, case))
             if (case + 1) % 5000 == 0:
                 print(f"Up to case {case:,}: {faults} fault(s).", flush=True)
+        # A failure in the background reaches no caller.
+        for line in [line for line in server.log().splitlines() if "Traceback" in line][shown:]:
+            faults += 1
+            print("FAULT in the log:", line[-1200:].replace("\\n", "\n"))
         executed = (Path(folder) / CANARY).exists()
     print(f"{count:,} cases: {dict(sorted(outcomes.items()))}")
     print(f"Faults: {faults}. Code executed: {executed}.")

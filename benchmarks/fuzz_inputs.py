@@ -54,7 +54,7 @@ def _responses(**responses):
 # Ways to vary a small file. Those in one list exclude each other.
 FEATURES = [
     [{"goal": "estimate"}, {"goal": "both"}],
-    [{"targets": ["ratio"]}, {"targets": ["a"], "stop": {"precision": {"a": 0.05}}}],
+    [{"targets": ["ratio"]}, {"goal": "both", "stop": {"precision": {"a": 0.05}}}],
     [{"stop": {"confirm": False}}, {"stop": {"hold": False, "probability": 0.6}}],
     [{"design": {"x": {"sweep": True}}}, {"design": {"x": {"samples": 2, "gap": 1}}}],
     [{"readings": {"y": limits}} for limits in ({"resolution": 0.5}, {"below": 0, "above": 3})],
