@@ -12,8 +12,9 @@ from tiebreak import __version__
 from tiebreak.errors import InvalidArgument
 from tiebreak.results import Step
 from tiebreak_server.adaptive import log
-from tiebreak_server.adaptive.engine import State, replay_start
+from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.record import Record
+from tiebreak_server.adaptive.replay import replay_start
 from tiebreak_server.modeling import limits as modeling_limits
 from tiebreak_server.modeling import schema, work
 from tiebreak_server.modeling.experiment import Experiment

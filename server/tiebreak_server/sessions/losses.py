@@ -52,7 +52,9 @@ def close_gaps(spec: str, rows: Sequence[Row]) -> tuple[list[tuple[int, Row]], s
     """
     missing = rows[-1].revision - len(rows)
     notice = f"{_CAUSE}, and this session lost {missing} change(s). Check the record."
-    record, numbers, moves = Record(spec), {}, []
+    record, moves = Record(spec), []
+    # Each observation's new number, by its old one.
+    numbers: dict[int, int] = {}
     for revision, row in enumerate(rows, 1):
         entry = log.loads(row.entry)
         if isinstance(entry, log.Observed):

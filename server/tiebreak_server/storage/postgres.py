@@ -50,7 +50,7 @@ _log = logging.getLogger(__name__)
 
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
-        self._settings = _DEFAULTS | _parsed(url) | {"client_encoding": "utf8"}
+        self._settings: dict[str, Any] = _DEFAULTS | _parsed(url) | {"client_encoding": "utf8"}
         host, name = (self._settings.get(key, "") for key in ("host", "dbname"))
         self.location = f"postgresql://{host}:{self._settings.get('port', 5432)}/{name}"
         self._idle: list[psycopg.Connection] = []
