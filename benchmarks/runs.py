@@ -1,9 +1,10 @@
 """Whole runs: sweeps against closed forms, and a reactor against a long Laplace optimisation.
 
-Run: python -m benchmarks.runs [--quick] [sweeps] [responses] [reactor]
+Run: python -m benchmarks.runs [--quick] [sweeps] [responses] [reactor] [gallery]
 """
 
 import argparse
+import itertools
 import time
 
 import numpy as np
@@ -11,7 +12,8 @@ from scipy import optimize, special
 from scipy.stats import qmc
 from threadpoolctl import threadpool_limits
 
-from benchmarks.suggestions import experiment_of
+from benchmarks.suggestions import experiment_of, loop
+from support import ROOT, fitted
 from tiebreak_server.adaptive.engine import State, warm_up
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.predictive.simulated import Instrument, draw_parameters
@@ -146,7 +148,44 @@ def reactor(quick):
         print("three models:", np.round(timed_steps(REACTOR + "".join(files), 3)[1], 2))
 
 
-PARTS = {part.__name__: part for part in (sweeps, responses, reactor)}
+def nested(state, design, outcomes=1024):
+    """Return I(M; Y) for normal noise of a known sd, by plain nested Monte Carlo."""
+    space, belief, rng = state.experiment.space, state.belief, np.random.default_rng(0)
+    columns, tables = space.columns(space.encode([design])), []
+    for posterior in belief.posteriors:
+        prediction = posterior.model.predict({**posterior.cloud.points.values, **columns})
+        tables.append(np.vstack([np.divide(*d.arguments) for d in prediction.responses.values()]))
+    weights, total = [posterior.cloud.weights for posterior in belief.posteriors], 0.0
+    for truth, log_p in enumerate(belief.log_prob):
+        own = np.searchsorted(weights[truth].cumsum(), rng.random(outcomes)).clip(
+            max=len(weights[truth]) - 1
+        )
+        y, logs = tables[truth][:, own].T + rng.standard_normal((outcomes, len(tables[0]))), []
+        for m, (means, w) in enumerate(zip(tables, weights, strict=True)):
+            terms = y @ means + (np.log(w) - (means**2).sum(axis=0) / 2)
+            terms[np.arange(outcomes), own * (m == truth)] -= 1e9 * (m == truth)
+            logs.append(special.logsumexp(terms, axis=1) + belief.log_prob[m])
+        total += np.exp(log_p) * special.entr(special.softmax(logs, axis=0)).sum(axis=0).mean()
+    return special.entr(np.exp(belief.log_prob)).sum() - total
+
+
+def gallery(quick):
+    """Judge suggestions with 16,384 particles, beside the engine's best of other designs."""
+    for name in () if quick else ("line_shape", "batch_reactor"):
+        text = (ROOT / "examples" / f"{name}.toml").read_text()
+        space, rng = experiment_of(text).space, np.random.default_rng(0)
+        for state, step, _ in itertools.islice(loop(experiment_of(text), 1), 2):
+            unit = rng.uniform(-0.3, 1.3, (40, len(space.coordinates))).clip(0, 1)
+            others = list(map(space.decode, np.unique(space.from_unit(unit), axis=0)))
+            others = [others[i] for i in np.argsort(-state.information(others))[:2]]
+            judge = fitted(experiment_of(f"particles = 16384\n{text}"), state.record.observations)
+            found = [nested(judge, design) for design in (step.design, *others)]
+            print(
+                f"{name}: reported {step.information:.3f}; suggestion, others:", np.round(found, 3)
+            )
+
+
+PARTS = {part.__name__: part for part in (sweeps, responses, reactor, gallery)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

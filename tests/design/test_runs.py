@@ -131,3 +131,16 @@ def test_a_list_of_the_wrong_length_is_refused_by_name(value):
 
     with pytest.raises(InvalidArgument, match="Design variable x: must be"):
         experiment.check_design({"x": value})
+
+
+def test_a_sweep_finds_a_difference_of_shape_that_its_screening_cannot_see():
+    shape = "(2 + 200 * (w - 0.6)^2)"
+    models = {
+        "skewed": model_of(f"gamma({shape}, {shape} / x)"),
+        "normal": model_of(f"normal(x, x / sqrt({shape}))"),
+    }
+    design = (
+        "x = { min = 1, max = 2, points = 8, sweep = true }\nw = { min = 0, max = 1, points = 11 }"
+    )
+
+    assert fitted(experiment_of(models, design), []).step().design["w"] == 0.6

@@ -135,7 +135,7 @@ class Fantasies:
         for base, log_likelihood in zip(self._log_weights, self._log_likelihoods, strict=True):
             log_weights = base + self.power * log_likelihood
             top = log_weights.max(axis=1, keepdims=True)
-            weights = np.exp(np.maximum(log_weights - top, -40.0))
+            weights = np.exp(np.maximum(log_weights - top, -25.0))
             total = weights.sum(axis=1, keepdims=True)
             yield weights / total, (top + np.log(total))[:, 0]
 

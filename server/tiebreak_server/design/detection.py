@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.distribution import Axis
+from tiebreak_server.modeling.distribution import LINEAR, Axis, Distribution
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import ABOVE, BELOW, EXACT
 from tiebreak_server.predictive.data import Data
+
+# Rounding to steps of up to two noise sds adds this much noise, and is as good as independent.
+_FINE = 0.58
 
 
 class Limits(NamedTuple):
@@ -21,6 +24,25 @@ class Limits(NamedTuple):
         """Return the limits on an axis; infinite where one is outside its domain."""
         below, above = axis.forward(np.array(self[:2]))
         return np.fmax(below, -math.inf), np.fmin(above, math.inf)
+
+    def blur(self, axis: Axis, location: Array) -> Array:
+        """Return the sd that rounding adds to a reading near `location`, on an axis."""
+        return self.resolution / np.exp(axis.log_stretch(axis.inverse(location))) / math.sqrt(12)
+
+    def is_fine_for(self, distribution: Distribution) -> bool:
+        """Return whether normal noise is rounded so finely that `unrounded` can stand for it."""
+        if not (self.resolution and distribution.gaussian):
+            return False
+        location, scale = distribution.location_scale(distribution.axis)
+        return not np.any(self.blur(distribution.axis, location) > _FINE * scale)
+
+    def unrounded(self, distribution: Distribution) -> Distribution:
+        """Return normal noise with rounding as one more part of it (Sheppard's correction)."""
+        location, scale = distribution.location_scale(distribution.axis)
+        blur = self.blur(
+            distribution.axis, np.zeros(()) if distribution.axis is LINEAR else location
+        )
+        return type(distribution)(location, np.hypot(scale, blur))
 
     def report(self, values: Array) -> tuple[Array, Array]:
         """Return the side and the number that the instrument would give for true values."""

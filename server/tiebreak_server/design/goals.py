@@ -7,7 +7,7 @@ import numpy as np
 from tiebreak_server.design import information
 from tiebreak_server.design.batch import Fantasies
 from tiebreak_server.design.information import Information, Resolution, moments
-from tiebreak_server.design.information.dispatch import screens_exactly
+from tiebreak_server.design.information.dispatch import is_nested, screens_exactly
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.design.utility import Batch, Utility
 from tiebreak_server.modeling.arrays import Array
@@ -24,11 +24,16 @@ _MANY_READINGS = 7
 
 
 class Goal(Utility):
+    # What is to be learnt. These also say when the goal is met: by a winner, and by the precisions.
     about_model = about_parameters = True
 
     @property
     def costly(self) -> bool:
         return self.predictive.readings > _MANY_READINGS
+
+    @property
+    def slow(self) -> bool:
+        return self.costly or is_nested(self.predictive, self.about_parameters)
 
     @property
     def screens_well(self) -> bool:

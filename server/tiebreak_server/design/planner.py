@@ -29,6 +29,7 @@ class Planner:
         self.candidates = np.vstack([best.design, best.runners_up[: most // 8 + 2], designs])
         self.batch = self.objective.utility.batch(self.candidates, rng)
         self._carried = np.arange(min(_CARRIED, len(self.candidates)))
+        self._best = self.objective.per_cost(np.array([best.score]), best.design[None])[0]
         self._rounded = {0: best.design}
 
     def add(self, design: Array, given: Values) -> None:
@@ -64,5 +65,5 @@ class Planner:
                 replace(self.objective, previous=previous),
                 self._region.after(previous),
             )
-            self._rounded[index] = rounded(objective, region, self.candidates[index])
+            self._rounded[index] = rounded(objective, region, self.candidates[index], self._best)
         return self._rounded[index]

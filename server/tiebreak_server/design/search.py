@@ -25,6 +25,8 @@ _FINALISTS = ((2, 3, 0.8), (5, 3, 0.75), (32, 0, 0.6))
 # If coarse and final scores differ by more than this share, the coarse ones had too few particles.
 # The search is then tried again with more of them.
 _TOO_COARSE = 0.12
+# So it is if a costly score is this many times what screening foresaw, which missed a shape.
+_BLIND = 2.0
 # A climb ends, and a value is rounded, within this share of the score: less than its own error.
 _PRECISION = 2e-3
 # Summits of the screening that are climbed, and how many in a small region with costly scores.
@@ -93,18 +95,19 @@ def _search(objective: Objective, options: Candidates | Array) -> Choice:
 def _final(objective: Objective, ranked: Ranked, listed: Array) -> Choice | None:
     """Choose among the best designs; None if their scores prove to have been too coarse."""
     utility, first_try = objective.utility, objective.resolution is COARSE
-    first, more, share = _FINALISTS[(not utility.screens_well) + (not first_try)]
-    close = (
-        1
-        if utility.costly
-        else max(int(np.count_nonzero(ranked.scores >= share * ranked.scores[0])), 1)
-    )
+    patient = not (utility.screens_well or utility.slow)
+    first, more, share = (1, 0, 1.0) if utility.costly else _FINALISTS[patient + (not first_try)]
+    close = max(int(np.count_nonzero(ranked.scores >= share * ranked.scores[0])), 1)
     final = leaders(ranked.unit, np.arange(close), first, more)
     finalists = ranked.designs[final]
-    easy = first_try and utility.screens_well and utility.predictive.readings == 1
+    easy = first_try and not patient and not utility.costly
     scores = utility.score(finalists, EASY_FINAL if easy else FINAL)
-    error = abs(objective.per_cost(scores, finalists) - ranked.scores[final]).max()
-    if first_try and not utility.costly and error > _TOO_COARSE * ranked.scores[0] + _NOTHING:
+    ranks, foreseen = objective.per_cost(scores, finalists), ranked.scores[final]
+    if utility.slow:
+        misled = utility.costly and ranks[0] > _BLIND * foreseen[0] + _NOTHING
+    else:
+        misled = abs(ranks - foreseen).max() > _TOO_COARSE * foreseen[0] + _NOTHING
+    if first_try and misled:
         return None
     return _choose(objective, finalists, scores, ranked.designs, listed)
 
@@ -168,8 +171,9 @@ def _explore(
     best, scores = shortlist(objective, designs, unit, heights)
     if costly or scores[0] == -np.inf:
         return Ranked(designs[best], unit[best], scores)
-    peaks = leaders(unit, best[scores >= _FINALISTS[0][2] * scores[0]], 1, 1)
-    ends = climb(region, score, unit[peaks], reach[peaks], _PRECISION, rng, 1 + (free > 1))
+    more = int(not objective.utility.slow)
+    peaks = leaders(unit, best[scores >= _FINALISTS[0][2] * scores[0]], 1, more)
+    ends = climb(region, score, unit[peaks], reach[peaks], _PRECISION, rng, 1 + more * (free > 1))
     others = ~np.isin(best, peaks)
     unit, scores = (
         np.vstack([ends.unit, unit[best[others]]]),
@@ -178,8 +182,9 @@ def _explore(
     return Ranked(region.designs(unit[top(scores)]), unit[top(scores)], scores[top(scores)])
 
 
-def rounded(objective: Objective, region: Region, design: Array) -> Array:
-    """Return a design with the fewest digits that keep its score and the constraints."""
+def rounded(objective: Objective, region: Region, design: Array, best: float = 0.0) -> Array:
+    """Return a design with the fewest digits that keep the constraints, and its score to within a
+    small share of that or of the `best`."""
     score = objective.screen if objective.utility.costly else objective.score
     for digits in _DIGITS if region.continuous.any() else ():
         trials = [short for d in digits if (short := region.rounded(design, d)) is not None]
@@ -187,6 +192,6 @@ def rounded(objective: Objective, region: Region, design: Array) -> Array:
             break
         exact, *found = score(np.vstack([design, *trials]))
         for short, own in zip(trials, found, strict=True):
-            if own == exact or abs(own - exact) <= _PRECISION * exact:
+            if own == exact or abs(own - exact) <= _PRECISION * max(exact, best):
                 return short
     return design

@@ -16,7 +16,7 @@ _APART = 0.2
 _TRUSTED = 0.1
 # Otherwise all designs are scored, if there are no more than the first number. Else the second
 # number are, and then the third number of those nearest to the best three.
-_ALL, _SPREAD, _NEIGHBOURS = 256, 48, 16
+_THOROUGH, _THOROUGH_IF_SLOW = (256, 48, 16), (24, 14, 6)
 # The length of a shortlist.
 _KEPT = 32
 
@@ -55,7 +55,7 @@ def shortlist(
     """Return the indices of the most promising designs, best first, and their scores."""
     utility, first_try = objective.utility, objective.resolution is COARSE
     order = top(screened)[: max(np.count_nonzero(screened > -np.inf), 1)]
-    if utility.costly or (first_try and utility.screens_exactly(1)):
+    if first_try and (utility.costly or utility.screens_exactly(1)):
         return order[:_KEPT], screened[order[:_KEPT]]
     chosen, scores = order[:0], screened[:0]
     if first_try and utility.screens_well:
@@ -67,12 +67,13 @@ def shortlist(
         underrated = scores - screened[chosen] * (scores[0] / screened[chosen[0]])
         if len(chosen) == len(order) or underrated.max() <= _TRUSTED * scores.max():
             return _best(chosen, scores)
+    every, spread, neighbours = _THOROUGH_IF_SLOW if utility.slow else _THOROUGH
     rest = order[~np.isin(order, chosen)]
-    more = rest if len(order) <= _ALL else spaced(rest, _SPREAD)
+    more = rest if len(order) <= every else spaced(rest, spread)
     chosen, scores = np.append(chosen, more), np.append(scores, objective.score(designs[more]))
     if len(rest := np.setdiff1d(order, chosen)):
         offsets = unit[rest, None] - unit[chosen[top(scores, 3)]]
-        near = rest[top(-(offsets**2).sum(axis=2).min(axis=1), _NEIGHBOURS)]
+        near = rest[top(-(offsets**2).sum(axis=2).min(axis=1), neighbours)]
         chosen, scores = np.append(chosen, near), np.append(scores, objective.score(designs[near]))
     return _best(chosen, scores)
 

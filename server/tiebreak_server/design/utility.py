@@ -43,6 +43,11 @@ class Utility:
         return False
 
     @property
+    def slow(self) -> bool:
+        """Whether a search should make do with a few dozen scores."""
+        return False
+
+    @property
     def screens_well(self) -> bool:
         """Whether a screening may be trusted once the scores of a few designs bear it out."""
         return True

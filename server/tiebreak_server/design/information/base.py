@@ -27,7 +27,7 @@ MEDIUM = replace(COARSE, particles=1024, cells=24, depth=4, outcomes=512, fits=2
 FINE = Resolution(particles=None, cells=64, classes=6, depth=5, outcomes=2048, fits=2048)
 # A cloud that has grown to many draws is thinned to choose between a search's finalists.
 FINAL = replace(FINE, particles=4096, cells=32, fits=512)
-# One reading with normal noise needs fewer.
+# Fewer serve where predictives are smooth, or scores are slow.
 EASY_FINAL = replace(FINAL, particles=1024)
 
 

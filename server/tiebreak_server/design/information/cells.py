@@ -68,8 +68,7 @@ def measure(
 def _blurred(clusters: Clusters, limits: Limits, axis: Axis) -> Clusters:
     """Return clusters that show no detail beyond a limit, or finer than the resolution."""
     below, above = limits.on(axis)
-    width = limits.resolution / np.exp(axis.log_stretch(axis.inverse(clusters.mean)))
-    noise = clusters.noise + width**2 / 12
+    noise = clusters.noise + limits.blur(axis, clusters.mean) ** 2
     seen = ndtr(np.minimum(clusters.mean - below, above - clusters.mean) / np.sqrt(noise + 1e-200))
     unevenness = clusters.unevenness * seen * clusters.noise / (noise + 1e-200)
     return clusters._replace(spread=clusters.spread * seen, noise=noise, unevenness=unevenness)

@@ -35,10 +35,10 @@ class Channel:
         )
         logs = [rival.log_likelihood(outcomes) for rival in found]
         top = np.max([log.max(axis=1, keepdims=True) for log in logs], axis=0)
-        ratios = [np.exp(np.maximum(log - top, -40.0)) for log in logs]
+        ratios = [np.exp(np.maximum(log - top, -25.0)) for log in logs]
         proposal = sum(ratio @ rival.weights for ratio, rival in zip(ratios, found, strict=True))
         # P(outcome | particle), (particles, outcomes), for each model.
-        self._masses = [ratio.T / proposal for ratio in ratios]
+        self._masses = [(ratio.T / proposal).astype(np.float32) for ratio in ratios]
         for masses, rival in zip(self._masses, found, strict=True):
             masses /= masses.sum(axis=1, keepdims=True)
             self.resolves &= _LEAST_SPREAD * rival.weights @ (masses**2).sum(axis=1) < 1
@@ -47,7 +47,8 @@ class Channel:
         self, probabilities: Array, weights: list[Array], parameters: bool
     ) -> Information:
         """Return the information for each row of `probabilities` and of each model's `weights`."""
-        masses = np.array([w @ each for w, each in zip(weights, self._masses, strict=True)])
+        pairs = zip(weights, self._masses, strict=True)
+        masses = np.array([w.astype(np.float32) @ each for w, each in pairs], dtype=float)
         joint = masses * probabilities.T[:, :, None]
         about_model = (joint * np.log(masses / joint.sum(axis=0))).sum(axis=(0, 2))
         learnt = np.zeros(len(probabilities))

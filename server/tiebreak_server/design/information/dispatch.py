@@ -28,7 +28,7 @@ def measure(
     models: bool = True,
 ) -> Information:
     """Return the information at each design. A part that is not asked for may be 0."""
-    if not predictive.outcomes and _needs_nesting(predictive, parameters):
+    if is_nested(predictive, parameters):
         return nested.measure(predictive, designs, resolution, parameters, models)
     width = max(map(len, predictive.samples(resolution.particles)))
     parts = list(blocks(len(designs), max(width, 16 * resolution.cells)))
@@ -43,7 +43,10 @@ def measure(
     return Information(*result)
 
 
-def _needs_nesting(predictive: PosteriorPredictive, parameters: bool) -> bool:
+def is_nested(predictive: PosteriorPredictive, parameters: bool) -> bool:
+    """Return whether the information takes nested Monte Carlo, which is far the slowest way."""
+    if predictive.outcomes:
+        return False
     if predictive.experiment.space.series or predictive.dependent or predictive.has_mixture:
         return True
     if predictive.readings == 1:

@@ -16,6 +16,8 @@ from tiebreak_server.design.information.laplace import (
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.model import Prediction
+from tiebreak_server.modeling.observation import EXACT
 from tiebreak_server.predictive.data import Data
 from tiebreak_server.predictive.readings import log_probability
 
@@ -101,6 +103,7 @@ def _local(
     (count, size), experiment = points.shape, predictive.experiment
     prediction = coordinates.at(stencil(points.T)).predict(experiment.space.columns(design[None]))
     roots = fisher_roots(predictive, prediction, 1, count, size)[0]
+    prediction, constant = _unrounded(predictive, prediction, outcomes)
     shape = (len(outcomes), count * (size + 1))
     by_row = prediction.map(lambda a: np.broadcast_to(a, shape).reshape(-1, size + 1))
     terms = log_probability(
@@ -113,4 +116,18 @@ def _local(
     )
     # The last term takes the curvature out of the forward difference.
     slope = (total[:, 1:] - total[:, :1]) / STEP + STEP / 2 * (roots**2).sum(axis=1)
-    return total[:, 0] - (points**2).sum(axis=1) / 2, slope - points, roots
+    return constant + total[:, 0] - (points**2).sum(axis=1) / 2, slope - points, roots
+
+
+def _unrounded(
+    predictive: PosteriorPredictive, prediction: Prediction, outcomes: Array
+) -> tuple[Prediction, Array]:
+    """Take rounding as noise, so that a likelihood has no steps. Also return the log of the width
+    of each outcome's cell, which turns its density into a probability."""
+    responses, constant = dict(prediction.responses), np.zeros(outcomes.shape[1])
+    for r, name in enumerate(predictive.experiment.responses):
+        limits = predictive.limits.get(name)
+        if limits and limits.resolution and responses[name].gaussian and not predictive.dependent:
+            responses[name] = limits.unrounded(responses[name])
+            constant += np.log(limits.resolution) * (outcomes[..., 2 * r] == EXACT).sum(axis=0)
+    return prediction._replace(responses=responses), constant

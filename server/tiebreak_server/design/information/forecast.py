@@ -87,8 +87,7 @@ def _location_scale(
         return location, scale
     below, above = limits.on(axis)
     if limits.resolution:
-        width = limits.resolution / np.exp(axis.log_stretch(axis.inverse(location)))
-        scale = np.hypot(scale, width / np.sqrt(12))
+        scale = np.hypot(scale, limits.blur(axis, location))
     return np.clip(location, below - scale, above + scale), scale
 
 

@@ -74,8 +74,7 @@ def _response_roots(
     )
     weight = 1 / (sd + 1e-12 * abs(centre) + 1e-150)
     if limits:
-        width = limits.resolution / np.exp(axis.log_stretch(axis.inverse(centre)))
-        weight = 1 / np.hypot(1 / weight, width / np.sqrt(12))
+        weight = 1 / np.hypot(1 / weight, limits.blur(axis, centre))
         below, above = limits.on(axis)
         weight *= np.sqrt(
             ndtr(np.minimum(centre - below, above - centre) * weight + _CENSORING_SHIFT)

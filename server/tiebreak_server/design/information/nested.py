@@ -4,8 +4,7 @@ Outcomes are simulated from every model, and each model's particles are weighted
 Where an outcome leaves too few particles with weight, Laplace's method takes their place.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,25 +14,39 @@ from tiebreak_server.design.information.base import Information, Resolution
 from tiebreak_server.design.information.joint import monte_carlo_information
 from tiebreak_server.design.information.outcomes import Rival, contrasts, rivals
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
-from tiebreak_server.modeling import sobol
+from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import Array, blocks
 
 # With fewer effective particles than this, a log evidence is biased by over 0.05 nats.
 _LEAST_PARTICLES = 10
-# Each model gives at least this many outcomes.
-_LEAST_OUTCOMES = 32
-# Beyond this many readings, a quarter of the particles and half of the outcomes are used: a run
-# either moves the posterior little, or is left to Laplace's method.
+# The fewest outcomes from each model, and the fewest and most particles of each.
+_LEAST_OUTCOMES, _PARTICLES = 32, (256, 4096)
+# Beyond this many readings, a quarter of the particles are used: a run either moves the posterior
+# little, or is left to Laplace's method.
 _MANY = 16
+# Outcomes are spread along the contrasts between this many of the most probable models.
+_CONTRASTED = 3
 
 
-@dataclass
-class Update:
+class Plan(NamedTuple):
+    """How much work one design gets, and what is wanted of each model."""
+
+    outcomes: int
+    fits: int
+    # Each model's weight in the information about parameters, and its `target_scores`.
+    shares: Array
+    targets: list[Array | None]
+
+    def of(self, model: int) -> "Plan":
+        return self._replace(shares=self.shares[[model]], targets=[self.targets[model]])
+
+
+class Update(NamedTuple):
     """One model's posterior after each outcome."""
 
     log_evidence: Array
     learnt: Array
-    # The outcomes that the particles could not resolve, and the best particle for each outcome.
+    # Whether the particles could not resolve the outcome, and the particle that explains it best.
     unresolved: Array
     start: Array
 
@@ -45,86 +58,80 @@ def measure(
     parameters: bool,
     models: bool,
 ) -> Information:
-    many, count = predictive.readings > _MANY, len(predictive.probabilities)
-    particles = max((resolution.particles or 4096) // (4 if many else 1), 256)
-    # One reading's outcomes are stratified, so few are needed to average what they teach.
-    outcomes = (
-        resolution.outcomes
-        // (2 if many else 1)
-        // (1 if models else 4 if predictive.readings > 1 else 8)
-    )
+    readings, count = predictive.readings, len(predictive.probabilities)
+    models = models and count > 1
+    particles = (resolution.particles or _PARTICLES[1]) // (4 if readings > _MANY else 1)
+    particles = max(particles, _PARTICLES[0])
+    # One reading's outcomes are stratified, and what outcomes teach about parameters varies little.
+    outcomes = resolution.outcomes // (2 if readings > 1 else 4) // (1 if models else 2)
     each = max(sobol.power_of_two(outcomes // count), _LEAST_OUTCOMES)
-    scores: Sequence[Array | None] = (
-        predictive.target_scores(particles) if parameters else [None] * count
+    targets = predictive.target_scores(particles) if parameters else [None for _ in range(count)]
+    plan = Plan(
+        each, resolution.fits, predictive.shares if parameters else np.zeros(count), list(targets)
     )
     result = np.zeros((2, len(designs)))
     for d, found in enumerate(rivals(predictive, designs, particles)):
         if not all(rival.defined for rival in found):
             result[:, d] = np.nan
-        elif models and count > 1:
-            result[:, d] = _together(
-                found, designs[d], each, resolution.fits, scores, predictive.shares * parameters
-            )
+        elif models:
+            log_evidence, result[1, d] = _posteriors(found, designs[d], plan)
+            result[0, d] = monte_carlo_information(predictive.probabilities, log_evidence[:, None])[
+                0
+            ]
         else:
-            for m in np.flatnonzero(predictive.shares * parameters):
-                alone = _together(
-                    found[m : m + 1],
-                    designs[d],
-                    each,
-                    resolution.fits,
-                    scores[m : m + 1],
-                    predictive.shares[m : m + 1],
-                )
-                result[1, d] += alone[1]
+            for m in np.flatnonzero(plan.shares).tolist():
+                result[1, d] += _posteriors([found[m]], designs[d], plan.of(m))[1]
     return Information(*result)
 
 
-def _together(
-    found: list[Rival],
-    design: Array,
-    each: int,
-    fits: int,
-    scores: Sequence[Array | None],
-    shares: Array,
-) -> tuple[float, float]:
-    """Return the information about which of these models is true, and about their parameters."""
-    predictive, count = found[0].predictive, len(found)
-    # The three most probable models give nearly all of the information.
-    along = contrasts(found[:3]) if count > 1 and predictive.readings > 3 else None
-    truths, parts = zip(
-        *(rival.simulate(each, m, along) for m, rival in enumerate(found)), strict=True
-    )
-    # The models take turns, so that leading outcomes have as many from each.
-    outcomes = np.stack(parts, axis=2).reshape(len(parts[0]), each * count, -1)
-    updates = []
-    for m, rival in enumerate(found):
-        own = np.full(each * count, -1)
-        own[m::count] = truths[m]
-        updates.append(_reweighted(rival, outcomes, own, scores[m], bool(shares[m])))
-    while (
-        each > _LEAST_OUTCOMES and sum(u.unresolved[: each * count].sum() for u in updates) > fits
-    ):
-        each //= 2
-    log_evidence = np.array([update.log_evidence[: each * count] for update in updates])
-    learnt = np.array([update.learnt[: each * count] for update in updates])
+def _posteriors(found: list[Rival], design: Array, plan: Plan) -> tuple[Array, float]:
+    """Return each model's log evidence for outcomes of them all, and what is learnt on average."""
+    outcomes, updates = _updates(found, plan)
+    count = len(found)
+    log_evidence = np.array([update.log_evidence for update in updates])
     # Each model is fitted to its own outcomes first, which shows how far behind its rivals are.
     for home in (True, False):
         for m, (rival, update) in enumerate(zip(found, updates, strict=True)):
-            (rows,) = np.nonzero(update.unresolved[: each * count])
+            (rows,) = np.nonzero(update.unresolved)
             if len(rows := rows[(rows % count == m) == home]):
                 best = np.full(len(rows), -np.inf) if home else log_evidence[:, rows].max(axis=0)
                 fit = _fitted(rival, design, outcomes[:, rows], update.start[rows], best)
                 # The particles' estimates are divergences, so these must be too if they are mixed.
-                taught = fit.learnt + fit.luck * (len(rows) < each)
+                taught = fit.learnt + fit.luck * (len(rows) * count < outcomes.shape[1])
                 fitted = np.isfinite(fit.log_evidence)
                 log_evidence[m, rows[fitted]] = fit.log_evidence[fitted]
-                learnt[m, rows[fitted]] = taught[fitted]
-    about_parameters = sum(share * learnt[m, m::count].mean() for m, share in enumerate(shares))
-    if count == 1:
-        return 0.0, about_parameters
-    return monte_carlo_information(predictive.probabilities, log_evidence[:, None])[
-        0
-    ], about_parameters
+                update.learnt[rows[fitted]] = taught[fitted]
+    return log_evidence, float(
+        plan.shares @ [u.learnt[m::count].mean() for m, u in enumerate(updates)]
+    )
+
+
+def _updates(found: list[Rival], plan: Plan) -> tuple[Array, list[Update]]:
+    """Return as many outcomes as the `plan` has fits for. The models take turns to give them."""
+    count, many = len(found), found[0].predictive.readings > _CONTRASTED
+    along = contrasts(found[:_CONTRASTED]) if count > 1 and many else None
+    drawn = [rival.simulate(plan.outcomes, m, along) for m, rival in enumerate(found)]
+    outcomes = np.stack([each for _, each in drawn], axis=2)
+    outcomes = outcomes.reshape(len(outcomes), plan.outcomes * count, -1)
+    own = np.full((count, plan.outcomes * count), -1)
+    for m, (truths, _) in enumerate(drawn):
+        own[m, m::count] = truths
+
+    def updated(part: slice) -> list[Update]:
+        return [
+            _reweighted(rival, outcomes[:, part], own[m, part], plan.targets[m], plan.shares[m] > 0)
+            for m, rival in enumerate(found)
+        ]
+
+    first = size = _LEAST_OUTCOMES * count
+    updates = updated(slice(first))
+    unresolved = sum(update.unresolved.mean() for update in updates)
+    while size < outcomes.shape[1] and 2 * size * unresolved <= plan.fits:
+        size *= 2
+    if size > first:
+        pairs = zip(updates, updated(slice(first, size)), strict=True)
+        updates = [Update(*map(np.append, *pair)) for pair in pairs]
+    return outcomes[:, :size], updates
 
 
 def _fitted(
@@ -144,13 +151,15 @@ def _reweighted(
     rival: Rival, outcomes: Array, own: Array, targets: Array | None, learn: bool
 ) -> Update:
     """Weight the particles by each outcome. `own` gives the particle behind it, or else -1."""
-    count, log_prior = outcomes.shape[1], np.log(rival.weights + 1e-300)
+    count, log_prior = len(own), np.log(rival.weights + 1e-300)
     update = Update(np.empty(count), np.zeros(count), np.zeros(count, bool), np.empty(count, int))
     smooth = rival.predictive.coordinates_of(rival.sample).smooth
-    for block in blocks(count, len(log_prior), 2**18):
+    for block in blocks(count, len(log_prior), 2**17 * max(len(outcomes) // 64, 1)):
+        work.checkpoint()
         log_weights = rival.log_likelihood(outcomes[:, block])
         log_weights += np.where(rival.weights > 0, log_prior, -1e300)
-        (rows,), truths = np.nonzero(own[block] >= 0), own[block][own[block] >= 0]
+        (rows,) = np.nonzero(own[block] >= 0)
+        truths = own[block][rows]
         if smooth:
             # A particle explains its own outcome too well.
             log_weights[rows, truths] = -1e300
@@ -158,20 +167,16 @@ def _reweighted(
         top = log_weights[np.arange(len(start)), start]
         log_weights -= top[:, None]
         weights = np.exp(np.maximum(log_weights, -100.0, out=log_weights))
-        total = weights.sum(axis=1)
+        total, squares = weights.sum(axis=1), np.einsum("ij,ij->i", weights, weights)
         update.log_evidence[block] = top + np.log(total)
-        update.unresolved[block] = smooth & (
-            total**2 < _LEAST_PARTICLES * np.einsum("ij,ij->i", weights, weights)
-        )
+        update.unresolved[block] = smooth & (total**2 < _LEAST_PARTICLES * squares)
         start[rows] = truths
         update.start[block] = start
-        if learn:
-            posterior = weights[rows] / total[rows, None]
-            if targets is None:
-                learnt = np.einsum("ij,ij->i", posterior, log_weights[rows] - log_prior) - np.log(
-                    total[rows]
-                )
-            else:
-                learnt = target_information(posterior, targets)
-            update.learnt[block.start + rows] = learnt
+        if learn and targets is None:
+            log_ratio = np.einsum("ij,ij->i", weights[rows], log_weights[rows] - log_prior)
+            update.learnt[block][rows] = log_ratio / total[rows] - np.log(total[rows])
+        elif learn and targets is not None:
+            update.learnt[block][rows] = target_information(
+                weights[rows] / total[rows, None], targets
+            )
     return update

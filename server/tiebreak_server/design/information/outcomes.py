@@ -112,36 +112,44 @@ class Rival:
 
     def log_likelihood(self, outcomes: Array) -> Array:
         """Return log p(outcome | particle), (outcomes, particles)."""
-        names, total = (
-            self.predictive.experiment.responses,
-            np.zeros((outcomes.shape[1], self.shape[1])),
-        )
-        if not self._independent:
-            for point, rows in enumerate(outcomes):
-                work.checkpoint()
-                total += log_probability(at_row(self.prediction, point), Data((), names, rows))
-            return np.fmax(total, _IMPOSSIBLE)
-        left, right = [], []
-        for r, name in enumerate(names):
-            distribution, limits = (
-                self.prediction.responses[name],
-                self.predictive.limits.get(name, Limits()),
-            )
+        names, limits = self.predictive.experiment.responses, self.predictive.limits
+        total, factors = np.zeros((outcomes.shape[1], self.shape[1])), []
+        for point, rows in enumerate(() if self._independent else outcomes):
+            work.checkpoint()
+            total += log_probability(at_row(self.prediction, point), Data((), names, rows))
+        for r, name in enumerate(names if self._independent else ()):
+            distribution, own = self.prediction.responses[name], limits.get(name, Limits())
             side, y = outcomes[..., 2 * r], outcomes[..., 2 * r + 1]
-            if limits.resolution or not _is_exponential_family(distribution):
-                stated = self.predictive.experiment.readings.get(name)
+            if own.is_fine_for(distribution):
+                distribution = own.unrounded(distribution)
+                total += np.log(own.resolution) * (side == EXACT).sum(axis=0)[:, None]
+            elif own.resolution or not _is_exponential_family(distribution):
                 for point in range(len(outcomes)):
                     work.checkpoint()
                     total += log_reading(
-                        at_row(distribution, point), side[point, :, None], y[point, :, None], stated
+                        at_row(distribution, point), side[point, :, None], y[point, :, None]
                     )
                 continue
-            for statistic, coefficient in self._factors(distribution, limits, side, y):
+            factors += self._factors(distribution, own, side, y)
+        return np.fmax(self._with_products(total, factors), _IMPOSSIBLE, out=total)
+
+    def _with_products(self, total: Array, factors: list[tuple[Array, Array]]) -> Array:
+        """Add the sum over points of each statistic times its coefficient to `total`."""
+        left, right = [], []
+        by_outcome, by_particle = np.zeros(len(total)), np.zeros(self.shape[1])
+        for statistic, coefficient in factors:
+            coefficient = np.fmax(coefficient, _IMPOSSIBLE)
+            if coefficient.shape[-1:] in ((), (1,)):
+                by_outcome += (statistic * coefficient).sum(axis=0)
+            elif statistic.dtype == bool and statistic.all():
+                by_particle += np.broadcast_to(coefficient, self.shape).sum(axis=0)
+            else:
                 left.append(statistic)
-                right.append(np.broadcast_to(np.fmax(coefficient, _IMPOSSIBLE), self.shape))
-        if left:
-            total += np.vstack(left).T @ np.vstack(right)
-        return np.fmax(total, _IMPOSSIBLE)
+                right.append(np.broadcast_to(coefficient, self.shape))
+        if factors:
+            left += [by_outcome, np.ones(len(total))]
+            total += np.vstack(left).T @ np.vstack([*right, np.ones(self.shape[1]), by_particle])
+        return total
 
     def _factors(
         self, distribution: Distribution, limits: Limits, side: Array, y: Array
