@@ -37,8 +37,8 @@ class Site(NamedTuple):
 
 
 @contextlib.contextmanager
-def serving(credentials=None, database=":memory:", port=0):
-    with running(database, Access.load("127.0.0.1", credentials), 0) as (gateway, address):
+def serving(credentials=None, database=":memory:", port=0, plugins=None):
+    with running(database, Access.load("127.0.0.1", credentials), 0, plugins) as (gateway, address):
         server = http.start(gateway, port)
         try:
             yield Site(server.url, address, gateway)

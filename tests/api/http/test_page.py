@@ -186,6 +186,19 @@ def test_starting_loses_no_text_and_points_at_mistakes(page, site, lab):
     assert page.locator(".gutter").inner_text().split()[:7] == list("1234567")
 
 
+def test_errors_in_a_file_are_in_a_persons_words(page, site):
+    page.goto(site.url)
+    page.get_by_label("Name").fill("mistaken")
+    for text, message in [
+        (LINES + '[shared]\ndefine.c = "nonsense(x)"', "shared.define.c"),
+        (LINES + '[search]\ncost = "x"', "at x = 0."),
+        (LINES.replace("b * x", "log(-1 - x)"), "sloped"),
+    ]:
+        page.get_by_label("Experiment").fill(text)
+        press(page, "Start")
+        says(page, "#problem", message)
+
+
 def test_choosing_a_mended_file_again_reads_it_again(page, site, tmp_path):
     page.goto(site.url)
     for text in ("broken", LINES):

@@ -1,12 +1,16 @@
 """Figures in a real browser: they show the truth, say what they leave out, and can be read."""
 
 import re
+import sys
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from labs import LINES
 from pages import drawn, press, says, visit
+from support import CASES
+from tiebreak_server.cli import main
 
 FRINGE = """
 particles = 16
@@ -107,3 +111,21 @@ def test_the_methods_are_written_on_request_and_marked_when_stale(page, site, la
     says(page, "#sensitivity", "10 times as wide")
     session.retract([1])
     says(page, "#paper-state", "from before the latest change")
+
+
+def test_the_commands_reports_say_what_was_asked(page, monkeypatch, tmp_path):
+    def report(*arguments):
+        file = tmp_path / f"{arguments[0]}.html"
+        monkeypatch.setattr(sys, "argv", ["tiebreak", *map(str, arguments), "--report", str(file)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        assert not stopped.value.code
+        page.goto(file.as_uri())
+
+    (spec := tmp_path / "lines.toml").write_text(LINES)
+    report("next", spec, "--fix", "x=1")
+    expect(page.locator("#next tbody td")).to_have_text(["x", "1", "held fixed"])
+    (poor := tmp_path / "poor.csv").write_text("x\n-0.2\n0\n0.1\n0.2\n")
+    report("static", CASES / "static" / "exp_vs_quadratic.toml", "--evaluate", poor)
+    says(page, "#support", "Your design")
+    expect(page.locator("#support")).not_to_contain_text("Make this share")

@@ -1,10 +1,13 @@
 """What the page shows is what is stored: no reading is altered, lost or counted twice."""
 
+import re
+import threading
+
 import pytest
 from playwright.sync_api import expect
 
 import tiebreak
-from labs import LINES
+from labs import LINES, PLUGGED
 from pages import drawn, enter, field, press, rows, says, visit
 from servers import free_port
 from sites import serving
@@ -178,6 +181,30 @@ def test_a_refusal_stays_and_a_slow_save_spares_the_next_reading(page, site, lab
     press(page, "Record")
     says(page, "#receipt", "Reading 4 recorded")
     assert [r.responses["y"] for r in session.history()] == [1, 0.5, 0.75, 0.3]
+
+
+def test_a_reload_during_a_long_save_shows_its_progress_and_counts_it_once(page):
+    free = threading.Event()
+
+    def slope(b, x):
+        free.wait()
+        return b * x
+
+    free.set()
+    with serving(plugins={"slope": slope}) as site:
+        site.gateway.service.open_session("long", PLUGGED)
+        visit(page, site, "long")
+        free.clear()
+        try:
+            enter(page, x=1, y=0.5)
+            expect(page.locator("#pending")).to_have_text(re.compile(r"Saving y = 0.5 .*\(\d+ s\)"))
+            page.reload()
+            says(page, "#pending", "Saving y = 0.5 at x = 1")
+        finally:
+            free.set()
+        says(page, "#receipt", "Reading 1 recorded: y = 0.5 at x = 1.")
+        assert len(site.gateway.service.view("long").record.observations) == 1
+        page.close()
 
 
 def test_retract_hits_the_row_under_the_pointer_once_while_a_script_adds_more(page, site, lab):
