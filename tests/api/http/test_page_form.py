@@ -79,8 +79,10 @@ def test_the_suggestion_is_for_the_given_values_in_the_form_and_says_so(page, si
     says(page, "#next h2", "x = 120 for weight = 120")
     expect(field(page, "weight")).to_have_value("120")
 
+    field(page, "x").fill("")
     session.observe({"x": 90}, {"y": 0}, given={"weight": 90})
     says(page, "#others", "The latest reading was at weight = 90.")
+    expect(field(page, "x")).to_have_value("")
     says(page, "#next h2", "x = 120 for weight = 120")
     with page.expect_download() as download:
         press(page, "Save report")

@@ -113,7 +113,7 @@ function renderForm() {
   draft.fill(settingOf(stored), draft.build(stored.fields));
   draft.offerLabels(stored.labels);
   // Someone may be measuring at the setting in the form, so a new suggestion never replaces it.
-  if (draft.isBlank("design")) draft.fill(stored.design);
+  if (draft.isBlank("design") && draft.isFree()) draft.fill(stored.design);
   // The suggestion is always for the given values in the form. A viewer has none, and follows the record.
   if (document.body.matches(".read-only")) draft.fill(stored.given);
   else view.given = { ...draft.read("given"), ...view.given };
