@@ -1,5 +1,6 @@
 """Numba kernels that are compiled on first use, and cached on disk where that is possible."""
 
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,13 +14,19 @@ from tiebreak_server.modeling.work import Work
 
 
 class _CompileCounter(event.Listener):
-    """Numba holds its compiler's lock while it calls these."""
+    """Numba holds its compiler's lock while it calls these. Garbage collections would take a fifth
+    of its time, so they wait until it has finished."""
 
     def on_start(self, _event: object) -> None:
+        if not Work.compiling:
+            self._collecting = gc.isenabled()
+            gc.disable()
         Work.compiling += 1
 
     def on_end(self, _event: object) -> None:
         Work.compiling -= 1
+        if not Work.compiling and self._collecting:
+            gc.enable()
 
 
 event.register("numba:compile", _CompileCounter())
@@ -49,7 +56,8 @@ def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Like `numba.njit(cache=True, **options)`, but no fault of the cache can fail a call."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher: Any = numba.njit(**options)(function)
+        # No kernel is passed as a C function, and each wrapper takes time to compile.
+        dispatcher: Any = numba.njit(**{"no_cfunc_wrapper": True, **options})(function)
         # Numba raises this if there is no folder that it may write to.
         with suppress(RuntimeError):
             dispatcher._cache = _ExpendableCache(function)
