@@ -108,11 +108,11 @@ def test_a_rival_that_contains_the_truth_only_in_a_limit_is_found_out():
 @pytest.mark.parametrize(
     ("truth", "rival", "message"),
     [
-        ("poisson(1 + x)", "poisson(a * x)", r"infinite.*At \{'x': 0.0\}"),
+        ("poisson(1 + x)", "poisson(a * x)", r"infinite.*At x = 0,"),
         ("normal(x, 1)", "lognormal(a, 1)", "infinite"),
         ("uniform(0, 1 + x)", "uniform(0, a)", "depend on fitted parameters"),
         ("normal(1 / x, 1)", "normal(a, 1)", "grows without limit"),
-        ("normal(1 / (x - 0.37), 1)", "normal(a, 1)", r"grows without limit near \{'x': 0.3[67]"),
+        ("normal(1 / (x - 0.37), 1)", "normal(a, 1)", r"grows without limit near x = 0.3[67]"),
         ("normal(x, -1 - x)", "normal(a, 1)", "models.truth: is undefined"),
     ],
 )

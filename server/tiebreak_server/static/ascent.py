@@ -26,8 +26,8 @@ _TOWERING = 30.0
 _FRACTIONS, _MOST_MOVED = np.array([-1.0, -0.3, 0.25, 0.6, 1.6, 3.0]), 24
 # The part of the Newton step taken at each attempt. The last is accepted whatever it gains.
 _LENGTHS = (1.0, 1.0, 1.0, 0.3, 0.1)
-# A region of at most so many designs is scanned whole. Other scans grow with the variables.
-_WHOLE, _SCANS = 512, (128, 128, 512, 2048)
+# The size of the search's own scan, by the number of variables that move.
+_SCANS = (128, 128, 512, 2048)
 # After so many steps in a row that gain under this share, the fits are suspected, not the weights.
 _SLUGGISH, _LEAST_GAIN = 3, 0.005
 # Armijo's rule: a step is taken if it gains this share of what the model promised.
@@ -44,11 +44,11 @@ _CROWDED, _HEAVY, _WORTH_ADDING = 40, 0.02, 0.5
 class Ascent:
     """The current design, `unit` and `weights`, whose first `anchors` points are the anchors."""
 
-    def __init__(self, criterion: Criterion) -> None:
+    def __init__(self, criterion: Criterion, fine: SensitivityScan) -> None:
         self.criterion = criterion
         moving = int(criterion.region.free.sum())
-        whole = criterion.space.size <= _WHOLE
-        self.scan = SensitivityScan(criterion, _WHOLE if whole else _SCANS[min(moving, 3)])
+        whole = fine.scan.complete and criterion.space.size <= criterion.whole_scan
+        self.scan = fine if whole else SensitivityScan(criterion, _SCANS[min(moving, 3)])
         self.unit = self._spread(2 * criterion.parameters + 1 + 4 * moving)
         self.anchors = len(self.unit)
         self.weights = np.full(self.anchors, 1 / self.anchors)

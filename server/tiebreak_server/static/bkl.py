@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
-from tiebreak.results import Comparison
+from tiebreak.results import Comparison, describe
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.continuous import LogNormal, Normal
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Prediction
-from tiebreak_server.modeling.problems import brief, problem
+from tiebreak_server.modeling.problems import problem
 from tiebreak_server.static import comparisons, containment, limits, refusals
 from tiebreak_server.static.bundle import RivalBundle, Rivals, expansion, pooled
 from tiebreak_server.static.cells import CELLS
@@ -204,7 +204,7 @@ class Discrimination(Criterion):
         atoms = np.full(256, atom)
         theta = inner.box.starts(inner.namesakes[:, atoms], self.hints, self.rng)
         failures = (inner.divergences(view, atoms, theta) >= INFINITE).sum(axis=1)
-        design = brief(self.space.decode(designs[failures.argmax()]))
+        design = describe(self.space.decode(designs[failures.argmax()]))
         return InvalidArgument(
             f"The divergence from {truth.name} to {rival.name} is infinite, so designs cannot be "
             f"ranked. At {design}, whatever its parameters, {rival.name} is undefined or cannot "

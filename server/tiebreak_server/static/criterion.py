@@ -100,6 +100,10 @@ class Criterion(ABC):
     rugged = False
     # The groups that each design is predicted in.
     groups = 1
+    # A region of at most so many designs is scanned whole in every round.
+    whole_scan = 512
+    # How many exchanges of a run to score even though the quadratic model has no hope for them.
+    exchanges = 0
 
     def __init__(
         self,

@@ -4,14 +4,24 @@ Families are matched exactly, since a subclass may have another density.
 """
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
 from tiebreak_server.modeling import continuous, discrete
+from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.static import divergence as closed
 from tiebreak_server.static.cells import Cells, CensoredGaussian
-from tiebreak_server.static.divergence import BINOMIALS, Divergence, Quadrature, Scores, varies
+from tiebreak_server.static.divergence import (
+    BINOMIALS,
+    Divergence,
+    Quadrature,
+    Scores,
+    base,
+    change,
+    varies,
+)
 from tiebreak_server.static.overdispersed import FreeBetaBinomial, FreeNegBinomial
 from tiebreak_server.static.quadrature import is_smooth
 
@@ -72,7 +82,36 @@ def divergence_from(truth: Distribution, family: Family, example: Example) -> Di
 def information_at(truth: Distribution, family: Family, example: Example) -> Divergence:
     """Return a divergence whose tangents give the exact Fisher information at `truth`."""
     if any(_limited(truth)) or not (is_smooth(family) or has_closed_form(family, family)):
-        return Cells(truth)
+        return ChainRule(Cells(truth))
     if has_closed_form(family, family):
         return divergence_from(truth, family, example)
-    return Scores(truth)
+    return ChainRule(Scores(truth))
+
+
+class ChainRule(Divergence):
+    """Finds the information in a family's few arguments, which many parameters then share."""
+
+    def __init__(self, direct: Divergence) -> None:
+        self._direct = direct
+
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
+        changes = {i: change(x) for i, x in enumerate(rival.arguments) if varies(x)}
+        count = len(changes)
+        if not count or 2 * count >= rival.shape[-2] - 1:
+            return self._direct.tangents(rival, weights)
+        # Each argument takes a step up and down, as long as the longest that a variant gave it.
+        moved, shares = list(map(base, rival.arguments)), []
+        for j, (i, own) in enumerate(changes.items()):
+            step = np.fmax.reduce(abs(own), axis=-2, keepdims=True)
+            signs = np.eye(2 * count + 1)[1 + j] - np.eye(2 * count + 1)[1 + count + j]
+            moved[i] = moved[i] + signs[:, None] * step
+            shares.append(np.where(step > 0, own / step, 0.0))
+        found = np.nan_to_num(
+            self._direct.tangents(rival.unchecked(*moved), weights), posinf=0, neginf=0
+        )
+        up, down = found[..., :count, :], found[..., count:, :]
+        root = np.linalg.qr(np.moveaxis(up - down, (0, 2), (-2, -1)) / 2, mode="r")
+        return [
+            reduce(np.add, [root[:, None, :, i, j] * share for j, share in enumerate(shares)])
+            for i in range(root.shape[-2])
+        ]

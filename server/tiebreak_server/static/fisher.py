@@ -1,7 +1,7 @@
 """Bayesian D, Ds and c optimality, for designs that estimate the targets precisely."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from tiebreak_server.modeling.problems import problem
 from tiebreak_server.static import comparisons, limits
 from tiebreak_server.static.cells import CELLS
 from tiebreak_server.static.comparisons import Atoms
-from tiebreak_server.static.criterion import BLOCK, Criterion, DesignPoints
+from tiebreak_server.static.criterion import Criterion, DesignPoints
 from tiebreak_server.static.families import has_closed_form
 from tiebreak_server.static.information import Factor, Information
 from tiebreak_server.static.inner import ODE_WORK
@@ -25,6 +25,12 @@ from tiebreak_server.static.weights import Quadratic
 
 # The lattice that joins the sample, so that it sees what happens next to the start of a range.
 _LATTICE = 64
+# If that cannot see some parameter, a lattice of this size may, at no more than this much work.
+_FINE_LATTICE, _FINE_WORK = 8192, 4_000_000
+# Elements of tangents in one call of a model, few enough to stay in the CPU's cache.
+_BLOCK = 100_000
+# The elements of information matrices to spend on finding one exchange of whole runs.
+_EXCHANGE_WORK = 200_000
 # An atom learns nothing from a design if the ridge gives this share of its information.
 _STARVED = 0.3
 # Past this share of a model's prior, atoms that learn nothing make the whole design worthless.
@@ -55,6 +61,8 @@ class Estimation(Criterion):
     goal = "estimate"
     purpose, shortcoming = "estimate the targets", "it has too few distinct points for that"
     floor = 1e-30
+    # A scan keeps the information at its points, so repeating it costs almost nothing.
+    whole_scan = 20_000
 
     def __init__(
         self,
@@ -77,9 +85,9 @@ class Estimation(Criterion):
             raise problem("models", f"there is no parameter to estimate. {_REMEDY}")
         draws = self._checked_draws(list(shares), draws, bool(experiment.readings))
         self._adopt({model: self._atoms(model, draws) for model in shares})
-        unit = np.vstack([self.sample, Scan(self.region, _LATTICE, rng, self.sample[:0]).unit])
-        even = self._rows(self.region.designs(np.unique(unit, axis=0)))
+        even = self._even(_LATTICE)
         self.models = [self._information(m, even, experiment.has_targets) for m in shares]
+        self._traces: tuple[Precision | None, list[Callable[[Rows], Array]]] = None, []
         total = sum(shares.values())
         self._shares = [share / total for share in shares.values()]
         self._weights = [
@@ -87,6 +95,9 @@ class Estimation(Criterion):
         ]
         self._targets = float(np.dot(self._shares, [m.rank for m in self.models]))
         self._offset = log_determinant_criterion(self._weights, [m.offset for m in self.models])
+        self.exchanges = int(
+            np.clip(_EXCHANGE_WORK // sum(m.offset.size * m.size**2 for m in self.models), 12, 144)
+        )
         self.parameters = max(m.size for m in self.models)
         self.width = sum(max(len(m.atoms.weights) * m.size**2, m.work // 16) for m in self.models)
 
@@ -100,13 +111,17 @@ class Estimation(Criterion):
             )
             for model in models
         ]
-        draws = comparisons.checked_draws(draws, 2 * sizes @ work * self.space.points)
+        draws = comparisons.checked_draws(draws, sizes**2 @ work * self.space.points)
         counts = [
             max(draws * comparisons.is_drawn(model, effects=False), comparisons.listed_count(model))
             for model in models
         ]
         limits.ATOM_VALUES.check(sizes**2 @ counts, "models")
         return draws
+
+    def _even(self, budget: int) -> Rows:
+        unit = np.vstack([self.sample, Scan(self.region, budget, self.rng, self.sample[:0]).unit])
+        return self._rows(self.region.designs(np.unique(unit, axis=0)))
 
     def _atoms(self, model: Model, draws: int) -> Atoms:
         """Return the atoms, with the effects of a typical group."""
@@ -117,7 +132,9 @@ class Estimation(Criterion):
             atoms.columns.update(model.population.from_normal(scores, atoms.columns))
         return atoms
 
-    def _information(self, model: Model, even: Rows, stated: bool) -> Information:
+    def _information(
+        self, model: Model, even: Rows, stated: bool, refined: bool = False
+    ) -> Information:
         """Prepare a model, without the few drawn atoms at which no design could do."""
         if not (names := _unknowns(model)):
             raise problem(model.place, f"there is no parameter to estimate. {_REMEDY}")
@@ -127,6 +144,13 @@ class Estimation(Criterion):
             self.group_size if model.population and model.population.given == self.label else None
         )
         found = Information(sensitivities, targets, even, size)
+        finer = min(_FINE_LATTICE, _FINE_WORK // found.work, self.space.size)
+        if (
+            (found.lost.any() if model.population else found.deficient)
+            and not refined
+            and finer > 2 * even.designs
+        ):
+            return self._information(model, self._even(int(finer)), stated, refined=True)
         lost, atoms = found.lost.sum(axis=1) > 0, found.atoms
         if not lost.any():
             return found
@@ -169,7 +193,7 @@ class Estimation(Criterion):
         views, defined = [], np.ones(len(designs), dtype=bool)
         for model in self.models:
             views.append(np.empty((len(designs), len(model.atoms.weights), model.size, model.size)))
-            for some in blocks(len(designs), model.work, BLOCK):
+            for some in blocks(len(designs), model.work, _BLOCK):
                 self.clock.tick()
                 views[-1][some], fine = model.at(self._rows(designs[some]))
                 defined[some] &= fine
@@ -183,6 +207,17 @@ class Estimation(Criterion):
         pairs = zip(points.views, dual.matrices, strict=True)
         total = sum(np.tensordot(view, matrices, 3) for view, matrices in pairs)
         return np.where(points.defined, total, -np.inf)
+
+    def sensitivity_at(self, unit: Array, dual: Precision) -> Array:
+        if self._traces[0] is not dual:
+            pairs = zip(self.models, dual.matrices, strict=True)
+            self._traces = dual, [model.traces(matrices) for model, matrices in pairs]
+        designs, total = self.region.designs(unit), np.zeros(len(unit))
+        for model, traces in zip(self.models, self._traces[1], strict=True):
+            for some in blocks(len(designs), model.work, _BLOCK):
+                self.clock.tick()
+                total[some] += traces(self._rows(designs[some]))
+        return total
 
     def explore(
         self, points: DesignPoints, weights: Array, known: object, passes: int

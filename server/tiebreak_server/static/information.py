@@ -5,6 +5,7 @@ them and an even spread of designs has the identity as its information. With M =
 coordinates, the information about the targets, (K' M^-1 K)^-1, is that of L's last diagonal block.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -52,8 +53,11 @@ class Information:
         # A group's scores are known beforehand as standard normal, and its runs share that.
         prior = np.eye(self.size) * (np.arange(self.size) >= self.count) / np.sqrt(group_size or 1)
         stack = np.concatenate([stack, np.broadcast_to(prior, (len(stack), *prior.shape))], axis=1)
-        self._basis, self.lost, own = _coordinates(stack, gradients, self.model)
+        null = np.maximum(_ODE_NULL if self.model.dynamics else _NULL, sensitivities.error)
+        self._basis, self.lost, own = _coordinates(stack, gradients, null[:, None], self.model)
         self.rank = len(own)
+        # True if the even spread leaves some change of the parameters without any effect.
+        self.deficient = bool(self.lost.any() or not self._basis.any(axis=1).all())
         # Each target's gradient in the last coordinates.
         self._gradients = (self._basis.mT @ gradients)[:, -self.rank :]
         # What the change of coordinates takes from the log determinant.
@@ -74,8 +78,22 @@ class Information:
     def at(self, rows: Rows) -> tuple[Array, Array]:
         """Return one run's information, (designs, atoms, size, size), and where it is defined."""
         tangents, defined = self._tangents(rows)
-        tangents = tangents @ self._basis
-        return tangents.mT @ tangents + self._constant, defined
+        tangents = _product(tangents, self._basis)
+        return np.einsum("dmia,dmja->daij", tangents, tangents) + self._constant, defined
+
+    def traces(self, matrices: Array) -> Callable[[Rows], Array]:
+        """Return x -> the sum over atoms of trace(matrix M(x)), which need not form M."""
+        sizes, axes = np.linalg.eigh(matrices)
+        kept = (sizes > 1e-14 * sizes[:, -1:]).any(axis=0)
+        root = self._basis @ (axes * np.sqrt(sizes.clip(0))[:, None])[:, :, kept]
+        constant = np.vdot(matrices, self._constant)
+
+        def traces(rows: Rows) -> Array:
+            tangents, defined = self._tangents(rows)
+            whitened = _product(tangents, root).reshape(len(tangents), -1)
+            return np.where(defined, np.einsum("di,di->d", whitened, whitened) + constant, -np.inf)
+
+        return traces
 
     def factor(self, information: Array) -> Factor:
         """Factor a design's information, (atoms, size, size)."""
@@ -125,10 +143,18 @@ class Information:
         ]
 
 
-def _coordinates(tangents: Array, gradients: Array, model: Model) -> tuple[Array, Array, list[int]]:
+def _product(tangents: Array, matrices: Array) -> Array:
+    """Return tangents @ matrices with the atoms last, where NumPy loops over them quickly."""
+    return np.einsum(
+        "dmia,ija->dmja", tangents.transpose(0, 2, 3, 1), matrices.transpose(1, 2, 0).copy()
+    )
+
+
+def _coordinates(
+    tangents: Array, gradients: Array, null: Array, model: Model
+) -> tuple[Array, Array, list[int]]:
     """Return each atom's basis; for each atom and target, whether no design can estimate it; and
     the indices of the targets that do not follow from those before them."""
-    null = _ODE_NULL if model.dynamics else _NULL
     root = np.linalg.qr(tangents, mode="r")
     units = np.linalg.norm(root, axis=1)
     units = np.where(units > 0, units, 1.0)[:, :, None]
@@ -139,7 +165,7 @@ def _coordinates(tangents: Array, gradients: Array, model: Model) -> tuple[Array
     lost = (abs(hidden).max(axis=1) > 1e-3) | ~gradients.any(axis=1)
     own: list[int] = []
     for i in range(gradients.shape[2]):
-        if np.median(np.linalg.matrix_rank(gradients[:, :, [*own, i]], tol=null)) > len(own):
+        if np.median(np.linalg.matrix_rank(gradients[:, :, [*own, i]], tol=null[:, 0])) > len(own):
             own.append(i)
     if not own:
         raise problem(model.place, "its targets depend on no parameter that has a prior or atoms.")
@@ -149,7 +175,7 @@ def _coordinates(tangents: Array, gradients: Array, model: Model) -> tuple[Array
     return np.concatenate([nuisance, aims], axis=2) / units, lost, own
 
 
-def _whitened(root: Array, basis: Array, null: float) -> Array:
+def _whitened(root: Array, basis: Array, null: Array | float) -> Array:
     """Return a basis of the same space with unit information. Directions with none become 0."""
     _, sizes, directions = np.linalg.svd(root @ basis, full_matrices=False)
     return basis @ directions.mT * ((sizes >= null) / np.maximum(sizes, 1e-30))[:, None]

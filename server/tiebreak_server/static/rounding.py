@@ -31,7 +31,7 @@ def whole_runs(criterion: Criterion, design: Scored, runs: int) -> tuple[Array, 
     counts, starts = apportion(design.weights, runs), design.dual
     for _ in range(3):
         draft = _score(criterion, design, counts, starts)
-        for _ in range(_MOVES):
+        for _ in range(_MOVES + criterion.exchanges):
             if not (better := _moved(criterion, design, counts, draft, starts)):
                 break
             counts, draft = better
@@ -65,8 +65,9 @@ def _moved(
         return None
     options = counts + np.array(moves)
     hopes = np.array([model.linear(w) - model.bend(w) for w in options / counts.sum()])
-    for option in np.argsort(-hopes)[:_TRIES]:
-        if centre is current and hopes[option] < (1 - 0.5 / counts.sum()) * current.value:
+    for option in np.argsort(-hopes)[: max(_TRIES, criterion.exchanges)]:
+        hopeless = hopes[option] < (1 - 0.5 / counts.sum()) * current.value
+        if centre is current and hopeless and not criterion.exchanges:
             break
         trial = _score(criterion, design, options[option], starts)
         if trial.value > current.value + 1e-6 * scale:

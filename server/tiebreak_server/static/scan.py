@@ -17,18 +17,21 @@ class SensitivityScan:
         self.criterion = criterion
         self.scan = Scan(criterion.region, budget, criterion.rng, criterion.sample)
         self.designs = criterion.region.designs(self.scan.unit)
+        # Samples in another order are the same design, which is scored once.
+        self._first = self._copies = np.arange(len(self.designs))
+        if criterion.space.has_lists:
+            _, self._first, self._copies = np.unique(self.designs, True, True, axis=0)
         self._kept: list[DesignPoints] = []
-        if len(self.designs) * criterion.width < _MOST_KEPT:
-            parts = blocks(len(self.designs), criterion.width, BLOCK)
-            self._kept = [criterion.at(self.designs[part]) for part in parts]
+        if len(self._first) * criterion.width < _MOST_KEPT:
+            parts = blocks(len(self._first), criterion.width, BLOCK)
+            self._kept = [criterion.at(self.designs[self._first[part]]) for part in parts]
         self._dual, self._heights = None, np.empty(0)
 
     def heights(self, dual: Dual) -> Array:
         if dual is not self._dual:
             parts = [self.criterion.sensitivity(points, dual) for points in self._kept]
-            self._heights = np.hstack(
-                parts or [self.criterion.sensitivity_at(self.scan.unit, dual)]
-            )
+            parts = parts or [self.criterion.sensitivity_at(self.scan.unit[self._first], dual)]
+            self._heights = np.hstack(parts)[self._copies.ravel()]
             self._dual = dual
         return self._heights
 

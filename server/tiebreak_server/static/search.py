@@ -11,8 +11,8 @@ from typing import Literal
 
 import numpy as np
 
-from tiebreak.results import Progress
-from tiebreak_server.modeling.problems import brief, problem
+from tiebreak.results import Progress, describe
+from tiebreak_server.modeling.problems import problem
 from tiebreak_server.static import limits
 from tiebreak_server.static.ascent import Ascent
 from tiebreak_server.static.criterion import Criterion, Dual
@@ -49,8 +49,8 @@ class Search:
         self, criterion: Criterion, target: float, progress: Callable[[Progress], None] | None
     ) -> None:
         self.criterion, self.target, self.progress = criterion, target, progress
-        self.ascent = Ascent(criterion)
         self.scan = SensitivityScan(criterion, _fine_budget(criterion))
+        self.ascent = Ascent(criterion, self.scan)
         self.rounds, self._challenged = 0, False
         self._examined: Dual | None = None
         self._interval = self._next_challenge = _PATIENCE + 2
@@ -163,7 +163,7 @@ class Search:
         heights = self.criterion.sensitivity_at(probes, ascent.dual)
         falls = (heights[1:] < 0.9 * heights[0]).reshape(2, -1).all(axis=0)
         if falls.any() and heights[0] < 2 * ascent.value:
-            design = brief(region.space.decode(region.designs(probes[:1])[0]))
+            design = describe(region.space.decode(region.designs(probes[:1])[0]))
             raise problem(
                 "design",
                 f"the criterion grows without limit near {design}, so no design is the best. "

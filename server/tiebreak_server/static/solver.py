@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tiebreak.errors import InvalidArgument
-from tiebreak.results import Point, Progress, StaticDesign
+from tiebreak.results import Point, Progress, StaticDesign, describe
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.experiment import Experiment
-from tiebreak_server.modeling.problems import brief, problem
+from tiebreak_server.modeling.problems import problem
 from tiebreak_server.static import limits, summary
 from tiebreak_server.static.bkl import Discrimination
 from tiebreak_server.static.criterion import Criterion, grouping
@@ -53,7 +53,7 @@ def evaluate(
     criterion = search.criterion
     prepared = criterion.at(designs)
     if not prepared.defined.all():
-        design = brief(experiment.space.decode(designs[prepared.defined.argmin()]))
+        design = describe(experiment.space.decode(designs[prepared.defined.argmin()]))
         cause = f"a model is undefined at {design}, or has no noise there. Leave that point out."
         raise problem("The design", cause)
     best = _optimum(search)
