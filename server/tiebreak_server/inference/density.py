@@ -19,6 +19,8 @@ from tiebreak_server.predictive.data import Data
 
 # Values are turned back into scores within this many sds: all but 1e-15 of the prior.
 REACH = 8.0
+# A score beyond this is taken to be outside the prior.
+OUTSIDE = 6.0
 # The most elements in one batch of Jacobians, which bounds the memory of a search.
 _BATCH = 2**18
 
@@ -53,6 +55,9 @@ class Density:
 
     def values(self, z: Array) -> dict[str, Array]:
         return self.model.prior.from_normal(np.ascontiguousarray(z.T))
+
+    def value_rows(self, z: Array) -> Array:
+        return np.column_stack(list(self.values(z).values()))
 
     def log_likelihood(self, z: Array) -> Array:
         """Return log p(data | z); -inf where the model is undefined."""

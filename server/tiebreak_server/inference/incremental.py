@@ -21,6 +21,8 @@ from tiebreak_server.modeling.arrays import Array
 # The shares of the draws that go to the prior, to the scouts' newest components, and evenly to
 # all components, so that a faint one can prove its worth.
 _PRIOR, _NEWEST, _EVEN = 0.04, 0.2, 0.2
+# While scouts find more than this share, rounds go on for up to this share of the budget.
+_TRICKLE, _PATIENCE = 3e-4, 0.25
 # A component is dropped once it accounts for less of the posterior than this.
 _USELESS = 1e-5
 
@@ -55,6 +57,7 @@ def integrate(
     # Draws are worth about as much work as the scouts, who otherwise dominate a round.
     size = min(least * (4 if len(mixture.shares) > 64 else 1), most)
     recent: list[Cloud] = []
+    entered = budget.used
     while True:
         started = budget.used
         scores, log_ratio = mixture.draw(size, rng)
@@ -66,6 +69,8 @@ def integrate(
         found = diagnostics.scout(density, mixture, starts, rng)
         estimate = Estimate(cloud, diagnostics.missed_share(density, mixture, cloud, found, rng))
         good = estimate.error < aim(particles) and cloud.ess > min(0.5 * particles, 0.1 * most)
+        # A thin tail can hold much mass in all, though scouts find only a little of it at a time.
+        good &= estimate.missed < _TRICKLE or budget.used - entered > _PATIENCE
         if good or 2 * budget.used - started > 1:
             return estimate, _with_scouts(mixture, found)[len(optima) :]
         recent = [*recent[-2:], cloud]

@@ -49,11 +49,6 @@ class Normals:
     def log_likelihoods(self) -> Array:
         return self.heights + (self.centres * self.centres).sum(axis=1) / 2
 
-    def triangular(self) -> Array:
-        """Return the Cholesky factors, without squaring the condition number."""
-        lower = np.linalg.qr(self.factors.mT, mode="r").mT
-        return lower * np.sign(np.diagonal(lower, axis1=1, axis2=2))[:, None]
-
     def distinct(self) -> "Normals":
         """Return these, highest first, without any that lie within about an sd of a higher one."""
         ordered = self[np.argsort(-self.heights, kind="stable")]

@@ -44,10 +44,10 @@ class Linearised(NamedTuple):
     scale_slope: Array
 
     @classmethod
-    def at(cls, density: Density, z: Array) -> "Linearised":
-        gap, log_scale = density.residuals(
-            z[:, None] + _STEP * np.eye(density.d + 1, density.d, -1)
-        )
+    def at(cls, density: Density, z: Array, wanted: Array | slice = slice(None)) -> "Linearised":
+        """wanted: the parameters to differentiate by."""
+        offsets = np.vstack([np.zeros(density.d), _STEP * np.eye(density.d)[wanted]])
+        gap, log_scale = density.residuals(z[:, None] + offsets)
         # A reading without noise, such as a threshold's, still says on which side to look.
         log_scale[~np.isfinite(log_scale)] = 0.0
         weight = np.exp(-log_scale[:, :1])
@@ -64,9 +64,9 @@ class Linearised(NamedTuple):
 
 
 def tidy(array: Array) -> Array:
-    """Replace what is undefined by 0, and keep squares from overflowing."""
-    if not abs(array).max(initial=0.0) < 1e100:
-        array = np.clip(np.nan_to_num(array), -1e100, 1e100)
+    """Replace what is undefined by 0, and keep products from overflowing."""
+    if not abs(array).max(initial=0.0) < 1e60:
+        array = np.clip(np.nan_to_num(array), -1e60, 1e60)
     return array
 
 

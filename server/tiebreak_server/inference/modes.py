@@ -4,7 +4,7 @@ An attempt climbs from a batch of prior draws, and then hops from its best optim
 ones until that no longer helps. Attempts are repeated until several have reached the same best fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from tiebreak_server.inference import laplace, least_squares, neighbours, tuning
 from tiebreak_server.inference.cloud import Cloud
 from tiebreak_server.inference.density import Density
 from tiebreak_server.inference.laplace import Normals
+from tiebreak_server.inference.symmetries import Symmetries
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
 
@@ -22,6 +23,10 @@ _CHOICE = 16
 _SAME_FIT = 1.0
 # Each hop puts one more term in its place, so few are needed.
 _MOST_HOPS = 8
+# A hop first tries this many of each scan's peaks.
+_FIRST_PEAKS = 5
+# An optimum within this many nats of the heaviest has all its neighbours tried.
+_HEAVY = 3.0
 # An attempt that adds less than this share of the evidence has found nothing new.
 _LITTLE_MASS = 0.01
 # Newton's method refines at least this many of a batch's optima, for at most this many rounds.
@@ -33,8 +38,11 @@ class Modes:
     optima: Normals
     # The log likelihood that each independent start or attempt reached.
     reached: Array
-    # False if there were more modes than the search could list.
-    complete: bool
+    symmetries: Symmetries
+    # False if a scan was too coarse, or hops were still rising when they were cut short.
+    resolved: bool
+    # Whether the last attempt was still finding modes that matter.
+    growing: bool
     # The scores of the best point, if any, at which the noise has shrunk to rounding error.
     exact_fit: Array | None
 
@@ -52,11 +60,14 @@ class Search:
         self.density, self.rng, self.until = density, rng, until
         d = density.d
         self.optima = Normals(np.empty((0, d)), np.empty(0), np.empty((0, d, d)))
-        self.symmetries = neighbours.Symmetries(density)
+        self.symmetries = Symmetries(density)
         self.reached: list[float] = []
         # The log likelihood of each optimum that has been hopped from, and the best that led to.
         self._hops: dict[float, float] = {}
-        self._resolved = True
+        # The peaks that the scans from each of those optima found, and that are still untried.
+        self._lesser: dict[float, neighbours.Starts] = {}
+        self._explored: list[float] = []
+        self._resolved, self._growing = True, False
         self._exact_fits = self.optima
 
     def follow(self, known: Array) -> Modes:
@@ -73,8 +84,10 @@ class Search:
                 break
             if len(found):
                 self._hop_from(found[:1])
+            self._explore()
             self._mirror()
             before, mass = mass, np.logaddexp.reduce(self.optima.log_masses)
+            self._growing = 3 * _LITTLE_MASS < mass - before < np.inf
             # A likelihood that is 0 nearly everywhere gives starts from the prior nothing to climb.
             futile = not len(found) or self.optima.heights[0] < -tuning.LARGEST
             if (futile and starts > tuning.FIRST_STARTS) or self._suffices(mass - before):
@@ -91,9 +104,11 @@ class Search:
         return used > 1 or (settled and (hits >= tuning.ENOUGH_HITS or (hits > 2 and used > 0.4)))
 
     def _result(self) -> Modes:
-        complete = self._resolved and self.symmetries.complete
         exact_fit = self._exact_fits.centres[0] if len(self._exact_fits) else None
-        return Modes(self.optima, np.array(self.reached), complete, exact_fit)
+        reached = np.array(self.reached)
+        return Modes(
+            self.optima, reached, self.symmetries, self._resolved, self._growing, exact_fit
+        )
 
     def _exact_fit_leads(self) -> bool:
         return bool(np.any(self._exact_fits.heights > self.optima.heights[0]))
@@ -117,7 +132,7 @@ class Search:
         others = np.argsort(heights == -np.inf, kind="stable")[: count - len(best)]
         return z[np.concatenate([best, others])]
 
-    def _climb(self, starts: Array, held: Array | None = None, independent: int = 0) -> Normals:
+    def _climb(self, starts: Array, held: Array | None = None, *, independent: int = 0) -> Normals:
         """Return the optima that `starts` lead to, and add them to those known."""
         density = self.density
         if not len(starts):
@@ -169,8 +184,8 @@ class Search:
         path, first = [], best.log_likelihoods[0]
         while True:
             level = float(best.log_likelihoods[0])
-            if earlier := [end for start, end in self._hops.items() if abs(start - level) < 0.01]:
-                level = earlier[0]
+            if earlier := _among(level, self._hops):
+                level = self._hops[earlier[0]]
                 break
             path.append(level)
             hopped = self._hop(best.centres[0], level)
@@ -186,21 +201,46 @@ class Search:
     def _hop(self, optimum: Array, level: float) -> Normals:
         density = self.density
         most = max(int(tuning.SCAN_WORK / (density.cost * (2 * density.d + 3))), tuning.SCAN_POINTS)
-        starts = [neighbours.swaps(density, optimum)]
+        first, rest = [neighbours.swaps(density, optimum)], []
         for k in range(density.d):
             peaks, resolved = neighbours.scan(density, optimum, k, most)
-            starts.append(peaks)
+            first.append(peaks.part(slice(_FIRST_PEAKS)))
+            rest.append(peaks.part(slice(_FIRST_PEAKS, None)))
             self._resolved &= resolved or not density.model.oscillates
-        scores, held = (np.concatenate(part) for part in zip(*starts, strict=True))
-        found = self._climb(scores, held)
+        found = self._climb(*map(np.concatenate, zip(*first, strict=True)))
+        self._lesser[level] = neighbours.Starts(*map(np.concatenate, zip(*rest, strict=True)))
         alike = abs(found.log_likelihoods - level) < _SAME_FIT
         self.symmetries.learn(optimum, found.centres[alike])
         return found
+
+    def _explore(self) -> None:
+        """Try every neighbour of the heaviest optima, since they may share the mass with many."""
+        for explored in range(_MOST_HOPS):
+            masses, levels = self.optima.log_masses, self.optima.log_likelihoods
+            waiting = [
+                k
+                for k in np.argsort(-masses, kind="stable")
+                if masses[k] > masses.max() - _HEAVY and not _among(levels[k], self._explored)
+            ]
+            if not waiting or (explored and self.density.budget.used > 0.6 * self.until):
+                return
+            level = float(levels[waiting[0]])
+            self._explored.append(level)
+            if not _among(level, self._lesser):
+                self._hop(self.optima.centres[waiting[0]], level)
+            self._climb(*self._lesser[_among(level, self._lesser)[0]])
+            # Only oscillation gives a scan many peaks.
+            if not self.density.model.oscillates:
+                return
 
     def _mirror(self) -> None:
         """Add the optima's images under the symmetries, for as many as there is room."""
         room = 2 * tuning.MOST_OPTIMA // len(self.symmetries.group) + 1
         heaviest = np.argsort(-self.optima.log_masses, kind="stable")[:room]
-        z = self.symmetries.images(self.optima.centres[heaviest]) if len(heaviest) else ()
-        if len(z):
+        if len(z := self.symmetries.images(self.optima.centres[heaviest])):
             self._keep(least_squares.approximate(self.density, z)[0])
+
+
+def _among(level: float, levels: Iterable[float]) -> list[float]:
+    """Return those log likelihoods that show the same optimum as `level`, or a mirror image."""
+    return [other for other in levels if abs(other - level) < 0.05]

@@ -5,7 +5,8 @@ renewed, and the evidence is taken afresh from the new weights, so errors do not
 """
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ class Posterior:
             Points.at(model, scores, log_ratio, header["inherited_error"]), log_likelihood
         )
         kept = header["upkeep"]
-        findings = Findings(**kept["findings"], **dict(zip(_SAVED_ARRAYS, rest, strict=True)))
+        findings = Findings(**kept["findings"] | dict(zip(_SAVED_ARRAYS, rest, strict=True)))
         upkeep = Upkeep(**kept | {"effort": Effort(**kept["effort"]), "findings": findings})
         return cls(model, seed, header["particles"], data, cloud, upkeep, header["undefined"])
 
@@ -146,7 +147,10 @@ class Posterior:
 
     @quiet
     def without(self, removed: Data, kept: Data) -> "Posterior | None":
-        """Return the posterior of `kept` alone, by reweighting; None if that cannot be trusted."""
+        """Return a rough posterior of `kept` alone; None if `removed` has pulled this one too far.
+
+        It serves to judge the removed rows. Neither it nor its updates are ever verified.
+        """
         cloud = self.cloud
         if self.predictive.ordered or not cloud.alive:
             return None
@@ -154,10 +158,14 @@ class Posterior:
         # A reading that rules particles out, or dwarfs all the others, cannot be subtracted.
         if np.any(increment == -np.inf) or np.fmax.reduce(increment) < -1e9:
             return None
-        reweighted = cloud.reweight(-increment)
-        if reweighted.ess < tuning.RENEW_NOW * cloud.ess:
+        rough = self._with(kept, cloud, replace(self.upkeep, rough=True), self.undefined)
+        renewal = rough._renewal(3)
+        target = Tempered(self.model, renewal.budget, kept, removed, removed=True)
+        population = Population(cloud, np.where(np.isnan(increment), -np.inf, -increment))
+        *earlier, cloud = islice(renewal.sampler.temper(population, target), tuning.REMOVAL_STAGES)
+        if len(earlier) + 1 == tuning.REMOVAL_STAGES or renewal.budget.used > 1:
             return None
-        return self._with(kept, reweighted, self.upkeep, self.undefined)
+        return replace(rough, cloud=cloud, upkeep=replace(rough.upkeep, ess=cloud.ess))
 
     @cached
     @quiet
@@ -203,7 +211,7 @@ class Posterior:
         if self._has_low_ess(tuning.RENEW_NOW):
             return True
         outgrown = self.upkeep.has_outgrown_search(len(self.data)) and len(self.cloud) > 1
-        return outgrown and (table or self.upkeep.findings.hard)
+        return outgrown and (table or self.upkeep.findings.hard) and not self.upkeep.rough
 
     def _has_low_ess(self, share: float) -> bool:
         cloud, upkeep = self.cloud, self.upkeep

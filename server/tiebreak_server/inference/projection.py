@@ -12,6 +12,7 @@ from tiebreak_server.inference.cloud import Cloud, Points
 from tiebreak_server.inference.density import Density, score
 from tiebreak_server.inference.laplace import Normals
 from tiebreak_server.inference.least_squares import equilibrated, solve, tidy
+from tiebreak_server.inference.proposal import triangular
 from tiebreak_server.modeling.arrays import Array
 
 # Centres are kept within this many prior sds, where the quantiles still have a slope.
@@ -64,7 +65,7 @@ class Projected(Density):
         centres, _ = self._converted(optima.centres, to_scores=False)
         own = np.diag(np.isin(np.arange(self.d), self.linear).astype(float))
         both = np.concatenate([optima.factors - own @ optima.factors, own + 0 * optima.factors], 2)
-        return Normals(centres, self.height(centres), np.linalg.qr(both.mT, mode="r").mT)
+        return Normals(centres, self.height(centres), triangular(both))
 
     def _converted(self, points: Array, to_scores: bool) -> tuple[Array, Array]:
         """Return the points in the other variables, and log(N(z) |dz / dc| / N(c))."""
@@ -104,7 +105,8 @@ class Projected(Density):
             here, there = (marginal.from_normal(z[:, column] + h, others) for h in (0.0, 1e-4))
             reached[:, column] = (here - self.base[k]) / self.unit[k]
             rate[:, column] = (there - here) / (1e-4 * self.unit[k])
-        precision = tidy(gram * rate[:, :, None] * rate[:, None]) + identity
+        rate = tidy(rate)
+        precision = gram * rate[:, :, None] * rate[:, None] + identity
         z += solve(precision, tidy(rate * (moment - np.matvec(gram, reached))) - z)
         unit, scale = equilibrated(precision)
         centre = np.clip(np.nan_to_num(z), -_REACH, _REACH)

@@ -17,8 +17,8 @@ from tiebreak_server.inference.cloud import Cloud, weighted_moments
 from tiebreak_server.inference.leaves import leaf_moments
 from tiebreak_server.inference.student import add_densities
 from tiebreak_server.inference.tuning import MOST_DRAWS, MOST_SCORES, PRIOR_SHARE
-from tiebreak_server.modeling import sobol
-from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling import sobol, work
+from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 # Each component has d + _SPARE_DF degrees of freedom, which makes the density's exponent whole.
 _SPARE_DF = 6
 _RADII = 4096
+# About this many operations may pass before a cancelled call is noticed.
+_UNINTERRUPTED = 300_000_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class Proposal:
 
     @classmethod
     def of(cls, normals: "Normals", shares: Array) -> "Proposal":
-        return cls(shares, *map(np.ascontiguousarray, (normals.centres, normals.triangular())), [])
+        centres, factors = map(np.ascontiguousarray, (normals.centres, triangular(normals.factors)))
+        return cls(shares, centres, factors, [])
 
     @classmethod
     def from_table(cls, table: Array, d: int) -> "Proposal":
@@ -64,6 +67,7 @@ class Proposal:
         d = self.means.shape[1]
         unit = sobol.uniform(d + 1, size, rng)
         noise = special.ndtri(unit[:d])
+        work.checkpoint()
         edges = np.concatenate([[0.0], np.cumsum(self.shares)])
         # The last coordinate picks the component and the radius; past the last edge, the prior.
         chart = _place(noise, unit[d], edges, _radii(d), self.means, self.factors)
@@ -97,9 +101,15 @@ class Proposal:
         # Components may differ in height by more than the range of a float below 1.
         top, power = max(log_heights.min(), log_heights.max() - 500), len(chart) + _SPARE_DF // 2
         heights, terms = np.exp(log_heights - top), np.zeros((1, rows, chart.shape[1]))
-        add_densities(
-            chart[None], heights[None], self.means[None], self.factors[None], power, terms
-        )
+        components = heights[None], self.means[None], self.factors[None]
+        if self.cost(size := chart.shape[1]) < _UNINTERRUPTED:
+            add_densities(chart[None], *components, power, terms)
+            return terms[0], top
+        for block in blocks(size, int(self.cost(size) / size), _UNINTERRUPTED):
+            work.checkpoint()
+            part = terms[..., block].copy()
+            add_densities(chart[None, :, block].copy(), *components, power, part)
+            terms[..., block] = part
         return terms[0], top
 
     def _log_ratio(self, chart: Array) -> Array:
@@ -112,6 +122,12 @@ class Proposal:
         # logaddexp(log_odds, log(the prior's share)), which NumPy does not vectorise.
         capped = np.minimum(log_odds, 500.0)
         return -np.log(np.exp(capped) + (1 - self.shares.sum())) - np.fmax(log_odds - capped, 0.0)
+
+
+def triangular(factors: Array) -> Array:
+    """Return the Cholesky factor of each S S', without squaring the condition number."""
+    lower = np.linalg.qr(factors.mT).R.mT
+    return lower * np.sign(np.diagonal(lower, axis1=1, axis2=2))[:, None]
 
 
 def _charted(scores: Array, flat: list[int]) -> Array:
@@ -155,7 +171,7 @@ def fewest_particles(d: int) -> int:
 
 def fit_cost(cloud: Cloud, depth: int) -> float:
     """Return about how many operations `fit` takes."""
-    return len(cloud) * depth * (len(cloud.points.scores) + 2) ** 3 / 12
+    return min(len(cloud) * depth * (len(cloud.points.scores) + 2) ** 3 / 12, _UNINTERRUPTED)
 
 
 def most_draws(d: int) -> int:
@@ -175,9 +191,11 @@ def fit(
         (kept,) = np.nonzero(weights > 1e-14)
         wanted = 2 * fewest_particles(d) * max(2**depth, 8)
         ess = 1 / np.einsum("i,i", weights, weights)
-        kept = kept[: max(int(len(kept) * wanted / ess), 1024)]
+        affordable = 12 * _UNINTERRUPTED // (depth * (d + 2) ** 3)
+        kept = kept[: max(min(int(len(kept) * wanted / ess), affordable), 1024)]
         scores, weights = scores.take(kept, axis=1), weights[kept]
         flat = _flattest(scores, weights) if charted else []
+    work.checkpoint()
     chart = _charted(scores, flat)
     leaf, count = tree.grow(chart, weights, depth, fewest_particles(d))
     mass, ess, means, covariances = leaf_moments(chart, weights, leaf, count)

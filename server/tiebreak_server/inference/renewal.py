@@ -34,6 +34,8 @@ class Upkeep:
     # The number of observations when particles were last tempered from the prior.
     surveyed: int = 0
     findings: Findings = field(default_factory=Findings)
+    # Whether the posterior is only a passing aid, which needs no verification.
+    rough: bool = False
 
     def has_outgrown_search(self, rows: int) -> bool:
         return rows >= tuning.SEARCH_GROWTH * self.findings.searched
@@ -59,20 +61,24 @@ class Renewal:
         self.model, self.data, self.upkeep, self.table = model, data, upkeep, table
         self.d, self.cost = len(model.prior.names), evaluation_cost(model, len(data))
         # A likelihood that is itself an integral is too noisy and too slow a call to optimise.
-        self.searchable = not predictive_model(model).integrates
-        self.sampler = Sampler(particles, upkeep.effort, rng, noisy=not self.searchable)
+        noisy = predictive_model(model).integrates
+        self.searchable = not (noisy or upkeep.rough)
+        self.hard = upkeep.findings.hard and self.searchable
+        self.sampler = Sampler(particles, upkeep.effort, rng, noisy or upkeep.rough)
         self.surveyed = upkeep.surveyed
         self.budget = self.fast_budget()
 
     def fast_budget(self) -> Budget:
-        draws = tuning.FAST_DRAWS if self.searchable else tuning.UNSEARCHED_DRAWS
+        draws = (
+            tuning.FAST_DRAWS if self.searchable or self.upkeep.rough else tuning.UNSEARCHED_DRAWS
+        )
         size = Sampler(self.sampler.particles, Effort(), self.sampler.rng).size(self.d)
-        scale = max(self.sampler.particles / 2048, 1)
+        scale = max(self.sampler.particles / 2048, 1) ** 0.5
         return Budget(max(tuning.FAST_WORK * scale, draws * size * self.cost))
 
     def refresh(self, cloud: Cloud) -> tuple[Cloud, Upkeep]:
         """Renew `cloud`, which follows the posterior, if thinly."""
-        return self._verified([cloud]) if self.upkeep.findings.hard else self._fast(cloud, cloud)
+        return self._verified([cloud]) if self.hard else self._fast(cloud, cloud)
 
     def absorb(self, before: Cloud, new: Data, old: Data, increment: Array) -> tuple[Cloud, Upkeep]:
         """Renew after `new` has left too few of the particles `before` it to fit a proposal to."""
@@ -80,7 +86,7 @@ class Renewal:
         population = Population(before, np.where(increment < np.inf, increment, -np.inf))
         if not (cloud := population.tempered(1.0).cloud).alive:
             return self._rescue(before, target, cloud)
-        if self.upkeep.findings.hard or (self.searchable and cloud.log_evidence < -tuning.LARGEST):
+        if self.hard or (self.searchable and cloud.log_evidence < -tuning.LARGEST):
             # A posterior that was not covered before loses its particles at almost every reading.
             covered = (
                 self.upkeep.error < tuning.MOST_ERROR and not self.upkeep.findings.search_doubt
@@ -148,7 +154,9 @@ class Renewal:
     def _upkeep(self, cloud: Cloud, findings: Findings) -> Upkeep:
         effort = self.sampler.effort
         aim = incremental.aim(self.sampler.particles) if findings.hard else self.sampler.aim
-        return Upkeep(effort, cloud.ess, max(cloud.error, aim), self.surveyed, findings)
+        return Upkeep(
+            effort, cloud.ess, max(cloud.error, aim), self.surveyed, findings, self.upkeep.rough
+        )
 
     def _bridge(self, population: Population, target: Tempered) -> Cloud | None:
         """Temper from the earlier posterior to this one.

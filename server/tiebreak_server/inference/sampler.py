@@ -14,7 +14,7 @@ from tiebreak_server.inference import proposal, tuning
 from tiebreak_server.inference.cloud import Cloud, Points
 from tiebreak_server.inference.moves import resample_move
 from tiebreak_server.inference.target import Population, Tempered
-from tiebreak_server.modeling import sobol
+from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.model import Model
 
 
@@ -36,7 +36,9 @@ class Effort:
 def from_prior(model: Model, size: int, rng: np.random.Generator) -> Cloud:
     d = len(model.prior.names)
     size = size if d else 1
-    return Cloud(Points.at(model, sobol.normal(d, size, rng), np.zeros(size)), np.zeros(size))
+    scores = sobol.normal(d, size, rng)
+    work.checkpoint()
+    return Cloud(Points.at(model, scores, np.zeros(size)), np.zeros(size))
 
 
 class Sampler:

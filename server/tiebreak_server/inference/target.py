@@ -42,13 +42,14 @@ def evaluation_cost(model: Model, rows: int) -> float:
 
 @dataclass(frozen=True)
 class Tempered:
-    """prior x p(old) x p(new | old)^power."""
+    """prior x p(old) x p(new | old)^power; to the 1 - power if `new` is being `removed`."""
 
     model: Model
     budget: Budget
     old: Data
     new: Data | None = None
     power: float = 1.0
+    removed: bool = False
 
     def evaluate(self, values: Values, size: int) -> tuple[Array, Array]:
         """Return the tempered log likelihood, and log p(new | old); both -inf where undefined."""
@@ -58,6 +59,8 @@ class Tempered:
         log_increment = np.zeros(size)
         if self.new is not None:
             log_increment = predictive.log_increment(values, size, self.old, self.new)
+            if self.removed:
+                total, log_increment = total + log_increment, -log_increment
             total = total + self.power * log_increment
         defined = total < np.inf
         return np.where(defined, total, -np.inf), np.where(defined, log_increment, -np.inf)

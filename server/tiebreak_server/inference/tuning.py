@@ -21,6 +21,8 @@ MOST_SCORES = 2**23
 KEPT_ESS = 0.3
 # After the patient stages the power must grow by a fixed factor, so that tempering always ends.
 PATIENT_STAGES, HASTY_GROWTH, MOST_STAGES = 40, 1.5, 120
+# Rows that take more stages than this to temper out again are gross outliers: a refit is safer.
+REMOVAL_STAGES = 8
 # Chains have parted once each has accepted this many moves, plus one for every two parameters.
 ACCEPTED_MOVES, MOST_SWEEPS = 4, 40
 

@@ -20,7 +20,9 @@ from tiebreak_server.modeling.arrays import Array
 # Climbs also start from this many particles of each sample.
 _PARTICLE_STARTS = 4
 # A ridge counts as curved if its straight part holds this many nats less than its tangent would.
-_CURVED = 1.5
+_CURVED = 0.5
+# Laplace's approximations account for the evidence if they come this near to it.
+_ACCOUNTED = 0.4
 # A posterior within this many nats (KL) of one normal distribution goes back to the fast path.
 _NEAR_NORMAL = 0.5
 
@@ -89,7 +91,7 @@ class Verification:
         if not self.found.hard:
             self._note(components=np.zeros(0))
         if search:
-            self._note(search_doubt=_search_doubt(modes, estimate.cloud, samples))
+            self._note(search_doubt=self._search_doubt(modes, optima, estimate.cloud, samples))
         return estimate.cloud, replace(self.found, missed=min(estimate.missed, 1e6))
 
     def _note(self, **changes: Any) -> None:
@@ -105,6 +107,18 @@ class Verification:
         if max(best.log_evidence, modes.optima.heights.max(initial=-np.inf)) < -tuning.LARGEST:
             return doubts.OUT_OF_RANGE
         return None if modes.exact_fit is None else doubts.exact_fit(self.density, modes.exact_fit)
+
+    def _search_doubt(
+        self, modes: Modes, optima: Normals, cloud: Cloud, samples: Sequence[Cloud]
+    ) -> str | None:
+        # If the evidence is only that of the listed modes, it would have grown with the list.
+        listed = abs(np.logaddexp.reduce(optima.log_masses) - cloud.log_evidence) < _ACCOUNTED
+        if not modes.resolved or (modes.growing and listed):
+            return doubts.TOO_MANY_MODES
+        if not modes.symmetries.hold_in(cloud, self.rng):
+            return doubts.TOO_MANY_MODES
+        typical = float(np.sort(cloud.log_likelihood[cloud.resample(250)])[25])
+        return None if modes.confirms(typical, samples) else doubts.UNCONFIRMED
 
     def _audit(self, candidate: Population, optima: Normals) -> Estimate:
         density, cloud, proposal = self.density, candidate.cloud, candidate.proposal
@@ -160,10 +174,3 @@ def _is_near_normal(cloud: Cloud) -> bool:
     log_density = weights @ (cloud.log_likelihood[kept] - (z * z).sum(axis=0) / 2)
     spread = np.linalg.slogdet(np.atleast_2d(np.cov(z, aweights=weights, ddof=0)))[1]
     return bool(log_density - cloud.log_evidence + (spread + len(z)) / 2 < _NEAR_NORMAL)
-
-
-def _search_doubt(modes: Modes, cloud: Cloud, samples: Sequence[Cloud]) -> str | None:
-    if not modes.complete:
-        return doubts.TOO_MANY_MODES
-    typical = float(np.sort(cloud.log_likelihood[cloud.resample(256)])[25])
-    return None if modes.confirms(typical, samples) else doubts.UNCONFIRMED
