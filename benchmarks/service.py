@@ -6,6 +6,7 @@ Run: python -m benchmarks.service [--quick] [PART ...]
 import argparse
 import itertools
 import multiprocessing
+import os
 import random
 import sqlite3
 import subprocess
@@ -31,6 +32,7 @@ from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 
 RETENTION = examples.text("retention")
+UNCONFIRMED = "stop.confirm = false\n" + RETENTION
 CASES = Path(__file__).parent.parent / "tests" / "cases"
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -45,9 +47,9 @@ def timed(action):
     return time.perf_counter() - started
 
 
-def step_times(lab, name, seed, count=100, pause=0.0):
+def step_times(lab, name, seed, count=100, pause=0.0, spec=RETENTION):
     """Return the seconds that each step of one retention session takes."""
-    session, noise, times = lab.open(name, RETENTION, seed=seed), random.Random(seed), []
+    session, noise, times = lab.open(name, spec, seed=seed), random.Random(seed), []
     step = session.suggest()
     for _ in range(count):
         responses = reading(step.design, noise)
@@ -131,17 +133,21 @@ def latency(folder, size):
 
     with Server(folder / "latency.db") as server, server.connect() as lab:
         step_times(lab, "warm", 0)
-        for pause, sessions, count in [(0, size(20, 1), 100), (0.05, size(5, 1), size(100, 10))]:
+        for case, spec, pause, sessions, count in [
+            ("back to back", RETENTION, 0, size(20, 1), 100),
+            ("back to back, confirm = false", UNCONFIRMED, 0, size(20, 1), 100),
+            ("pauses of 50 ms", RETENTION, 0.05, size(5, 1), size(100, 10)),
+        ]:
             floor, ours = [], []
             for seed in range(sessions):
                 floor += floor_times(count, pause)
-                ours += step_times(lab, f"run-{pause}-{seed}", seed, count, pause)
+                ours += step_times(lab, f"{case} {seed}", seed, count, pause, spec)
             for label, summary in [("mean", np.mean), ("p99", lambda x: np.quantile(x, 0.99))]:
                 print(
-                    f"pauses of {1000 * pause:.0f} ms, {label}: step {ms(summary(ours))}, floor "
+                    f"{case}, {label}: step {ms(summary(ours))}, floor "
                     f"{ms(summary(floor))}, ratio {summary(ours) / summary(floor):.2f}"
                 )
-            if not pause:
+            if case == "back to back":
                 mean = np.mean(ours)
     floor_server.kill()
     with suppress(ImportError):
@@ -239,11 +245,20 @@ def length(folder, size):
 
 def start(folder, size):
     def best(*command):
-        run = lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)  # noqa: E731
+        run = lambda: subprocess.run(command, check=True, capture_output=True)  # noqa: E731
         return min(timed(run) for _ in range(size(5, 1)))
 
     print(f"import tiebreak: {best(sys.executable, '-c', 'import tiebreak'):.2f} s")
     print(f"tiebreak --help: {best(*TIEBREAK, '--help'):.2f} s")
+    floor = best(sys.executable, "-c", "import numpy, numba, scipy.special")
+    kinetics = CASES / "adaptive" / "kinetics"
+    ours = best(*TIEBREAK, "next", f"{kinetics}.toml", "--data", f"{kinetics}.csv")
+    print(f"tiebreak next: {ours:.2f} s, {ours / floor:.2f} times the imports' {floor:.2f} s")
+    uncompiled = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
+    started = time.perf_counter()
+    demo = subprocess.run([*TIEBREAK, "demo"], env=uncompiled, check=True, capture_output=True)
+    shown = b"Compiling" in demo.stderr
+    print(f"first demo: {time.perf_counter() - started:.1f} s; says that it is compiling: {shown}")
     started = time.perf_counter()
     with Server(folder / "start.db") as server, server.connect() as lab:
         lab.sessions()
