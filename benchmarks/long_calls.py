@@ -1,8 +1,10 @@
 """How soon long calls stop, and what memory a server keeps.
 
-gaps      the longest stretch of each heavy call in which a cancel would go unnoticed
-cancel    the time from a deadline until the session answers again, and from SIGTERM until the exit
-memory    the peak for 262,144 particles of 28 parameters, and 60 sessions with large grids
+gaps          the longest stretch of each heavy call in which a cancel would go unnoticed
+cancel        the time from a deadline until the session is free, and from SIGTERM until the exit
+reservations  what a full batch in progress adds to the import of a table
+grids         the memory that 60 sessions with large grids hold, in a small cache
+memory        the peak for 262,144 particles of 28 parameters
 
 Run: python -m benchmarks.long_calls [--quick] [PART | CASE ...]
 """
@@ -152,10 +154,26 @@ def cancel(folder, quick):
         print(f"exit {status}, {time.perf_counter() - started:.1f} s after SIGTERM")
 
 
-def memory(folder, quick):
-    def megabytes(server):
-        return psutil.Process(server.process.pid).memory_info().rss / 2**20
+def reservations(folder, quick):
+    rows, seconds = kinetics_rows(2_000 if quick else 10_000), {}
+    with tiebreak_server.embedded(":memory:") as lab:
+        for reserved in (0, 384):
+            session = lab.open(f"beside-{reserved}", KINETICS, seed=1)
+            if reserved:
+                session.reserve(reserved)
+            started = time.process_time()
+            session.observe_many(rows)
+            seconds[reserved] = time.process_time() - started
+    print(
+        f"{len(rows):,} rows: {seconds[0]:.2f} s alone, {seconds[384]:.2f} s beside 384 reservations"
+    )
 
+
+def megabytes(server):
+    return psutil.Process(server.process.pid).memory_info().rss / 2**20
+
+
+def grids(folder, quick):
     with Server(":memory:", "--cache-mb", 20) as server, server.connect() as lab:
         lab.open("warm", wide(2, 2048))
         before, names = megabytes(server), [f"run-{n}" for n in range(12 if quick else 60)]
@@ -168,6 +186,9 @@ def memory(folder, quick):
             f"{len(names)} grids of a million points, --cache-mb 20: {before:.0f} MB before, "
             f"{held:.0f} MB with them, {megabytes(server):.0f} MB after deleting them"
         )
+
+
+def memory(folder, quick):
     with (
         Server(":memory:") as server,
         server.connect(timeout=20 if quick else None) as lab,
@@ -181,7 +202,7 @@ def memory(folder, quick):
         print(f"262,144 particles, 28 parameters, five rows: peak {peak:.0f} MB ({ending})")
 
 
-PARTS = {part.__name__: part for part in (gaps, cancel, memory)}
+PARTS = {part.__name__: part for part in (gaps, cancel, reservations, grids, memory)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

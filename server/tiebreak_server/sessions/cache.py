@@ -1,5 +1,6 @@
 """The sessions in memory, within a budget, and their upkeep between calls."""
 
+import gc
 import logging
 import threading
 import time
@@ -17,6 +18,9 @@ from tiebreak_server.storage import Store
 _IDLE = 0.003
 # While calls keep coming, look this seldom: each look takes the interpreter's lock from them.
 _BUSY_NAP = 0.02
+# A session's objects refer to each other, so only a full collection frees them, and Python starts
+# one by the number of objects, not their size. We start one once this many bytes have been dropped.
+_COLLECTED_BYTES = 32 * 2**20
 _log = logging.getLogger(__name__)
 
 
@@ -28,7 +32,7 @@ class Cache:
         self._lock = threading.Lock()
         # Least recently used first.
         self._sessions: OrderedDict[str, Live] = OrderedDict()
-        self.nbytes = 0
+        self.nbytes = self._dropped = 0
         # The sessions that were used since they were last measured, saved and prepared.
         self._unmeasured: set[Live] = set()
         self._unsaved: set[Live] = set()
@@ -73,6 +77,7 @@ class Cache:
     def _evict(self, live: Live) -> None:
         del self._sessions[live.name]
         self.nbytes -= live.nbytes
+        self._dropped += live.nbytes
         for waiting in (self._unmeasured, self._unsaved, self._unprepared):
             waiting.discard(live)
 
@@ -117,6 +122,9 @@ class Cache:
                 _attempt(live.save, work.Work())
         with self._lock:
             self._trim()
+        if self._dropped >= _COLLECTED_BYTES:
+            self._dropped = 0
+            gc.collect()
 
     def close(self) -> None:
         self._closed = True
