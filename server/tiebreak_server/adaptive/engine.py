@@ -25,7 +25,6 @@ from tiebreak_server.adaptive import (
 from tiebreak_server.adaptive import snapshot as snapshots
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
-from tiebreak_server.adaptive.replay import replay_start as replay_start
 from tiebreak_server.adaptive.results import Request, Standing, Suggestion
 from tiebreak_server.adaptive.verdict import verdict
 from tiebreak_server.checking import findings, priors

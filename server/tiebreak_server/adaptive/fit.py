@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tiebreak_server.checking import adequacy, examination, findings, priors
 from tiebreak_server.checking.examination import Examination
+from tiebreak_server.design.goals import GOALS
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.experiment import Experiment
 
@@ -73,7 +74,7 @@ def check(
         worried, doubtful = p_value < _WORRYING_P, p_value < _DOUBTFUL
     doubt = findings.where(examine(leader)) if doubtful else ""
     misfit = _misfit(posteriors, log_prob, fails, examine) if doubtful else ""
-    would_win = confirm and goal_is_met and experiment.goal != "estimate"
+    would_win = confirm and goal_is_met and GOALS[experiment.goal].about_model
     vagueness = priors.owed_to_width(posteriors, log_prob) if would_win else ""
     confirming = would_win and not (vagueness or misfit or examine(leader).passed)
     return FitCheck(rows, leader, goal_is_met, confirming, worried, doubt, misfit, vagueness)

@@ -6,6 +6,7 @@ from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.results import Standing
+from tiebreak_server.design.goals import GOALS
 
 # A message names at most this many observations, and any larger share that was undefined.
 _MOST_NAMED, _NOTABLE_SHARE = 10, 0.01
@@ -59,7 +60,7 @@ def _verdict(belief: Belief, standing: Standing, reason: Reason | None) -> str:
         )
     if not count:
         return "No observation counts yet."
-    if experiment.goal == "estimate":
+    if not GOALS[experiment.goal].about_model:
         done = "The parameters have reached their target precision"
         sentence = f"{done if reason == 'decided' else 'Estimating the parameters'} {so_far}."
     else:

@@ -9,6 +9,7 @@ from tiebreak_server.adaptive.fit import PLAUSIBLE
 from tiebreak_server.adaptive.quantities import quantities, summarise
 from tiebreak_server.design import information
 from tiebreak_server.design.candidates import Candidates
+from tiebreak_server.design.goals import GOALS
 from tiebreak_server.design.information import moments
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.posterior import Posterior
@@ -26,14 +27,14 @@ _LEAST_HORIZON, _LEAST_OBSERVATIONS = 1_000, 8
 def goal_is_met(
     experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
 ) -> bool:
-    stop, goal = experiment.file.stop, experiment.goal
+    stop, goal = experiment.file.stop, GOALS[experiment.goal]
     if not len(posteriors[0].data) or any(posterior.unreliable for posterior in posteriors):
         return False
-    if goal != "estimate" and not _has_winner(posteriors, log_prob, stop.probability):
+    if goal.about_model and not _has_winner(posteriors, log_prob, stop.probability):
         return False
-    if goal == "discriminate" or not stop.precision:
-        return goal != "estimate"
-    return _is_precise(experiment, posteriors, log_prob)
+    if goal.about_parameters and stop.precision:
+        return _is_precise(experiment, posteriors, log_prob)
+    return goal.about_model
 
 
 def _is_precise(
@@ -47,7 +48,7 @@ def _is_precise(
         if log_p > PLAUSIBLE:
             values, weights = quantities(posterior, latest if posterior.model.group_targets else {})
             found += [summarise(values[n], weights).sd <= wanted[n] for n in wanted if n in values]
-    return all(found) and (bool(found) or experiment.goal == "both")
+    return all(found) and (bool(found) or GOALS[experiment.goal].about_model)
 
 
 def _has_winner(posteriors: Sequence[Posterior], log_prob: Sequence[float], wanted: float) -> bool:
@@ -79,13 +80,13 @@ def worth_comparing(
     experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
 ) -> bool:
     """Return whether there are rivals left, and enough data to ask if they can be told apart."""
-    stop = experiment.file.stop
-    if experiment.goal == "estimate" or stop.probability == 1:
+    stop, goal = experiment.file.stop, GOALS[experiment.goal]
+    if not goal.about_model or stop.probability == 1:
         return False
     if any(posterior.unreliable for posterior in posteriors):
         return False
     if (
-        experiment.goal == "both"
+        goal.about_parameters
         and stop.precision
         and not _is_precise(experiment, posteriors, log_prob)
     ):

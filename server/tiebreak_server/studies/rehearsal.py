@@ -11,6 +11,7 @@ from tiebreak.errors import FailedPrecondition, InvalidArgument, LimitExceeded
 from tiebreak.results import AVERAGED
 from tiebreak_server.adaptive.engine import Design, State
 from tiebreak_server.adaptive.log import Observed
+from tiebreak_server.design.goals import GOALS
 from tiebreak_server.modeling.arrays import quiet
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.predictive.simulated import Instrument, draw_parameters
@@ -118,7 +119,7 @@ class _Rehearsal:
     @quiet
     def _misses(self, state: State, leader: str) -> dict[str, Miss]:
         """Compare the true targets with their average over the models, or else the leader's."""
-        if self.experiment.goal == "discriminate":
+        if not GOALS[self.experiment.goal].about_parameters:
             return {}
         summaries = state.posterior()
         estimates = summaries.get(AVERAGED) or summaries[leader]
