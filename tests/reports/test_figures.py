@@ -117,9 +117,11 @@ def test_a_long_record_is_listed_whole_but_drawn_in_part():
 @pytest.mark.parametrize("name", examples.names())
 def test_every_example_has_a_report_of_its_priors(name):
     text = "particles = 64\n" + re.sub(r"(?m)^particles.*", "", examples.text(name))
-    html = state_report(state(text), name)
+    html = state_report(start := state(text), name)
     assert "cannot be drawn" not in html
-    assert {"information-1", "predictions-1"} <= figures(html).keys()
+    assert "predictions-1" in (drawn := figures(html))
+    # Rules of learning all start from one state, so their first trial teaches nothing.
+    assert ("information-1" in drawn) == (start.step().information > 0)
     assert (
         f"<dt>Seed</dt><dd>1</dd>\n        <dt>Tiebreak version</dt><dd>{version('tiebreak')}"
         in html
@@ -171,3 +173,10 @@ def test_a_steady_state_is_drawn_beside_the_curve_that_cannot_hold_it():
     html = state_report(state(text, [({"t": np.inf}, {"y": 1}), ({"t": 1}, {"y": 0.6})]), "")
     assert "Not drawn here: 1 reading" in html
     assert figures(html)["residuals-1"].layout.xaxis.ticktext == ("inf", "1")
+
+
+def test_a_control_at_zero_is_not_lost_off_a_log_axis():
+    text = LINES.replace("min = 0, max = 4, step = 1", 'min = 0.1, max = 10, scale = "log"')
+    html = state_report(state(text, [({"x": 0}, {"y": 0.1}), ({"x": 1}, {"y": 0.6})]), "")
+    assert "Not drawn here: 1 reading" in html
+    assert figures(html)["residuals-1"].layout.xaxis.ticktext == ("0", "1")

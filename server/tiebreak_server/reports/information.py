@@ -1,6 +1,8 @@
 """What a measurement would teach, across the design space."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -198,5 +200,15 @@ def _map(scene: Scene, across: DesignVariable, up: DesignVariable) -> Figure:
         chosen = [scene.anchor[across.name]], [scene.anchor[up.name]]
         traces.append(plotting.star("next setting", *chosen))
     label = slice_label("Information", [across, up], scene.given)
-    axes = (variable_axis(variable, showgrid=False) for variable in (across, up))
-    return plotting.figure(label, traces, *axes)
+    return plotting.figure(label, traces, _map_axis(across), _map_axis(up))
+
+
+def _map_axis(variable: DesignVariable) -> dict[str, Any]:
+    """Levels such as 1, 2, 5, 10, 20 would leave most of a map to the last few cells."""
+    levels = variable.levels
+    if levels is not None and not variable.labels and len(levels) > 2 and levels[0] > 0:
+        finite = levels[levels < np.inf]
+        spacings = np.diff(finite), np.diff(np.log(finite))
+        linear, logarithmic = (gaps.max() / gaps.min() for gaps in spacings)
+        variable = replace(variable, log=bool(logarithmic < linear))
+    return variable_axis(variable, showgrid=False)

@@ -103,7 +103,7 @@ def axis(title: str, kind: str = "linear", **more: Any) -> dict[str, Any]:
         "exponentformat": "power",
         **({"hoverformat": ".4~g"} if kind != "category" else {}),
         # Otherwise 0.3 and 3 are both labelled 3.
-        **({"minorloglabels": "complete"} if kind == "log" else {}),
+        **({"tickformat": ".10~g"} if kind == "log" else {}),
         **more,
     }
 

@@ -18,6 +18,7 @@ from tiebreak_server.reports.scene import (
     MOST_FIGURES,
     Scene,
     frozen,
+    on_axis,
     slice_label,
     sweep,
     variable_axis,
@@ -77,6 +78,11 @@ def predictions_section(scene: Scene) -> Section | None:
         for cut in slices
         if not cut.resolved
     ]
+    if scene.experiment.ordered and scene.counted:
+        notes.append(
+            "These models carry a state from one reading to the next. The curves are for the next "
+            "reading, so earlier ones need not lie on them. Judge the fit by the residuals."
+        )
     title = "Data and predictions" if scene.counted else "What the priors predict"
     return Section("predictions", title, caption + scene.omission, figures, notes=notes)
 
@@ -93,7 +99,9 @@ def _fullest(scene: Scene, variable: DesignVariable, count: int) -> list[Place]:
     """Return the slices along a variable that hold the most readings."""
     others = [name for name in scene.space.names if name != variable.name]
     keys = [
-        frozen(o.design[name] for name in others) if o.design[variable.name] != np.inf else None
+        frozen(o.design[name] for name in others)
+        if on_axis(variable, o.design[variable.name])
+        else None
         for o in scene.observations
     ]
     # Among equals, the latest comes first.
@@ -119,7 +127,7 @@ def _points(
     observation = scene.observations[number - 1]
     along = observation.design[variable.name]
     points = zip(along if isinstance(along, list) else [along], observation.points(), strict=True)
-    return [(i, x, responses) for i, (x, responses) in enumerate(points) if x != np.inf]
+    return [(i, x, responses) for i, (x, responses) in enumerate(points) if on_axis(variable, x)]
 
 
 def _designs(

@@ -10,16 +10,18 @@ from tiebreak_server.reports import bands, plotting
 from tiebreak_server.reports.layout import Section, distinct, setting
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.reports.readings import dot, is_binary, reading_traces
-from tiebreak_server.reports.scene import MOST_FIGURES, Scene, frozen
+from tiebreak_server.reports.scene import MOST_FIGURES, Scene, frozen, on_axis
 
 _MOST_SETTINGS, _MOST_TICK_LINES = 12, 3
 
 
 def residuals_section(scene: Scene) -> Section | None:
     on_one_slice = len(scene.distinguishing) == len(scene.varying) == 1 and all(
-        o.given == scene.given and np.inf not in o.design.values() for o in scene.observations
+        o.given == scene.given and all(on_axis(v, o.design[v.name]) for v in scene.varying)
+        for o in scene.observations
     )
-    if on_one_slice or scene.space.series:
+    # A run has too many points for a column, and a state that is carried has since moved on.
+    if on_one_slice or scene.space.series or scene.experiment.ordered:
         return None
     by_setting: dict[Hashable, list[int]] = {}
     for n in sorted({*scene.counted, *scene.held}):
@@ -35,6 +37,11 @@ def residuals_section(scene: Scene) -> Section | None:
         for response in scene.experiment.responses[:MOST_FIGURES]
     ]
     caption = "Each column is one setting. A model fits where the readings cross its 95% bar."
+    if all(is_binary(scene, response) for response in scene.experiment.responses):
+        caption = (
+            "Each column is one setting, with each model's chance of a 1 and the share of readings "
+            "that were 1. A share of a few readings says little."
+        )
     if len(groups) < len(by_setting):
         caption += (
             f" Of {len(by_setting):,} settings, these have held readings, the most, or the latest."

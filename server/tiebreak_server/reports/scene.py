@@ -122,6 +122,13 @@ def slice_label(subject: str, along: Sequence[DesignVariable], held: Mapping[str
     return f"{subject} against {names}" + (f", at {setting(held)}" if held else "")
 
 
+def on_axis(variable: DesignVariable, value: Value) -> bool:
+    """No axis has a place for a steady state, and a log axis has none for a control at 0."""
+    if isinstance(value, str | list):
+        return True
+    return value < np.inf and not (variable.log and value <= 0)
+
+
 def sweep(variable: DesignVariable, count: int, *also: Value) -> list[Value]:
     """Return about `count` values across a variable's range, in order, with `also` among them."""
     if variable.labels:
@@ -130,8 +137,11 @@ def sweep(variable: DesignVariable, count: int, *also: Value) -> list[Value]:
         values = variable.levels
     else:
         values = variable.from_unit(np.linspace(0, 1, count))
-    # A steady state, at infinite time, has no place on an axis.
-    return [variable.decode(x) for x in np.unique(np.append(values, also)).tolist() if x < np.inf]
+    return [
+        variable.decode(x)
+        for x in np.unique(np.append(values, also)).tolist()
+        if on_axis(variable, x)
+    ]
 
 
 def variable_axis(variable: DesignVariable, **more: Any) -> dict[str, Any]:

@@ -1,23 +1,26 @@
 """The main paths of the live page, in Firefox."""
 
-from marionette_driver import By, Wait, errors
-from marionette_driver.keys import Keys
+import pytest
 
 from browsers import firefox
 from labs import LINES
+
+marionette = pytest.importorskip("marionette_driver")
+ENTER = marionette.keys.Keys.ENTER
 
 
 class Tab:
     def __init__(self, driver):
         self.driver = driver
+        errors = marionette.errors
         passing = (errors.NoSuchElementException, errors.StaleElementException)
-        self._wait = Wait(driver, timeout=60, ignored_exceptions=passing)
+        self._wait = marionette.Wait(driver, timeout=60, ignored_exceptions=passing)
 
     def find(self, selector, text=""):
         """Wait for a visible element that has this text."""
 
         def found(driver):
-            matches = driver.find_elements(By.CSS_SELECTOR, selector)
+            matches = driver.find_elements(marionette.By.CSS_SELECTOR, selector)
             return next((e for e in matches if e.is_displayed() and text in e.text), None)
 
         return self._wait.until(found, message=f"no {selector} with {text!r}")
@@ -39,13 +42,13 @@ def test_a_session_is_started_run_corrected_and_deleted(site, lab, tmp_path):
         driver.navigate(site.url)
         tab.find("#file").send_keys(str(spec))
         tab.find("#source", "lines.toml")
-        tab.type("#name", "firefox" + Keys.ENTER)
+        tab.type("#name", "firefox" + ENTER)
 
         tab.type("#field-0", "1.2345678901")
-        tab.type("#field-1", "0,5" + Keys.ENTER)
+        tab.type("#field-1", "0,5" + ENTER)
         tab.find("#receipt", "Reading 1 recorded: y = 0.5 at x = 1.2345678901.")
         tab.type("#field-0", "44")
-        tab.type("#field-1", "0.25" + Keys.ENTER)
+        tab.type("#field-1", "0.25" + ENTER)
         tab.press("Record it as typed")
         tab.find("#receipt", "Reading 2 recorded: y = 0.25 at x = 44.")
         tab.press("Take it back")
@@ -61,7 +64,7 @@ def test_a_session_is_started_run_corrected_and_deleted(site, lab, tmp_path):
             sandbox=None,
         )
         tab.type("#field-0", "2")
-        tab.type("#field-1", "0.3" + Keys.ENTER)
+        tab.type("#field-1", "0.3" + ENTER)
         tab.find("#pending", "may have been stored")
         driver.refresh()
         tab.find("#receipt", "Reading 3 recorded: y = 0.3 at x = 2. The first answer was lost")
@@ -71,7 +74,7 @@ def test_a_session_is_started_run_corrected_and_deleted(site, lab, tmp_path):
         tab.press("Add 2 readings")
         tab.find("#receipt", "2 readings added")
         tab.press("Plan a batch")
-        tab.type("#batch-count", "2" + Keys.ENTER)
+        tab.type("#batch-count", "2" + ENTER)
         tab.find("#runs", "2 runs planned")
         tab.find("#predictions-1 .legendtext", "sloped")
         stored = [
@@ -86,5 +89,5 @@ def test_a_session_is_started_run_corrected_and_deleted(site, lab, tmp_path):
         ]
 
         tab.press("Delete the session")
-        tab.type("#delete-name", "firefox" + Keys.ENTER)
+        tab.type("#delete-name", "firefox" + ENTER)
         tab.find("#none")

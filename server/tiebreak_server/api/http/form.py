@@ -55,7 +55,7 @@ def fields(scene: Scene) -> list[dict[str, Any]]:
     for name in experiment.responses:
         hint = "0 or 1" if is_binary(scene, name) else "the reading"
         if space.series:
-            hint = f"{space.points} readings, one for each {space.series}; {MISSING} if missing"
+            hint = f"{space.points} readings, in order of {space.series}; {MISSING} if missing"
         found.append(("responses", name, (), hint, bool(space.series)))
     keys = ("part", "name", "choices", "hint", "listed")
     return [dict(zip(keys, field, strict=True)) for field in found]
