@@ -164,9 +164,7 @@ def reservations(folder, quick):
             started = time.process_time()
             session.observe_many(rows)
             seconds[reserved] = time.process_time() - started
-    print(
-        f"{len(rows):,} rows: {seconds[0]:.2f} s alone, {seconds[384]:.2f} s beside 384 reservations"
-    )
+    print(f"{len(rows):,} rows: {seconds[0]:.2f} s alone, {seconds[384]:.2f} s beside 384 reserved")
 
 
 def megabytes(server):

@@ -8,14 +8,17 @@ from typing import Annotated
 import typer
 
 from tiebreak_server.cli.common import (
+    REPORT,
     DbOption,
     NameArgument,
     PluginOption,
     ServerOption,
+    check_output,
     load_plugins,
     open_lab,
     write_report,
 )
+from tiebreak_server.modeling import work
 
 
 def report(
@@ -28,6 +31,9 @@ def report(
     plugin: PluginOption = None,
 ) -> None:
     """Write a session's figures, record, experiment file and seed as one HTML file."""
+    file = file or Path(re.sub(r"[^\w-]+", "_", name) + ".html")
+    check_output(file, REPORT)
+    work.report("Drawing the report")
     from tiebreak_server.reports.stored import session_report
     from tiebreak_server.sessions.service import Service
     from tiebreak_server.storage import open_store
@@ -39,4 +45,4 @@ def report(
             with open_lab(None, server) as lab:
                 service.import_session(lab.open(name).export())
         html = session_report(service, name)
-    write_report(file or Path(re.sub(r"[^\w-]+", "_", name) + ".html"), html)
+    write_report(file, html)

@@ -97,15 +97,18 @@ def report(stage: str, done: int = 0, total: int = 0) -> None:
 @contextmanager
 def aside(stage: str) -> Iterator[None]:
     """Report a stage for the length of a block, and then return to the one before."""
-    before = (current() or Work()).stage
+    if not (work := current()):
+        yield
+        return
+    before = work.stage
     report(stage)
     yield
-    if work := current():
-        work.stage = before
+    work.stage = before
 
 
 def steps(items: Collection[T], stage: str) -> Iterator[T]:
     """Yield the items, and report before each one how many are done."""
-    for done, item in enumerate(items):
-        report(stage, done, len(items))
-        yield item
+    with aside(stage):
+        for done, item in enumerate(items):
+            report(stage, done, len(items))
+            yield item

@@ -4,11 +4,10 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from tiebreak import results
 from tiebreak.errors import AlreadyExists, Busy, FailedPrecondition, InvalidArgument, PluginError
@@ -21,14 +20,14 @@ from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import brief
-from tiebreak_server.sessions import activity, changes, history, limits, replies, seeds, solving
+from tiebreak_server.sessions import activity, changes, limits, replies, seeds, solving
 from tiebreak_server.sessions import archive as archives
 from tiebreak_server.sessions.cache import Cache
 from tiebreak_server.sessions.changes import Change, Values
-from tiebreak_server.sessions.live import Live, View, not_found
+from tiebreak_server.sessions.live import Live, not_found
+from tiebreak_server.sessions.queries import Queries
 from tiebreak_server.storage import Conflict, Header, Row, Store
 
-T = TypeVar("T")
 _ATTEMPTS = 10
 _POLL_SECONDS = 0.05
 # A live reading is worth this much work after its caller has left, since it may exist nowhere else.
@@ -48,7 +47,7 @@ def _check_expected(header: Header) -> None:
         )
 
 
-class Service:
+class Service(Queries):
     """Any thread may call it. It owns `store`, and `close` closes both."""
 
     def __init__(
@@ -59,8 +58,8 @@ class Service:
         cache_megabytes: int = limits.CACHE_MEGABYTES,
         solver: solving.Solver | None = None,
     ) -> None:
-        self.store, self.plugins = store, dict(plugins or {})
-        self.cache = Cache(store, self.plugins, cache_megabytes * 2**20)
+        self.plugins = dict(plugins or {})
+        super().__init__(store, Cache(store, self.plugins, cache_megabytes * 2**20))
         self._solver = solver or solving.ThreadSolver()
         self._waiters = limits.Capacity(limits.WAITERS)
         self.draining = threading.Event()
@@ -77,21 +76,6 @@ class Service:
         self.drain()
         self.cache.close()
         self.store.close()
-
-    def _with(self, name: str, read: Callable[[Live], T]) -> T:
-        live = self.cache.acquire(name)
-        try:
-            return read(live)
-        finally:
-            self.cache.release(live)
-
-    def view(self, name: str) -> View:
-        """Return a session's latest record, which needs no plugin."""
-        return self._with(name, Live.current)
-
-    def state(self, name: str) -> State:
-        """Return a session's latest state."""
-        return self._with(name, Live.state)
 
     @contextmanager
     def only_session(self, created: float) -> Iterator[None]:
@@ -279,58 +263,7 @@ class Service:
     ) -> None:
         self._commit(name, changes.Abandon(numbers, designs), request_id)
 
-    # The record
-
-    def list_reservations(self, name: str) -> list[results.Reservation]:
-        return [
-            results.Reservation(number, dict(reserved.design), dict(reserved.given))
-            for number, reserved in self.view(name).record.in_progress.items()
-        ]
-
-    def list_observations(
-        self, name: str, page_size: int = 0, page_token: str = ""
-    ) -> tuple[list[results.Recorded], str]:
-        return history.observations(self.store, self.view(name), page_size, page_token)
-
-    def list_entries(
-        self, name: str, page_size: int = 0, page_token: str = "", after_revision: int = 0
-    ) -> tuple[list[results.Entry], str]:
-        return history.entries(self.store, self.view(name), page_size, page_token, after_revision)
-
-    # Questions for the numerics
-
-    def _ask(self, name: str, question: Callable[[State], T]) -> T:
-        return self._with(name, lambda live: question(live.state()))
-
-    def suggest(self, name: str, **choice: Any) -> Step:
-        request = Request(**choice) if any(choice.values()) else None
-        step, notice = self._with(name, lambda live: (live.state().step(request), live.notice))
-        return replace(step, message=f"{notice} {step.message}") if notice else step
-
-    def score_designs(self, name: str, designs: Sequence[Values], given: Values) -> list[float]:
-        return self._ask(name, lambda state: state.information(designs, given or None)).tolist()
-
-    def predict(
-        self, name: str, designs: Sequence[Values], given: Values, level: float
-    ) -> dict[str, dict[str, results.Band]]:
-        return self._ask(name, lambda state: state.predict(designs, given or None, level or 0.95))
-
-    def check_fit(self, name: str) -> dict[str, results.Fit]:
-        return self._ask(name, lambda state: state.fit())
-
-    def check_sensitivity(self, name: str) -> results.Sensitivity:
-        return self._ask(name, lambda state: state.sensitivity())
-
-    def get_posterior(
-        self, name: str, given: Values | None = None
-    ) -> dict[str, dict[str, results.Summary]]:
-        return self._ask(name, lambda state: state.posterior(given or None))
-
-    def draw_posterior(
-        self, name: str, model: str, count: int, given: Values | None = None
-    ) -> dict[str, list[float]]:
-        draws = self._ask(name, lambda state: state.draws(model, count or 1000, given or None))
-        return {parameter: values.tolist() for parameter, values in draws.items()}
+    # Static designs
 
     def solve_static(self, **request: Any) -> Generator[solving.Update, None, None]:
         """Yield (progress, result) often. Closing the generator stops the solve."""
