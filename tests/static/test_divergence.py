@@ -50,6 +50,7 @@ PAIRS = [
     (("weibull", 0.7, 2), ("weibull", 1.5, 3)),
     (("weibull", 2, 1), ("lognormal", 0, 0.5)),
     (("inverse_gaussian", 1, 3), ("inverse_gaussian", 1.5, 2)),
+    (("inverse_gaussian", 2, 0.5), ("gamma", 1, 0.5)),
     (("gamma", 4, 2), ("inverse_gaussian", 2, 5)),
     (("laplace", 0, 1), ("laplace", 0.3, 2)),
     (("log_laplace", 0, 0.3), ("log_laplace", -1, 0.2)),
@@ -140,6 +141,13 @@ def test_counts_of_any_size_and_skew_agree_with_their_sums(log_mean, log_size, s
 )
 def test_divergence_is_infinite_when_the_rival_cannot_give_the_truths_outcomes(truth, rival):
     assert divergence(truth, rival) == np.inf
+
+
+def test_a_beta_binomial_that_is_all_but_certain_keeps_a_finite_divergence():
+    found = divergence(("beta_binomial", 3, 9, 1e-25), ("beta_binomial", 3, 2, 1))
+
+    assert found == pytest.approx(-stats.betabinom.logpmf(3, 3, 2, 1))
+    assert divergence(("beta_binomial", 3, 9, 0), ("beta_binomial", 3, 2, 0)) == pytest.approx(0)
 
 
 def test_certain_outcomes_that_agree_have_no_divergence():

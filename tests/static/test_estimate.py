@@ -195,6 +195,7 @@ def test_parameters_that_cannot_be_told_apart_are_named_but_their_product_is_ser
             "no parameter to estimate",
         ),
         (local(0, 1, "uniform(0, a + x)", a=1), "depend on fitted parameters"),
+        (local(0, 1, "normal(x > a, 1)", a=0.4), "no usable derivative in a"),
         (local(0, 1, "normal(a / x, 1)", a=1), "grows without limit"),
     ],
 )

@@ -253,6 +253,18 @@ class HalfNormal(SameFamily):
         return [np.sqrt(2) * change(sd) / base(sd)] if varies(sd) else []
 
 
+class InverseGaussian(SameFamily):
+    def __call__(self, rival: Distribution) -> Array:
+        (mean, shape), (rival_mean, rival_shape) = self.parts, rival.arguments
+        ratio = rival_shape / shape
+        return (rival_shape / mean * (mean / rival_mean - 1) ** 2 + (ratio - 1 - np.log(ratio))) / 2
+
+    def tangents(self, rival: Distribution, weights: Array) -> list[Array]:
+        shape = rival.arguments[1]
+        spread = [np.sqrt(0.5) * change(shape) / base(shape)] if varies(shape) else []
+        return [*mean_tangents(rival), *spread]
+
+
 class Laplace(SameFamily):
     def __call__(self, rival: Distribution) -> Array:
         (location, scale), (rival_location, rival_scale) = self.parts, rival.arguments

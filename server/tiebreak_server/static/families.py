@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from tiebreak_server.modeling import continuous, discrete
+from tiebreak_server.modeling import continuous, discrete, lifetimes
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.static import divergence as closed
@@ -35,6 +35,7 @@ _SAME_FAMILY: dict[Family, type[closed.SameFamily]] = {
     continuous.Exponential: closed.Gamma,
     continuous.Beta: closed.Beta,
     continuous.HalfNormal: closed.HalfNormal,
+    lifetimes.InverseGaussian: closed.InverseGaussian,
     continuous.Laplace: closed.Laplace,
     continuous.LogLaplace: closed.Laplace,
 }

@@ -32,6 +32,8 @@ _STIRLING = 8.0
 _LIGHTEST = 1e-11
 # A variant this close to the first, relatively, follows from the first's derivatives.
 _NEAR = 1e-4
+# Below this, the second derivative of R would overflow.
+_LEAST = 1e-100
 
 
 @kernel
@@ -61,7 +63,7 @@ def _rising(counts: Array, weights: Array, s: float) -> tuple[float, float, floa
     inverse = 1 / s
     for i in range(len(counts)):
         k, w = counts[i], weights[i]
-        if w > _LIGHTEST and k > 0:
+        if w > 0 and k > 0:
             error, error_slope, error_bend = _stirling_error(k + s)
             ratio, r = k * inverse, 1 / (k + s)
             log = math.log(1 + ratio) if ratio > 0.1 else math.log1p(ratio)
@@ -94,6 +96,12 @@ def _rising_mean(counts: Array, weights: Array, rows: Array, s: Array) -> Array:
     return _each_rising(counts, weights, rows, s)
 
 
+def _heavy_nodes(truth: Distribution) -> Rule:
+    nodes = rule(truth)
+    weights = np.where(nodes.weights < _LIGHTEST, 0.0, nodes.weights)
+    return nodes._replace(weights=weights / weights.sum(axis=0))
+
+
 class Overdispersed(Divergence):
     """`parts` start with each truth's row in the table of counts, so indexing them is cheap."""
 
@@ -107,7 +115,7 @@ class Overdispersed(Divergence):
 
 class FreeNegBinomial(Overdispersed):
     def __init__(self, truth: Distribution) -> None:
-        nodes = rule(truth)
+        nodes = _heavy_nodes(truth)
         mean = nodes.mean(nodes.outcomes)
         poisson = discrete.Poisson(mean)._log_mass(nodes.outcomes)
         self.parts = (self._tabulate(nodes), mean, nodes.mean(nodes.log_density - poisson))
@@ -126,7 +134,7 @@ class FreeNegBinomial(Overdispersed):
 
 class FreeBetaBinomial(Overdispersed):
     def __init__(self, truth: Distribution, trials: Array) -> None:
-        nodes = rule(truth)
+        nodes = _heavy_nodes(truth)
         beyond = nodes.mean(nodes.outcomes > trials) > NEGLIGIBLE
         nodes = nodes._replace(outcomes=np.minimum(nodes.outcomes, trials))
         rows, trials = self._tabulate(nodes), trials + np.zeros((1, 1, 1))
@@ -139,6 +147,7 @@ class FreeBetaBinomial(Overdispersed):
 
     def __call__(self, rival: Distribution) -> Array:
         (rows, p, trials, offset), (_, a, b) = self.parts, rival.arguments
+        a, b = np.maximum(a, _LEAST), np.maximum(b, _LEAST)
         total = a + b
         binomial = trials * (count_term(p, a / total) + count_term(1 - p, b / total))
         rising = _rising_mean(self.counts, self.weights, rows, a)

@@ -9,6 +9,7 @@ from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.composite import Composite, Mixture, Truncated
 from tiebreak_server.modeling.continuous import Laplace
 from tiebreak_server.modeling.distribution import Distribution
+from tiebreak_server.modeling.lifetimes import InverseGaussian
 
 # A count's range ends where the mass beyond it is about exp(-22).
 _LOG_TAIL = -22.0
@@ -44,7 +45,9 @@ def rule(distribution: Distribution, fine: bool = True) -> Rule:
         weights = widths * np.exp(log_density)
     else:
         scores, weights = _normal_rule(fine)
-        outcomes = distribution.from_normal(scores)
+        outcomes = _quantiles(distribution, scores)
+        if type(distribution) is InverseGaussian:
+            weights = weights / (1 + outcomes / distribution.arguments[0])
         log_density = distribution.log_density(outcomes)
         weights = np.where(np.isinf(log_density) | np.isinf(outcomes), 0.0, weights)
     return Rule(outcomes, weights / weights.sum(axis=0), log_density)
@@ -71,6 +74,15 @@ def log_density_at(distribution: Distribution, outcomes: Array) -> Array:
         return np.where((outcomes < low) | (outcomes > high), -np.inf, inside)
     log_mass = distribution._log_mass(outcomes)  # type: ignore[attr-defined]
     return distribution._inside(outcomes, log_mass, outcomes <= distribution.support()[1])
+
+
+def _quantiles(distribution: Distribution, scores: Array) -> Array:
+    """An inverse Gaussian's are slow to find. In their place, its density's exponent is -z^2 / 2
+    at these outcomes, where z has the standard normal density times 2 / (1 + y / mean)."""
+    if type(distribution) is not InverseGaussian:
+        return distribution.from_normal(scores)
+    mean, shape = distribution.arguments
+    return mean * np.exp(2 * np.arcsinh(scores * np.sqrt(mean / shape) / 2))
 
 
 def _base(truncated: Truncated) -> Distribution:
@@ -103,7 +115,7 @@ def cell_edges(
             root = np.sqrt(mean + 1e-6)
             edges = np.maximum(root + scores * sd / (2 * root), 0) ** 2
         else:
-            edges = part.from_normal(scores)
+            edges = _quantiles(part, scores)
         edges = edges.clip(*distribution.support()) + np.zeros(distribution.shape)
         if grain:
             edges = (np.rint(edges / grain) + np.copysign(0.5, scores)) * grain
