@@ -91,12 +91,14 @@ class Study:
 def _report(name, seconds):
     ms = 1000 * np.ravel(seconds)
     print(
-        f"{name:62} {ms.mean():8.1f} {np.median(ms):8.1f} {np.quantile(ms, 0.99):8.1f}", flush=True
+        f"{name:62} {ms.mean():8.1f} {np.median(ms):8.1f} {np.quantile(ms, 0.99):8.1f}"
+        f" {ms.max():8.1f}",
+        flush=True,
     )
 
 
 def trials(seeds):
-    print(f"{'CPU ms to observe and suggest':62}     mean   median      p99")
+    print(f"{'CPU ms to observe and suggest':62}     mean   median      p99     most")
     for name, text, rows, stages in [
         ("delay_discounting", examples.text("delay_discounting"), 40, (0, 5, 20, 40)),
         ("the same with a shared slope", SHARED_SLOPE, 40, (0, 20)),
@@ -114,6 +116,8 @@ def trials(seeds):
 
 
 def adopy_trials():
+    # ADOpy 0.4 uses aliases that NumPy has dropped.
+    vars(np).update(int=int, float=float)
     from adopy import Engine
     from adopy.tasks.dd import ModelHyp, TaskDD
 

@@ -65,7 +65,8 @@ def _check_response(experiment: Experiment, name: str, value: Any) -> Any:
         raise problem(
             place,
             f"must be a list of {space.points} readings, one for each {space.series}, not "
-            f"{len(value) if listed else brief(value)}. Write None for a point that is missing.",
+            f"{len(value) if listed else brief(value)}. Write None (NA in a table or on the "
+            "page) for a point that is missing.",
         )
     return [
         None if reading is None else _check_reading(reading, f"{place}, point {i + 1}")

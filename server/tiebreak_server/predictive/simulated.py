@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tiebreak.results import describe
 from tiebreak_server.modeling.arrays import Array, quiet
 from tiebreak_server.modeling.distribution import scalar
 from tiebreak_server.modeling.experiment import Experiment
@@ -102,9 +103,8 @@ class Instrument:
         drawn = draw_readings(self.model.predict(values), self.rng, shape)
         if not all(np.all(abs(value) < 1e300) for value in drawn.values()):
             parameters = {name: float(value) for name, value in self._values.items()}
-            raise problem(
-                f"Model {self.model.name}", f"is undefined at {design} with {parameters}."
-            )
+            cause = f"is undefined at {describe(design)} with {describe(parameters)}."
+            raise problem(f"Model {self.model.name}", cause)
         read = {n: reported(experiment.readings.get(n), drawn[n])[1] for n in self.model.reads}
         predictive.advance(values | read, self._memory)
         shown = {n: [self._shown(n, y) for y in np.ravel(drawn[n])] for n in experiment.responses}
