@@ -144,6 +144,12 @@ def linear_as_a_sum(groups=50, rows=6, seed=0):
     return linear(groups, rows, seed, centred=False)
 
 
+def linear_with_own_peaks(groups=50, rows=6, seed=0):
+    """Effects that appear twice cannot be centred, so their peaks move with the particles."""
+    text, rows, exact = linear_as_a_sum(groups, rows, seed)
+    return text.replace("normal((u0", "normal(0 * (u0 + u1 + u2) + (u0"), rows, exact
+
+
 def linear_with_six_effects(groups=12, rows=10, seed=0):
     return linear(groups, rows, seed, effects=6)
 
@@ -206,5 +212,6 @@ def learning_at_own_rates(groups=12, rows=40, seed=0):
 
 PROBLEMS = (
     steep, steep_as_a_sum, steep_with_a_shared_slope, periodic, flat, two_kinds,
-    linear, linear_as_a_sum, linear_with_six_effects, learning, learning_at_own_rates,
+    linear, linear_as_a_sum, linear_with_own_peaks, linear_with_six_effects,
+    learning, learning_at_own_rates,
 )  # fmt: skip

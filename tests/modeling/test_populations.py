@@ -12,6 +12,7 @@ from tiebreak.errors import Error
 from tiebreak_server import examples
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
+from tiebreak_server.modeling.centring import Centring
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.predictive import predictive_model
@@ -77,6 +78,38 @@ def test_a_narrow_plateau_is_found_under_any_prior(prior, reference):
     exact = np.log(-np.diff(reference.sf(edges)) @ (0.99**right * 0.01 ** (len(x) - right)))
 
     assert_exact(fitted(experiment, rows_of(x, x > 0.505)), exact)
+
+
+SHIFTED = {
+    "a + b * x + s * z": {"a", "s"},
+    "x - (a - z / s) + b": {"a", "b", "s"},
+    "s * (1 + z) - a * x": {"s"},
+    "-(z - a) * exp(b) + a * x": {"b"},
+    "s * (a + x + z)": {"a"},
+    "s * (x + 1) * exp(b * x + z / 2 - a)": {"a", "s"},
+    "x / (a * exp(z) / s)": {"s"},
+    "a + max(b, 0) * z": set(),
+    "a + z + x * z": set(),
+}
+
+
+@pytest.mark.parametrize("mean", SHIFTED)
+def test_centring_an_effect_leaves_its_integral_as_it_was(mean):
+    priors = {"a": "normal(0, 1)", "b": "normal(0, 1)", "s": "halfnormal(1)"}
+    body = f'groups.who.z = "normal(0, 1)"\ndefine.m = "{mean}"\n' + model_of(
+        "normal(m, 0.3)", **priors
+    )
+    experiment = experiment_of({"m": body}, top=WHO)
+    model, data = experiment.models[0], Data.of(experiment, rows_of([0.5, 1], [0.4, 0.9]))
+    values = {"a": np.array([0.7, -0.4]), "b": np.array([-0.5, 0.6]), "s": np.array([0.5, 1.3])}
+    z = populations.quantiles(stats.norm(), 20_000)[:, None, None]
+    normal = model.predict({**values, **data.settings, "z": z}).responses["y"]
+    exact = populations.log_mean(normal.log_density(data.readings["y"][1]).sum(axis=1), axis=0)
+
+    assert Centring(model).stand_ins.keys() == SHIFTED[mean]
+    np.testing.assert_allclose(
+        predictive_model(model).log_likelihood(values, 2, data), exact, atol=0.02
+    )
 
 
 def test_a_groups_own_posterior_is_its_conjugate_one():

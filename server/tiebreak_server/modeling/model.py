@@ -90,6 +90,7 @@ class Model:
         }
         self.variables = {*outer.inputs, *outer.definitions}
         self._scope = scope = self._own_scope(outer)
+        self.definitions = scope.definitions
         self.prior = Prior.build(priors, scope, f"{self.place}.parameters")
         self._given_labels = [name for name in scope.labels if name not in self._space.names]
         correlations = self._correlations()

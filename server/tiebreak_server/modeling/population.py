@@ -52,6 +52,7 @@ class Population:
         # The [given] variable whose labels are the groups.
         self.given, self.names = given, tuple(order)
         self._marginals = [marginals[name] for name in order]
+        self.families = [marginal.family for marginal in self._marginals]
         self._correlations = Program(list(correlations.values()), scope)
         self._pairs = [self._pair(names, f, scope, shared) for names, f in correlations.items()]
         if self._pairs and not self._correlations.inputs and np.isnan(self._factor({})[-1][-1]):

@@ -17,6 +17,7 @@ import numpy as np
 
 from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import Array, Values, quiet
+from tiebreak_server.modeling.centring import Centring
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.carried import CarriedState
@@ -40,6 +41,7 @@ class GroupEffects(PredictiveModel):
         self.model, self._population, self._memory = model, model.population, Memory()
         # How the readings of one group depend on each other, once its effects are known.
         self._within = CarriedState(model) if model.state else PredictiveModel(model)
+        self._centring = Centring(model)
         self.grouping, self.ordered = (model.population.given,), self._within.ordered
 
     @staticmethod
@@ -73,8 +75,8 @@ class GroupEffects(PredictiveModel):
         return error, (
             f"The effects of each {self._population.given} could not be integrated accurately: a "
             "group's readings leave them many narrow peaks, or a thin curved ridge. Let fewer "
-            "parameters vary by group, or narrow their priors; and put shared parameters in an "
-            "effect's prior, as in normal(typical, spread), not in a sum with it."
+            "parameters vary by group, or narrow their priors; and where you can, move shared "
+            "parameters into an effect's prior, as in normal(typical, spread)."
         )
 
     def first_part(self, data: Data, one_in: int) -> Array:
@@ -164,7 +166,7 @@ class GroupEffects(PredictiveModel):
             versions, key = kept.get(label, {}), (size, effort, data.rows[rows].tobytes())
             if key not in versions:
                 work.checkpoint()
-                integrand = Integrand(self._within, values, data[rows])
+                integrand = Integrand(self._within, self._centring, values, data[rows])
                 integral = integrate(integrand, size, effort, np.random.default_rng(int(label)))
                 kept[label] = versions = dict([*versions.items(), (key, integral)][-_VERSIONS:])
             yield versions[key]

@@ -76,7 +76,8 @@ def integrate(integrand: Integrand, size: int, effort: int, rng: np.random.Gener
         (shares * x.reshape(-1, size)).sum(axis=0) for x in (estimates.common, estimates.variances)
     )
     doubts = np.array([common, variance > _LOST], dtype=np.float32)
-    return Integral(top + np.log(total / len(logs)), doubts, estimates.draws, shares.ravel())
+    draws = integrand.uncentred(integrand.shared(np.arange(logs.size)), estimates.draws)
+    return Integral(top + np.log(total / len(logs)), doubts, np.array(draws), shares.ravel())
 
 
 class _Estimates:
@@ -146,7 +147,7 @@ class _Estimates:
             shared, x = integrand.shared(grid[block, :, None]), nodes[:, block]
             log_weights = np.empty((*grid[block].shape, table.shape[1]))
             fixed = self._log_weights.take(table[block, None])
-            np.add(integrand.population.log_density(x, shared), fixed, out=log_weights)
+            np.add(integrand.log_density(shared, x), fixed, out=log_weights)
             if integrand.direct:
                 log_weights += integrand.log_likelihood(shared, x)
             summary, places = _summary(

@@ -72,11 +72,9 @@ class Peaks:
         """Return the scores of evenly spaced nodes of the pool, (d, particles, 1, count)."""
         by_cell = self._pool.nodes.swapaxes(1, 2).reshape(self._integrand.dimensions, -1)
         places = (np.arange(count) + rng.random((len(which), 1, 1))) * (by_cell.shape[1] / count)
-        scores = self._integrand.population.scores(
-            by_cell[:, places.astype(int)], self._shared(which)
-        )
+        scores = self._integrand.scores(self._shared(which), by_cell[:, places.astype(int)])
         # A node outside this particle's population is put where it has no weight.
-        return np.clip(np.nan_to_num(np.array(scores), nan=1e3), -1e3, 1e3)
+        return np.clip(np.nan_to_num(scores, nan=1e3), -1e3, 1e3)
 
     def _start(self) -> tuple[Array, Array]:
         integrand, everyone = self._integrand, np.arange(len(self._particles))
@@ -85,9 +83,9 @@ class Peaks:
         scores = np.concatenate([np.zeros((*scores.shape[:-1], 1)), scores], axis=-1)
         best = integrand.log_joint(shared, scores).argmax(axis=-1)
         centres = np.take_along_axis(scores, best[None, ..., None], axis=-1)
-        here = integrand.population.coordinates(centres, shared)
+        here = integrand.nodes(shared, centres)
         beside = [x + width for x, width in zip(here, self._pool.widths, strict=True)]
-        widths = abs(np.array(integrand.population.scores(beside, shared)) - centres)
+        widths = abs(integrand.scores(shared, beside) - centres)
         widths = np.clip(np.nan_to_num(widths[:, :, 0, 0].T, nan=0.3), 1e-6, 1)
         return centres[:, :, 0, 0].T.copy(), widths[:, :, None] * np.eye(len(centres))
 
@@ -128,16 +126,16 @@ class Peaks:
 
     def _weigh(self, which: Array, scores: Array) -> tuple[Array, Array]:
         integrand, d, shared = self._integrand, len(scores), self._shared(which)
-        population, frames = integrand.population, self._frames[which]
+        frames = self._frames[which]
         offsets = scores[:, :, 0].swapaxes(0, 1) - self._centres[which, :, None]
         distance = squares((np.linalg.inv(frames) @ offsets).swapaxes(0, 1))
-        x = np.array(population.coordinates(scores, shared))
+        x = integrand.nodes(shared, scores)
         # Each density is taken over the population's.
         scale = squares(scores)[:, 0] / 2 - np.linalg.slogdet(frames)[1][:, None]
         normals = 4 * np.exp(-np.minimum(distance, 300) * (1 - _WIDER**-2) / 2) + _WIDER**-d
         normals = np.log(normals) - distance / (2 * _WIDER**2) + scale
         pool = self._pool.mixture.log_density(x.reshape(d, -1)).reshape(distance.shape)
-        pool -= population.log_density(x, shared)[:, 0]
+        pool -= integrand.log_density(shared, x)[:, 0]
         both = np.fmax(normals, pool) + np.log1p(np.exp(-np.fmin(abs(normals - pool), 300)))
         return integrand.log_likelihood(shared, x)[:, 0] - (both - np.log(6)), x[:, :, 0]
 

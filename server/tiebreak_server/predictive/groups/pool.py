@@ -129,7 +129,7 @@ def _fit(integrand: Integrand, size: int, rng: np.random.Generator) -> Normals:
         drawn, x = mixture.draw(count, rng)
         coordinates, log_density = x.reshape(len(x), -1, 1, _ANCHORS), drawn.log_density(x)
         log_joint = integrand.log_likelihood(shared, coordinates)
-        log_joint = log_joint + integrand.population.log_density(coordinates, shared)
+        log_joint = log_joint + integrand.log_density(shared, coordinates)
         log_weights = possible(log_joint.ravel() - log_density)
     return mixture
 
@@ -146,7 +146,7 @@ def _scout(
     scores = sobol.normal(d, count, rng)
     scores[:, count // 2 :] *= _WIDER
     excess = squares(scores) * (1 - _WIDER**-2) / 2 - d * np.log(_WIDER)
-    x = np.array(integrand.population.coordinates(scores.reshape(d, -1, 1, _ANCHORS), shared))
+    x = integrand.nodes(shared, scores.reshape(d, -1, 1, _ANCHORS))
     log_weights = integrand.log_likelihood(shared, x).ravel() - np.logaddexp(0, excess)
     x = x.reshape(d, count)
     defined = (abs(x) < 1e100).all(axis=0)
