@@ -11,6 +11,7 @@ from labs import LINES, RETENTION
 from support import case_text
 from tiebreak_server import examples
 from tiebreak_server.adaptive.engine import State
+from tiebreak_server.adaptive.results import Request
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.reports import state_report, static_report, study_report
@@ -180,3 +181,10 @@ def test_a_control_at_zero_is_not_lost_off_a_log_axis():
     html = state_report(state(text, [({"x": 0}, {"y": 0.1}), ({"x": 1}, {"y": 0.6})]), "")
     assert "Not drawn here: 1 reading" in html
     assert figures(html)["residuals-1"].layout.xaxis.ticktext == ("0", "1")
+
+
+def test_a_next_setting_that_teaches_nothing_does_not_speak_for_the_others():
+    start = state(LINES.replace('"normal(a, 0.5)"', '"normal(0, 0.5)"').replace("a + b", "b"))
+    html = state_report(start, "", Request(fixed={"x": 0}))
+    line, star = figures(html)["information-1"].data
+    assert star.y[0] < 1e-6 < 0.1 < max(line.y)

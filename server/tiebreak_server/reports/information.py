@@ -33,7 +33,8 @@ Drawn = tuple[list[Figure], str, list[str]]
 
 
 def information_section(scene: Scene) -> Section | None:
-    if scene.step and scene.step.information == 0 and not scene.step.repeat:
+    # Unless something else chose the next setting, no other teaches more.
+    if scene.step and scene.step.information == 0 and not any(_choice(scene)):
         return Section("information", _TITLE, "No setting would teach anything measurable now.")
     if not scene.varying:
         return None
@@ -113,7 +114,7 @@ def _scatters(scene: Scene) -> Drawn:
 def _scaled(scene: Scene, worth: Array) -> tuple[Array, str]:
     """Return the values to draw, and their unit. Once all is settled, only shape matters."""
     best = np.nanmax(worth, initial=0.0)
-    if scene.step and scene.step.information < NEGLIGIBLE and best > 0:
+    if 0 < best < NEGLIGIBLE:
         return 100 * (worth / best), "% of the best"
     return worth, "nats per unit cost" if scene.space.has_cost else "information (nats)"
 

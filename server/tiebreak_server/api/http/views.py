@@ -99,9 +99,9 @@ class Views:
         return {**reply, "stored": self._stored(query, view, self._service.state(query.name))}
 
     def _progress(self, query: Query) -> str:
-        """Describe the longest call at work: another client's, or this page's own change."""
+        """Describe the longest call at work, unless it only waits or draws figures."""
         for activity in self._service.list_activities(query.name):
-            awaited = activity.call != "page" or query.pending
+            awaited = activity.call != "page" or query.pending or activity.total
             if awaited and activity.call != "get_session" and activity.seconds > _LONG_SECONDS:
                 return str(activity)
         return ""

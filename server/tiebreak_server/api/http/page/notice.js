@@ -25,7 +25,7 @@ const PHASES = {
 export function showPending(attempt, progress) {
   byId("pending").hidden = !attempt && !progress;
   byId("pending").className = attempt?.phase ?? "sending";
-  const text = attempt ? PHASES[attempt.phase](attempt, progress) : progress && `Another client's call is at work. ${progress}`;
+  const text = attempt ? PHASES[attempt.phase](attempt, progress) : progress && `The server is at work. ${progress}`;
   setText("pending-text", text.trim());
   byId("resend").hidden = !(attempt?.phase === "unsent" && attempt.request);
   byId("discard").hidden = attempt?.phase !== "unsent";
