@@ -12,21 +12,19 @@ from scipy import special
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import (
-    HUGE,
     LINEAR,
-    PROBABILITY,
     Axis,
     Continuous,
     Discrete,
     Distribution,
-    Domain,
     Support,
     log_difference,
     moments_by_quadrature,
 )
+from tiebreak_server.modeling.domains import HUGE, PROBABILITY, Domain
 
 # A family, and the number of arguments that it was given.
-Part = tuple[type[Distribution], int]
+Part = tuple[Any, int]
 _LIMIT = Domain("a number or inf", -HUGE, HUGE, slack=np.inf)
 
 

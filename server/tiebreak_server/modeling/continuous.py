@@ -9,19 +9,14 @@ from scipy import special
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import (
     LOG,
-    LOG_SCALE,
     LOG_SQRT_2PI,
     LOGIT,
-    POSITIVE,
-    RATE,
-    REAL,
-    SCALE,
-    TINY,
     Continuous,
     Support,
     log_difference,
     scalar,
 )
+from tiebreak_server.modeling.domains import LOG_SCALE, POSITIVE, RATE, REAL, SCALE, TINY
 
 
 def _trigamma(x: Array) -> Array:

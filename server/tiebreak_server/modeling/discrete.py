@@ -7,16 +7,8 @@ import numpy as np
 from scipy import special
 
 from tiebreak_server.modeling.arrays import Array, blocks
-from tiebreak_server.modeling.distribution import (
-    COUNT,
-    NON_NEGATIVE,
-    POSITIVE,
-    PROBABILITY,
-    TINY,
-    Discrete,
-    Support,
-    scalar,
-)
+from tiebreak_server.modeling.distribution import Discrete, Support, scalar
+from tiebreak_server.modeling.domains import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, TINY
 
 # Beyond this, overdispersion is invisible and differences of log-gammas would lose their digits.
 _MOST_CONCENTRATION = 1e9

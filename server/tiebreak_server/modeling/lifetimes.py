@@ -9,13 +9,11 @@ from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import (
     LOG,
     LOG_SQRT_2PI,
-    POSITIVE,
-    SCALE,
-    TINY,
     Continuous,
     Support,
     log_difference,
 )
+from tiebreak_server.modeling.domains import POSITIVE, SCALE, TINY
 
 
 class Weibull(Continuous):

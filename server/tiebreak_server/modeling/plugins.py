@@ -10,7 +10,6 @@ from scipy import special
 from tiebreak.errors import PluginError
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import (
-    REAL,
     Continuous,
     Discrete,
     Distribution,
@@ -18,6 +17,7 @@ from tiebreak_server.modeling.distribution import (
     moments_by_quadrature,
     scalar,
 )
+from tiebreak_server.modeling.domains import REAL
 
 # A plugin's result for this many elements is compared with its result for them alone.
 _RECHECKED = 16

@@ -130,7 +130,7 @@ class Population:
         self, coordinates: Sequence[Array] | Array, values: Values, scored: bool
     ) -> tuple[Array, list[Array]]:
         known = {**values, **self.effects(coordinates)}
-        total, scores = scalar(0), []
+        total, scores = scalar(0), list[Array]()
         factor = self._factor(values) if self._pairs else None
         for i, (name, x) in enumerate(zip(self.names, coordinates, strict=True)):
             term, z = _on_axis(self._marginals[i].given(known), x, known[name], scored)

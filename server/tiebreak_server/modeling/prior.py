@@ -7,6 +7,7 @@ bounded, truncated, discrete or dependent on each other.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,7 @@ def check_constants(family: type[Distribution], arguments: list[Array], place: s
 
 
 @lru_cache(maxsize=256)
-def _quantile_table(family: type[Distribution], *arguments: float) -> tuple[Array, Array]:
+def _quantile_table(family: Any, *arguments: float) -> tuple[Array, Array]:
     """Return quantiles at even scores, and each cell's rise; NaN where the cell is crooked."""
     scores = np.linspace(-_REACH, _REACH, 4 * _REACH * _PER_UNIT + 1)
     quantiles = family(*map(scalar, arguments)).from_normal(scores)

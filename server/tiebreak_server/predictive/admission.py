@@ -76,7 +76,7 @@ def _all_defined(experiment: Experiment, points: Array, given: Values, noisy: bo
 def defined(experiment: Experiment, designs: Array, given: Values) -> Array:
     """Return whether every model is defined at all the points of each design."""
     found = _all_defined(experiment, experiment.space.point_rows(designs), given)
-    return found.reshape(len(designs), experiment.space.points).all(axis=1)
+    return found.reshape(len(designs), experiment.space.points).min(axis=1)
 
 
 def refuse_undefined(experiment: Experiment, design: Array, given: Values) -> NoReturn:

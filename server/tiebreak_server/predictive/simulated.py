@@ -102,8 +102,10 @@ class Instrument:
         shape = (space.points, 1) if space.series else ()
         drawn = draw_readings(self.model.predict(values), self.rng, shape)
         if not all(np.all(abs(value) < 1e300) for value in drawn.values()):
-            parameters = {name: float(value) for name, value in self._values.items()}
-            cause = f"is undefined at {describe(design)} with {describe(parameters)}."
+            parameters: dict[str, Any] = {
+                name: float(value) for name, value in self._values.items()
+            }
+            cause = f"is undefined at {describe(dict(design))} with {describe(parameters)}."
             raise problem(f"Model {self.model.name}", cause)
         read = {n: reported(experiment.readings.get(n), drawn[n])[1] for n in self.model.reads}
         predictive.advance(values | read, self._memory)

@@ -89,7 +89,8 @@ class GroupEffects(PredictiveModel):
     ) -> tuple[Values, Array]:
         """Draw the effects of the group that `given` names; of a new group, if it names none."""
         size, own = len(weights), data[self._labels(data) == given.get(self.grouping[0], np.nan)]
-        repeated, shares = values, 1 / (times := copies(size))
+        repeated, times = values, copies(size)
+        shares = np.full(size * times, 1 / times)
         if times > 1:
             repeated = {name: np.tile(column, times) for name, column in values.items()}
         if len(own):

@@ -112,7 +112,7 @@ class _Estimates:
         if 0 < len(doubtful) < len(waiting) / (8 if integrand.direct else 2):
             needed[doubtful] = self._columns_needed(doubtful, 8)
             most = max(most, _MOST_CHEAP) if len(doubtful) < len(waiting) / 16 else most
-        for columns in 2 ** np.arange(most.bit_length()):
+        for columns in (1 << power for power in range(most.bit_length())):
             (chosen,) = np.nonzero((needed <= columns) & ((needed > columns / 2) | (columns == 1)))
             if len(chosen):
                 found, picked = self._weigh(chosen, self._table(columns))

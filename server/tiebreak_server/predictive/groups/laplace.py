@@ -92,7 +92,7 @@ class Peaks:
     def _step(self, which: Array, found: Array) -> Array:
         """Take a Newton step from heights on the stencil. Return whether it was the last needed."""
         d = self._integrand.dimensions
-        smooth = (found > -1e100).all(axis=1)
+        smooth = found.min(axis=1) > -1e100
         rise = np.where(smooth[:, None], found - found[:, :1], 0.0)
         up, down = rise[:, 1 : d + 1], rise[:, d + 1 : 2 * d + 1]
         curvature, (i, j) = -(up + down)[:, :, None] * np.eye(d), np.triu_indices(d, 1)
@@ -158,4 +158,4 @@ class Peaks:
         kept = np.sqrt(1 - trust)[:, None] * np.dstack([frames, centres - mean])
         self._centres[which] = mean
         spread = np.concatenate([offsets, kept], axis=2).swapaxes(1, 2)
-        self._frames[which] = np.linalg.qr(spread, mode="r").swapaxes(1, 2)
+        self._frames[which] = np.swapaxes(np.linalg.qr(spread, mode="r"), 1, 2)

@@ -149,7 +149,7 @@ def _scout(
     x = integrand.nodes(shared, scores.reshape(d, -1, 1, _ANCHORS))
     log_weights = integrand.log_likelihood(shared, x).ravel() - np.logaddexp(0, excess)
     x = x.reshape(d, count)
-    defined = (abs(x) < 1e100).all(axis=0)
+    defined = abs(x).max(axis=0) < 1e100
     x = np.where(defined, x, 0.0)
     # Quantiles, since a population may have heavy tails.
     plain = x[:, : count // 2][:, defined[: count // 2]] if defined[: count // 2].any() else x
