@@ -63,6 +63,9 @@ class Goal(Utility):
         )
 
     def screens_exactly(self, count: int) -> bool:
+        if self.costly:
+            # Fisher information ranks designs with less noise than a coarse score does.
+            return self.about_parameters
         return screens_exactly(self.predictive, count)
 
     def batch(self, candidates: Array, rng: np.random.Generator) -> Batch:

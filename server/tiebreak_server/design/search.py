@@ -25,8 +25,6 @@ _FINALISTS = ((2, 3, 0.8), (5, 3, 0.75), (32, 0, 0.6))
 # If coarse and final scores differ by more than this share, the coarse ones had too few particles.
 # The search is then tried again with more of them.
 _TOO_COARSE = 0.12
-# So it is if a costly score is this many times what screening foresaw, which missed a shape.
-_BLIND = 2.0
 # A climb ends, and a value is rounded, within this share of the score: less than its own error.
 _PRECISION = 2e-3
 # Summits of the screening that are climbed, and how many in a small region with costly scores.
@@ -102,12 +100,8 @@ def _final(objective: Objective, ranked: Ranked, listed: Array) -> Choice | None
     finalists = ranked.designs[final]
     easy = first_try and not patient and not utility.costly
     scores = utility.score(finalists, EASY_FINAL if easy else FINAL)
-    ranks, foreseen = objective.per_cost(scores, finalists), ranked.scores[final]
-    if utility.slow:
-        misled = utility.costly and ranks[0] > _BLIND * foreseen[0] + _NOTHING
-    else:
-        misled = abs(ranks - foreseen).max() > _TOO_COARSE * foreseen[0] + _NOTHING
-    if first_try and misled:
+    error = abs(objective.per_cost(scores, finalists) - ranked.scores[final]).max()
+    if first_try and not utility.slow and error > _TOO_COARSE * ranked.scores[0] + _NOTHING:
         return None
     return _choose(objective, finalists, scores, ranked.designs, listed)
 

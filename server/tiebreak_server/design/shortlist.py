@@ -14,6 +14,9 @@ _APART = 0.2
 # Screening is trusted unless, beside its favourite, it underrates one of those by this share of the
 # best score.
 _TRUSTED = 0.1
+# Where scores are costly, only so many designs are scored, with this share of the best screening;
+# unless one scores this many times what screening foresaw, which shows that it missed a shape.
+_CONTENDERS, _CLOSE, _BLIND = 2, 0.9, 2.0
 # Otherwise all designs are scored, if there are no more than the first number. Else the second
 # number are, and then the third number of those nearest to the best three.
 _THOROUGH, _THOROUGH_IF_SLOW = (256, 48, 16), (24, 14, 6)
@@ -55,10 +58,16 @@ def shortlist(
     """Return the indices of the most promising designs, best first, and their scores."""
     utility, first_try = objective.utility, objective.resolution is COARSE
     order = top(screened)[: max(np.count_nonzero(screened > -np.inf), 1)]
-    if first_try and (utility.costly or utility.screens_exactly(1)):
+    if first_try and utility.screens_exactly(1):
         return order[:_KEPT], screened[order[:_KEPT]]
     chosen, scores = order[:0], screened[:0]
-    if first_try and utility.screens_well:
+    if utility.costly:
+        chosen = order[:_CONTENDERS]
+        chosen = chosen[screened[chosen] >= _CLOSE * screened[chosen[0]]]
+        scores = objective.score(designs[chosen])
+        if len(chosen) == len(order) or not scores.max() > _BLIND * screened[chosen[0]]:
+            return _best(chosen, scores)
+    elif first_try and utility.screens_well:
         high = max(np.count_nonzero(screened > _LOWEST_PEAK * screened[order[0]]), _BEST)
         checks = spaced(order[_BEST:], _CHECKS + 1)[1:]
         chosen = np.concatenate([leaders(unit, order[:high], _BEST, _PEAKS), checks])

@@ -49,8 +49,10 @@ def measure(
         edges, readings = as_reported(edges, limits, axis, marginals[0].distribution.discrete)
     masses = np.empty((len(marginals), len(designs), edges.shape[1] - 1))
     learnt = np.zeros(len(designs))
+    # What a reading teaches about the noise comes out too high by the variance within a class.
+    classes = resolution.classes * (2 if parameters else 1)
     for m, marginal in enumerate(marginals):
-        clusters = _clusters(marginal, edges, resolution.classes, axis)
+        clusters = _clusters(marginal, edges, classes, axis)
         each = _densities(marginal, clusters, edges, axis)
         _mix(
             each, edges, clusters.weight, clusters.spread + clusters.noise, clusters.cell, masses[m]
