@@ -164,7 +164,9 @@ def nested(state, design, outcomes=1024):
         for m, (means, w) in enumerate(zip(tables, weights, strict=True)):
             terms = y @ means + (np.log(w) - (means**2).sum(axis=0) / 2)
             terms[np.arange(outcomes), own * (m == truth)] -= 1e9 * (m == truth)
-            logs.append(special.logsumexp(terms, axis=1) + belief.log_prob[m])
+            top = terms.max(axis=1)
+            ratios = np.exp((terms - top[:, None]).clip(-60).astype(np.float32))
+            logs.append(top + np.log(ratios.sum(axis=1)) + belief.log_prob[m])
         total += np.exp(log_p) * special.entr(special.softmax(logs, axis=0)).sum(axis=0).mean()
     return special.entr(np.exp(belief.log_prob)).sum() - total
 

@@ -26,6 +26,9 @@ from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 
 FAULTS = CASES / "suggestions"
 JUDGED_STEPS = (0, 1, 2, 4, 7, 11, 16, 23)
+# A step at which several responses teach more nats than this about the parameters is not judged:
+# the particles are then too few for brute force, which comes out too high.
+MOST_RESOLVED = 4.0
 # Each file, and a batch size whose joint outcomes are few enough to sum.
 BATCHES = {
     "noise": ((FAULTS / "batch-by-moments.toml").read_text(), 3),
@@ -139,6 +142,9 @@ def judged(state, step, rng):
     stated = state.experiment.readings.items()
     limits = {name: (r.below or -np.inf, r.above or np.inf) for name, r in stated}
     judge = Judge(state, 4096, limits)
+    readings = judge.masses(step.design, judge.cells)
+    if len(readings) > 1 and judge.joint(readings)[1] > MOST_RESOLVED:
+        return np.nan, np.nan
     found = [judge.information([design]) for design in [step.design, *nominees(state, rng)]]
     return 1 - found[0] / max(found), abs(step.information - found[0]) / max(found)
 
@@ -159,7 +165,8 @@ def search(options):
                     break
                 if number in JUDGED_STEPS:
                     found.append(judged(state, step, np.random.default_rng(number)))
-        loss, error = np.transpose(found)
+        found = [pair for pair in found if not np.isnan(pair[0])]
+        loss, error = np.transpose(found or [(np.nan, np.nan)])
         figures = "".join(f"{x:8.1%}" for x in (loss.mean(), loss.max(), error.mean(), error.max()))
         print(f"{path.stem:24}{len(found):6}   {figures}", flush=True)
 

@@ -33,7 +33,8 @@ class Goal(Utility):
 
     @property
     def slow(self) -> bool:
-        return self.costly or is_nested(self.predictive, self.about_parameters)
+        several = self.predictive.readings > 1 and not self.predictive.outcomes
+        return several or is_nested(self.predictive, self.about_parameters)
 
     @property
     def screens_well(self) -> bool:

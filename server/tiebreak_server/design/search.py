@@ -98,7 +98,7 @@ def _final(objective: Objective, ranked: Ranked, listed: Array) -> Choice | None
     close = max(int(np.count_nonzero(ranked.scores >= share * ranked.scores[0])), 1)
     final = leaders(ranked.unit, np.arange(close), first, more)
     finalists = ranked.designs[final]
-    easy = first_try and not patient and not utility.costly
+    easy = first_try and not patient and utility.predictive.readings == 1
     scores = utility.score(finalists, EASY_FINAL if easy else FINAL)
     error = abs(objective.per_cost(scores, finalists) - ranked.scores[final]).max()
     if first_try and not utility.slow and error > _TOO_COARSE * ranked.scores[0] + _NOTHING:

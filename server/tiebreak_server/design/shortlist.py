@@ -4,7 +4,7 @@ import numpy as np
 
 from tiebreak_server.design.information import COARSE
 from tiebreak_server.design.utility import Objective
-from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.arrays import Array
 
 # The best screened designs; the most from other peaks, and their least share of the best; and
 # others from further down that check the screening.
@@ -36,20 +36,14 @@ def spaced(items: Array, count: int) -> Array:
     return items[(place * place * (len(items) - count)).astype(np.intp) + np.arange(count)]
 
 
-@kernel
 def leaders(unit: Array, ranked: Array, first: int, more: int) -> Array:
     """Return the `first` of the `ranked` points, and `more` that are apart from all before them."""
-    chosen, count = ranked[: first + more].copy(), min(first, len(ranked))
-    for index in ranked[first:]:
-        apart = count < len(chosen)
-        for other in chosen[:count]:
-            distance = 0.0
-            for axis in range(unit.shape[1]):
-                distance = max(distance, abs(unit[index, axis] - unit[other, axis]))
-            apart = apart and distance > _APART
-        if apart:
-            chosen[count], count = index, count + 1
-    return chosen[:count]
+    chosen, rest = ranked[:first], ranked[first:]
+    latest = chosen
+    while len(rest) and len(chosen) < first + more:
+        rest = rest[(abs(unit[rest, None] - unit[latest]) > _APART).any(axis=2).all(axis=1)]
+        chosen, latest = np.concatenate([chosen, rest[:1]]), rest[:1]
+    return chosen
 
 
 def shortlist(

@@ -24,10 +24,10 @@ class Resolution:
 
 COARSE = Resolution(particles=256, cells=16, classes=3, depth=3, outcomes=256, fits=128)
 MEDIUM = replace(COARSE, particles=1024, cells=24, depth=4, outcomes=512, fits=256)
-FINE = Resolution(particles=None, cells=64, classes=6, depth=5, outcomes=2048, fits=2048)
+FINE = Resolution(particles=None, cells=64, classes=6, depth=6, outcomes=2048, fits=2048)
 # A cloud that has grown to many draws is thinned to choose between a search's finalists.
 FINAL = replace(FINE, particles=4096, cells=32, fits=512)
-# Fewer serve where predictives are smooth, or scores are slow.
+# Fewer serve for one reading with a smooth predictive.
 EASY_FINAL = replace(FINAL, particles=1024)
 
 

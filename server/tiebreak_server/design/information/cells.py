@@ -86,31 +86,39 @@ def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clu
         centre, variance = weighted_moments(log_scale, weights)
         width = np.sqrt(variance + 1e-4) * (5 / classes)
     represent = not is_normal(marginal, axis)
-    numbers, places = _merge(
-        location, scale, log_scale, weights, edges, centre, width, classes, represent
+    (designs, size), bins = location.shape, (edges.shape[1] - 1) * classes
+    # A kernel that makes no arrays compiles in a fraction of the time.
+    found = np.zeros((5, designs, bins)), np.zeros((2, designs, bins), dtype=np.intp)
+    scratch = (
+        np.empty((bins, 6)),
+        np.empty(bins),
+        np.empty(size, np.int32),
+        np.empty(size, np.intp),
+        np.empty(bins, np.intp),
     )
+    most = _merge(
+        (location, scale, log_scale, weights), edges, (centre, width), represent, found, scratch
+    )
+    numbers, places = (part[:, :, :most].copy() for part in found)
     return Clusters(*numbers, *places)
 
 
 @kernel
 def _merge(
-    location: Array,
-    scale: Array,
-    log_scale: Array,
-    weights: Array,
+    particles: tuple[Array, ...],
     edges: Array,
-    centre: Array,
-    width: Array,
-    classes: int,
+    noise_classes: tuple[Array, Array],
     represent: bool,
-) -> tuple[Array, Array]:
+    found: tuple[Array, Array],
+    scratch: tuple[Array, ...],
+) -> int:
+    """Write the fields of `Clusters` to `found`. Return the most clusters that a design has."""
+    location, scale, log_scale, weights = particles
+    (centre, width), (numbers, places) = noise_classes, found
+    sums, nearest, cell_of, bin_of, cluster_of = scratch
     designs, size = location.shape
-    cells, varies = edges.shape[1] - 1, scale.shape[1] > 1
-    bins = cells * classes
-    numbers, places = np.zeros((5, designs, bins)), np.zeros((2, designs, bins), dtype=np.intp)
-    sums, nearest = np.empty((bins, 6)), np.empty(bins)
-    cell_of, bin_of = np.empty(size, dtype=np.int32), np.empty(size, dtype=np.intp)
-    cluster_of, most = np.empty(bins, dtype=np.intp), 1
+    cells, varies, bins = edges.shape[1] - 1, scale.shape[1] > 1, len(nearest)
+    classes, most = bins // cells, 1
     for d in range(designs):
         row = location[d]
         for n in range(size):
@@ -161,13 +169,14 @@ def _merge(
                 distance = 16 * gap * gap / noise + (own / noise - 1) ** 2
                 if distance < nearest[b]:
                     nearest[b], places[1, d, cluster_of[b]] = distance, n
-    return numbers[:, :, :most].copy(), places[:, :, :most].copy()
+    return most
 
 
 def _densities(marginal: Marginal, clusters: Clusters, edges: Array, axis: Axis) -> Array:
     """Return each cluster's density on `axis` at each cell's middle, (designs, clusters, cells)."""
     if is_normal(marginal, axis):
-        exponent = _log_normals(edges, clusters.mean, clusters.spread + clusters.noise)
+        exponent = np.zeros((*clusters.mean.shape, edges.shape[1] - 1))
+        _log_normals(edges, clusters.mean, clusters.spread + clusters.noise, exponent)
         return np.exp(exponent, out=exponent)
     middles = (edges[:, None, 1:] + edges[:, None, :-1]) / 2
     sd = np.sqrt(clusters.spread + clusters.noise)[:, :, None]
@@ -191,17 +200,15 @@ def _densities(marginal: Marginal, clusters: Clusters, edges: Array, axis: Axis)
 
 
 @kernel
-def _log_normals(edges: Array, mean: Array, variance: Array) -> Array:
-    (designs, clusters), cells = mean.shape, edges.shape[1] - 1
-    result = np.zeros((designs, clusters, cells))
+def _log_normals(edges: Array, mean: Array, variance: Array, out: Array) -> None:
+    designs, clusters, cells = out.shape
     for d in range(designs):
-        middles = (edges[d, 1:] + edges[d, :-1]) / 2
         for a in range(clusters):
             if variance[d, a] > 0:
                 peak, width = -math.log(2 * math.pi * variance[d, a]) / 2, 2 * variance[d, a]
                 for g in range(cells):
-                    result[d, a, g] = peak - min((middles[g] - mean[d, a]) ** 2 / width, 300.0)
-    return result
+                    gap = (edges[d, g] + edges[d, g + 1]) / 2 - mean[d, a]
+                    out[d, a, g] = peak - min(gap * gap / width, 300.0)
 
 
 @kernel

@@ -56,7 +56,8 @@ def cell_edges(marginals: list[Marginal], cells: int, axis: Axis) -> Array:
         chosen = systematic(weights, each)
         scales = scale if scale.shape[1] == 1 else scale.take(chosen, axis=1)
         outcomes[:, m] = location.take(chosen, axis=1) + scales * _wide_noise(each)
-    edges = _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails)
+    edges = np.empty((designs, cells + 2 * len(tails)))
+    _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails, edges)
     if not discrete:
         return _cut_at_support(edges, marginals, axis)
     top = np.where(most < np.inf, most + 1 - _NEAR_LIMIT, edges[:, -1:])
@@ -96,10 +97,9 @@ def _cut_at_support(edges: Array, marginals: list[Marginal], axis: Axis) -> Arra
 
 
 @kernel
-def _cut(ordered: Array, cells: int, tails: Array) -> Array:
-    """Return the means of runs of each sorted row's finite values, with the tails' edges added."""
+def _cut(ordered: Array, cells: int, tails: Array, edges: Array) -> None:
+    """Write the means of runs of each sorted row's finite values, with the tails' edges added."""
     extra = len(tails)
-    edges = np.empty((len(ordered), cells + 2 * extra))
     for d in range(len(ordered)):
         start, stop = 0, ordered.shape[1]
         while stop > 1 and not ordered[d, stop - 1] < 1e100:
@@ -118,7 +118,6 @@ def _cut(ordered: Array, cells: int, tails: Array) -> Array:
         for t in range(extra):
             edges[d, extra - 1 - t] = low - tails[t] * reach
             edges[d, extra + cells + t] = high + tails[t] * reach
-    return edges
 
 
 def is_normal(marginal: Marginal, axis: Axis) -> bool:

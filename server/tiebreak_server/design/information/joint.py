@@ -20,7 +20,7 @@ from tiebreak_server.modeling.distribution import Distribution
 # The noise's shape is ignored where predictions spread over this many times its sd.
 _WIDE = 5.0
 # The share of its ancestor's covariance that a leaf takes; see `_blended`.
-_BLEND = 0.25
+_BLEND = 0.1
 
 
 class Leaves:

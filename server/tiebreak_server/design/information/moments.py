@@ -89,7 +89,9 @@ def separation(probabilities: Array, moments: Moments) -> Array:
     """Return roughly I(M; Y), as if the readings were normal and independent under each model."""
     mean, spread, noise = moments
     variance = spread * (1 + 1e-12) + noise + 1e-300
-    return _separation(probabilities, mean, variance, np.log(variance))
+    found = np.zeros((3, mean.shape[2]))
+    _separation(probabilities, mean, variance, np.log(variance), *found)
+    return found[0]
 
 
 def joint_separation(predictive: PosteriorPredictive, designs: Array, particles: int) -> Array:
@@ -168,13 +170,20 @@ def joint_divergence(
 
 
 @kernel
-def _separation(probabilities: Array, mean: Array, variance: Array, log_variance: Array) -> Array:
-    """Return -sum_i P_i log sum_j P_j exp(-KL(i || j) / 2), for normal predictives.
+def _separation(
+    probabilities: Array,
+    mean: Array,
+    variance: Array,
+    log_variance: Array,
+    result: Array,
+    overlap: Array,
+    distance: Array,
+) -> None:
+    """Add to `result` -sum_i P_i log sum_j P_j exp(-KL(i || j) / 2), for normal predictives.
 
     This equals I(M; Y) to second order when the models are close, and H(M) when they are far apart.
     """
     models, responses, designs = mean.shape
-    result, overlap, distance = np.zeros(designs), np.empty(designs), np.empty(designs)
     for i in range(models):
         for d in range(designs):
             overlap[d] = probabilities[i]
@@ -196,4 +205,3 @@ def _separation(probabilities: Array, mean: Array, variance: Array, log_variance
                 overlap[d] += probabilities[j] * term
         for d in range(designs):
             result[d] -= probabilities[i] * math.log(overlap[d])
-    return result

@@ -21,8 +21,8 @@ from tiebreak_server.modeling.arrays import Array, blocks
 _LEAST_PARTICLES = 10
 # The fewest outcomes from each model, and the fewest and most particles of each.
 _LEAST_OUTCOMES, _PARTICLES = 32, (256, 4096)
-# Beyond this many readings, a quarter of the particles are used: a run either moves the posterior
-# little, or is left to Laplace's method.
+# A search with several readings uses a quarter of the particles. Beyond this many readings, so does
+# every estimate: a run either moves the posterior little, or is left to Laplace's method.
 _MANY = 16
 # Outcomes are spread along the contrasts between this many of the most probable models.
 _CONTRASTED = 3
@@ -60,8 +60,9 @@ def measure(
 ) -> Information:
     readings, count = predictive.readings, len(predictive.probabilities)
     models = models and count > 1
-    particles = (resolution.particles or _PARTICLES[1]) // (4 if readings > _MANY else 1)
-    particles = max(particles, _PARTICLES[0])
+    particles = resolution.particles or _PARTICLES[1]
+    if readings > _MANY or (readings > 1 and resolution.particles):
+        particles = max(particles // 4, _PARTICLES[0])
     # One reading's outcomes are stratified, and what outcomes teach about parameters varies little.
     outcomes = resolution.outcomes // (2 if readings > 1 else 4) // (1 if models else 2)
     each = max(sobol.power_of_two(outcomes // count), _LEAST_OUTCOMES)
