@@ -55,7 +55,10 @@ class Candidates:
 
     def denser(self) -> "Candidates | None":
         """Return more candidates from the same region, unless these are as many as is useful."""
-        if self.scan.complete or self._region.free.sum() > 2 or self.density >= _DENSER**2:
+        free = self._region.free.sum()
+        # Each design of a lattice in two variables may need its own solution of the equations.
+        solves = free == 2 and any(model.dynamics for model in self._experiment.models)
+        if self.scan.complete or free > 2 or self.density >= _DENSER ** (1 if solves else 2):
             return None
         self._denser = self._denser or Candidates(
             self._experiment, self._region, self.density * _DENSER

@@ -39,12 +39,13 @@ class Goal(Utility):
     @property
     def screens_well(self) -> bool:
         # Screening takes predictives as normal, except counts with few outcomes. A periodic model's
-        # has several peaks, and latent values make a few particles noisier.
-        models = [posterior.model for posterior in self.predictive.posteriors]
-        if any(model.oscillates or model.effects for model in models):
+        # has several peaks, a prior's may have any shape, and latent values add sampling error.
+        predictive = self.predictive
+        models, count = [p.model for p in predictive.posteriors], len(predictive.posteriors[0].data)
+        if any(m.oscillates or m.effects or count < len(m.parameters) for m in models):
             return False
         families = [family for model in models for family in model.families.values()]
-        return bool(self.predictive.outcomes) or all(family.gaussian for family in families)
+        return bool(predictive.outcomes) or all(family.gaussian for family in families)
 
     def value(self, found: Information) -> Array:
         raise NotImplementedError

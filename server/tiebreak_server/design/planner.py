@@ -15,7 +15,7 @@ from tiebreak_server.modeling.problems import problem
 _MOST_CANDIDATES, _MOST_READINGS, _FEWEST_CANDIDATES = 512, 2048, 8
 # Candidates that are scored again for each choice: the best by the rough score, some from further
 # down, and the best of the choice before.
-_BEST, _SPREAD, _CARRIED = 4, 4, 4
+_BEST, _SPREAD, _CARRIED = 3, 2, 3
 
 
 class Planner:

@@ -15,7 +15,7 @@ from tiebreak_server.design.candidates import Candidates
 from tiebreak_server.design.information import COARSE, EASY_FINAL, FINAL, MEDIUM
 from tiebreak_server.design.optimiser import Peaks, ascend, climb
 from tiebreak_server.design.region import Region
-from tiebreak_server.design.shortlist import leaders, shortlist, top
+from tiebreak_server.design.shortlist import bear_out, leaders, samples, shortlist, top
 from tiebreak_server.design.utility import Objective
 from tiebreak_server.modeling.arrays import Array
 
@@ -80,7 +80,16 @@ def _search(objective: Objective, options: Candidates | Array) -> Choice:
     else:
         space = utility.predictive.experiment.space
         unit = options.scan.unit if isinstance(options, Candidates) else space.to_unit(listed)
-        best, scores = shortlist(objective, listed, unit, objective.screen(listed, keep))
+        screened = objective.screen(listed, keep)
+        easy = _is_easy(objective) and not utility.screens_exactly(1)
+        if easy:
+            # The check of the screening can then afford to be the final too.
+            few = samples(unit, screened)
+            scores = utility.score(listed[few], EASY_FINAL)
+            ranks = objective.per_cost(scores, listed[few])
+            if len(few) == len(listed) or bear_out(ranks, screened[few]):
+                return _choose(objective, listed[few], scores, listed[few], listed)
+        best, scores = shortlist(objective, listed, unit, screened, refuted=easy)
         ranked = Ranked(listed[best], unit[best], scores)
     choice = _final(objective, ranked, listed)
     if choice is None:
@@ -88,6 +97,12 @@ def _search(objective: Objective, options: Candidates | Array) -> Choice:
     if region is None:
         return choice
     return replace(choice, design=rounded(objective, region, choice.design), region=region)
+
+
+def _is_easy(objective: Objective) -> bool:
+    utility = objective.utility
+    one = utility.predictive.readings == 1 and not utility.slow
+    return one and objective.resolution is COARSE and utility.screens_well
 
 
 def _final(objective: Objective, ranked: Ranked, listed: Array) -> Choice | None:
@@ -98,8 +113,7 @@ def _final(objective: Objective, ranked: Ranked, listed: Array) -> Choice | None
     close = max(int(np.count_nonzero(ranked.scores >= share * ranked.scores[0])), 1)
     final = leaders(ranked.unit, np.arange(close), first, more)
     finalists = ranked.designs[final]
-    easy = first_try and not patient and utility.predictive.readings == 1
-    scores = utility.score(finalists, EASY_FINAL if easy else FINAL)
+    scores = utility.score(finalists, EASY_FINAL if _is_easy(objective) else FINAL)
     error = abs(objective.per_cost(scores, finalists) - ranked.scores[final]).max()
     if first_try and not utility.slow and error > _TOO_COARSE * ranked.scores[0] + _NOTHING:
         return None
@@ -137,28 +151,13 @@ def _explore(
     scan, rng, costly = candidates.scan, np.random.default_rng(0), objective.utility.costly
     unit, reach, free = scan.unit, scan.spacing, int(region.free.sum())
 
-    def screen(points: Array) -> Array:
-        return objective.screen(region.designs(points))
-
     def score(points: Array) -> Array:
         return objective.score(region.designs(points))
 
     if heights.max() == -np.inf:
         return Ranked(candidates.designs[:1], unit[:1], heights[:1])
     if free > 2 or costly or candidates.density > 1 or region.home is not None:
-        starts = scan.summits(heights, _FEW_SUMMITS if costly and free < 3 else _SUMMITS)
-        if region.space.has_lists or costly:
-            ends = ascend(
-                region,
-                screen,
-                Peaks(unit[starts], heights[starts]),
-                reach[starts],
-                _PRECISION,
-                rng,
-                _ROUNDS,
-            )
-        else:
-            ends = climb(region, screen, unit[starts], reach[starts], _PRECISION, rng, 4 + 2 * free)
+        starts, ends = _screened_peaks(objective, candidates, region, heights, rng)
         unit, heights = np.vstack([ends.unit, unit]), np.concatenate([ends.height, heights])
         reach = np.vstack([reach[starts] / free, reach])
     designs = region.designs(unit)
@@ -174,6 +173,29 @@ def _explore(
         np.append(ends.height, scores[others]),
     )
     return Ranked(region.designs(unit[top(scores)]), unit[top(scores)], scores[top(scores)])
+
+
+def _screened_peaks(
+    objective: Objective,
+    candidates: Candidates,
+    region: Region,
+    heights: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, Peaks]:
+    """Return the indices of the screening's summits, and where a climb from each one ends."""
+    scan, free, costly = candidates.scan, int(region.free.sum()), objective.utility.costly
+    small = costly and free <= 2
+    starts = scan.summits(heights, _FEW_SUMMITS if small else _SUMMITS)
+    unit, reach = scan.unit[starts], scan.spacing[starts]
+
+    def screen(points: Array) -> Array:
+        return objective.screen(region.designs(points))
+
+    if free > 2 and (costly or region.space.has_lists):
+        first = Peaks(unit, heights[starts])
+        return starts, ascend(region, screen, first, reach, _PRECISION, rng, _ROUNDS)
+    rounds = free if small else 4 + 2 * free
+    return starts, climb(region, screen, unit, reach, _PRECISION, rng, rounds)
 
 
 def rounded(objective: Objective, region: Region, design: Array, best: float = 0.0) -> Array:

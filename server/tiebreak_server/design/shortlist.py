@@ -4,11 +4,13 @@ import numpy as np
 
 from tiebreak_server.design.information import COARSE
 from tiebreak_server.design.utility import Objective
-from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.arrays import Array, kernel
 
 # The best screened designs; the most from other peaks, and their least share of the best; and
 # others from further down that check the screening.
-_BEST, _PEAKS, _LOWEST_PEAK, _CHECKS = 5, 5, 0.6, 3
+_BEST, _PEAKS, _LOWEST_PEAK, _CHECKS = 3, 4, 0.6, 2
+# Coarse scores can afford more checks.
+_COARSE_CHECKS = 10
 # Designs lie on different peaks if they differ by this share of a variable's range.
 _APART = 0.2
 # Screening is trusted unless, beside its favourite, it underrates one of those by this share of the
@@ -38,20 +40,54 @@ def spaced(items: Array, count: int) -> Array:
 
 def leaders(unit: Array, ranked: Array, first: int, more: int) -> Array:
     """Return the `first` of the `ranked` points, and `more` that are apart from all before them."""
-    chosen, rest = ranked[:first], ranked[first:]
-    latest = chosen
-    while len(rest) and len(chosen) < first + more:
-        rest = rest[(abs(unit[rest, None] - unit[latest]) > _APART).any(axis=2).all(axis=1)]
-        chosen, latest = np.concatenate([chosen, rest[:1]]), rest[:1]
-    return chosen
+    chosen = ranked[: first + more].copy()
+    return chosen[: _add_leaders(unit, ranked, min(first, len(ranked)), chosen)]
+
+
+@kernel
+def _add_leaders(unit: Array, ranked: Array, count: int, chosen: Array) -> int:
+    for i in range(count, len(ranked)):
+        apart = count < len(chosen)
+        for j in range(count):
+            differs = False
+            for axis in range(unit.shape[1]):
+                differs |= abs(unit[ranked[i], axis] - unit[chosen[j], axis]) > _APART
+            apart &= differs
+        if apart:
+            chosen[count], count = ranked[i], count + 1
+    return count
+
+
+def _ranking(screened: Array) -> Array:
+    return top(screened)[: max(np.count_nonzero(screened > -np.inf), 1)]
+
+
+def samples(unit: Array, screened: Array, checks: int = _CHECKS) -> Array:
+    """Return the indices of the best screened designs, and of a few that check the screening."""
+    order = _ranking(screened)
+    if len(order) <= _BEST + _PEAKS + checks:
+        return order
+    high = max(np.count_nonzero(screened > _LOWEST_PEAK * screened[order[0]]), _BEST)
+    rest, parts = len(order) - _BEST, (checks + 2) ** 2
+    deeper = order[[_BEST + rest * i * i // parts for i in range(1, checks + 1)]]
+    return np.concatenate([leaders(unit, order[:high], _BEST, _PEAKS), deeper])
+
+
+def bear_out(scores: Array, screened: Array) -> bool:
+    """Return whether the scores of some `samples` agree with their screening."""
+    underrated = scores - screened * (scores[0] / screened[0])
+    return bool(underrated.max() <= _TRUSTED * scores.max())
 
 
 def shortlist(
-    objective: Objective, designs: Array, unit: Array, screened: Array
+    objective: Objective, designs: Array, unit: Array, screened: Array, refuted: bool = False
 ) -> tuple[Array, Array]:
-    """Return the indices of the most promising designs, best first, and their scores."""
+    """Return the indices of the most promising designs, best first, and their scores.
+
+    `refuted` says that the screening has already failed its check.
+    """
     utility, first_try = objective.utility, objective.resolution is COARSE
-    order = top(screened)[: max(np.count_nonzero(screened > -np.inf), 1)]
+    order = _ranking(screened)
     if first_try and utility.screens_exactly(1):
         return order[:_KEPT], screened[order[:_KEPT]]
     chosen, scores = order[:0], screened[:0]
@@ -61,14 +97,10 @@ def shortlist(
         scores = objective.score(designs[chosen])
         if len(chosen) == len(order) or not scores.max() > _BLIND * screened[chosen[0]]:
             return _best(chosen, scores)
-    elif first_try and utility.screens_well:
-        high = max(np.count_nonzero(screened > _LOWEST_PEAK * screened[order[0]]), _BEST)
-        checks = spaced(order[_BEST:], _CHECKS + 1)[1:]
-        chosen = np.concatenate([leaders(unit, order[:high], _BEST, _PEAKS), checks])
-        chosen = order if len(order) <= len(chosen) + 2 else chosen
+    elif first_try and utility.screens_well and not refuted:
+        chosen = samples(unit, screened, _COARSE_CHECKS)
         scores = objective.score(designs[chosen])
-        underrated = scores - screened[chosen] * (scores[0] / screened[chosen[0]])
-        if len(chosen) == len(order) or underrated.max() <= _TRUSTED * scores.max():
+        if len(chosen) == len(order) or bear_out(scores, screened[chosen]):
             return _best(chosen, scores)
     every, spread, neighbours = _THOROUGH_IF_SLOW if utility.slow else _THOROUGH
     rest = order[~np.isin(order, chosen)]

@@ -97,7 +97,7 @@ def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clu
         np.empty(bins, np.intp),
     )
     most = _merge(
-        (location, scale, log_scale, weights), edges, (centre, width), represent, found, scratch
+        location, scale, log_scale, weights, edges, centre, width, represent, *found, *scratch
     )
     numbers, places = (part[:, :, :most].copy() for part in found)
     return Clusters(*numbers, *places)
@@ -105,17 +105,23 @@ def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clu
 
 @kernel
 def _merge(
-    particles: tuple[Array, ...],
+    location: Array,
+    scale: Array,
+    log_scale: Array,
+    weights: Array,
     edges: Array,
-    noise_classes: tuple[Array, Array],
+    centre: Array,
+    width: Array,
     represent: bool,
-    found: tuple[Array, Array],
-    scratch: tuple[Array, ...],
+    numbers: Array,
+    places: Array,
+    sums: Array,
+    nearest: Array,
+    cell_of: Array,
+    bin_of: Array,
+    cluster_of: Array,
 ) -> int:
-    """Write the fields of `Clusters` to `found`. Return the most clusters that a design has."""
-    location, scale, log_scale, weights = particles
-    (centre, width), (numbers, places) = noise_classes, found
-    sums, nearest, cell_of, bin_of, cluster_of = scratch
+    """Write `Clusters` to `numbers` and `places`. Return the most clusters that a design has."""
     designs, size = location.shape
     cells, varies, bins = edges.shape[1] - 1, scale.shape[1] > 1, len(nearest)
     classes, most = bins // cells, 1

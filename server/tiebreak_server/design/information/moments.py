@@ -20,6 +20,8 @@ from tiebreak_server.modeling.model import Prediction
 
 # Elements of a table that are predicted in one call.
 _BLOCK = 2**16
+# The most that are held at once, and the most readings whose full covariance is formed.
+_LARGEST_TABLE, _MOST_JOINT = 2**21, 256
 
 
 class Moments(NamedTuple):
@@ -49,6 +51,12 @@ def of(
 
 def _moments(predictive: PosteriorPredictive, designs: Array, particles: int, keep: bool) -> Array:
     """Return the `Moments`, and then the variance of the noise's variance."""
+    if len(designs) > 1 and len(designs) * particles * predictive.readings > _LARGEST_TABLE:
+        halves = np.array_split(designs, 2)
+        return np.concatenate(
+            [_moments(predictive, half, particles, False) for half in halves], axis=3
+        )
+    work.checkpoint()
     samples = predictive.samples(particles)
     result = np.zeros((4, len(samples), predictive.readings, len(designs)))
     form = [predictive.axis(name) for name in predictive.experiment.responses], predictive.limits
@@ -157,12 +165,14 @@ def joint_divergence(
 
     Each design has an equal share of the `readings`, which are averaged.
     """
-    normals = []
+    normals, designs = [], designs[:: 1 + len(designs) * predictive.readings // (8 * _MOST_JOINT)]
+    # Of very many readings, some stand for their neighbours too.
+    every = 1 + (len(designs) * predictive.readings - 1) // _MOST_JOINT
     for sample in predictive.samples(particles):
         location, noise = (
-            a.reshape(-1, 1, a.shape[2]) for a in tables(predictive, sample, designs)
+            a.reshape(-1, 1, a.shape[2])[::every] for a in tables(predictive, sample, designs)
         )
-        averaged = np.sqrt(noise * len(designs) / readings)
+        averaged = np.sqrt(noise * len(designs) / readings / every)
         normals.append(Forecast(Prediction({}, {}), location, averaged, sample.weights).normal())
     if not all(np.isfinite(covariance).all() for _, covariance in normals):
         return math.nan
