@@ -157,6 +157,7 @@ def test_given_values_come_from_the_request_then_the_latest_reading_then_the_def
     unstated = heavy.observe([Observation({"x": 1}, {"y": 0.0})])[0]
 
     assert [s.step().design["x"] for s in (state, heavy, unstated)] == [1, 3, 1]
+    assert heavy.retract([1])[0].step().design == {"x": 1}
     assert heavy.step(Request({"w": 2})).design == {"x": 2}
 
 

@@ -31,7 +31,10 @@ def resolve_given(
     experiment: Experiment, record: Record, given: Mapping[str, Value]
 ) -> dict[str, Value]:
     """Return the request's given values; for the rest the latest reading's, else the defaults."""
-    latest = record.observations[-1].given if record.observations else {}
+    standing = (
+        n for n in range(len(record.observations), 0, -1) if record.status(n) != "retracted"
+    )
+    latest = record.observations[number - 1].given if (number := next(standing, 0)) else {}
     known = {
         name: value
         for name, value in latest.items()

@@ -6,11 +6,12 @@ more than the particles can show, information about parameters comes from Laplac
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy.special import entr, softmax
 
-from tiebreak_server.design.information import Information, laplace, moments
+from tiebreak_server.design.information import Information, laplace, moments, stacking
 from tiebreak_server.design.information.channel import Channel
 from tiebreak_server.design.information.outcomes import Rival
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
@@ -63,8 +64,8 @@ class Fantasies:
 
     def add(self, design: Array, given: Values) -> None:
         self._added += 1
-        settings = {**self.predictive.experiment.space.columns(design[None]), **given}
-        found = [Rival(self.predictive, s, s.predict(settings)) for s in self.samples]
+        predict = partial(stacking.predict, self.predictive, designs=design[None], given=given)
+        found = [Rival(self.predictive, s, predict(s)) for s in self.samples]
         pairs = zip(found, self._particles, strict=True)
         parts = [rival.draw(own, seed=self._added) for rival, own in pairs if len(own)]
         outcomes = np.concatenate(parts, axis=1)[:, self._truths.argsort(kind="stable").argsort()]

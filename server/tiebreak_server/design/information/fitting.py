@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiebreak_server.design.coordinates import Coordinates
+from tiebreak_server.design.information import stacking
 from tiebreak_server.design.information.laplace import (
     STEP,
     fisher_roots,
@@ -100,15 +101,13 @@ def _local(
     points: Array,
 ) -> tuple[Array, Array, Array]:
     """Return log p(outcome | u) - |u|^2 / 2 at (count, size) points, its slope and its roots."""
-    (count, size), experiment = points.shape, predictive.experiment
-    prediction = coordinates.at(stencil(points.T)).predict(experiment.space.columns(design[None]))
+    (count, size), names = points.shape, stacking.layout(predictive).names
+    prediction = stacking.predict(predictive, coordinates.at(stencil(points.T)), design[None], {})
     roots = fisher_roots(predictive, prediction, 1, count, size)[0]
     prediction, constant = _unrounded(predictive, prediction, outcomes)
     shape = (len(outcomes), count * (size + 1))
     by_row = prediction.map(lambda a: np.broadcast_to(a, shape).reshape(-1, size + 1))
-    terms = log_probability(
-        by_row, Data((), experiment.responses, outcomes.reshape(-1, outcomes.shape[2]))
-    )
+    terms = log_probability(by_row, Data((), names, outcomes.reshape(-1, outcomes.shape[2])))
     total = (
         np.broadcast_to(terms, (len(outcomes) * count, size + 1))
         .reshape(-1, count, size + 1)
@@ -125,7 +124,7 @@ def _unrounded(
     """Take rounding as noise, so that a likelihood has no steps. Also return the log of the width
     of each outcome's cell, which turns its density into a probability."""
     responses, constant = dict(prediction.responses), np.zeros(outcomes.shape[1])
-    for r, name in enumerate(predictive.experiment.responses):
+    for r, name in enumerate(stacking.layout(predictive).names):
         limits = predictive.limits.get(name)
         if limits and limits.resolution and responses[name].gaussian and not predictive.dependent:
             responses[name] = limits.unrounded(responses[name])

@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from tiebreak_server.design.coordinates import Coordinates
 from tiebreak_server.design.detection import Limits
+from tiebreak_server.design.information import stacking
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array, Values, blocks
@@ -87,7 +88,7 @@ def fisher_roots(
     predictive: PosteriorPredictive, prediction: Prediction, designs: int, count: int, size: int
 ) -> Array:
     """Return A with F = A'A, (designs, count, rows, size), from a prediction on a stencil."""
-    shape = (designs * predictive.experiment.space.points, count, size)
+    shape = (designs * stacking.layout(predictive).rows, count, size)
     parts = {
         name: _response_roots(distribution, predictive.limits.get(name), shape)
         for name, distribution in prediction.responses.items()
@@ -156,11 +157,10 @@ def roots_at(
     given: Values,
 ) -> Array:
     """Return `fisher_roots` for any number of designs, at (size, count) points."""
-    sample, space = coordinates.at(stencil(points)), predictive.experiment.space
-    parts = []
+    sample, parts = coordinates.at(stencil(points)), []
     for block in blocks(len(designs), len(sample) * predictive.readings, _BLOCK):
         work.checkpoint()
-        prediction = sample.predict({**space.columns(designs[block]), **given})
+        prediction = stacking.predict(predictive, sample, designs[block], given)
         parts.append(
             fisher_roots(predictive, prediction, block.stop - block.start, *points.shape[::-1])
         )

@@ -1,6 +1,7 @@
 """Simulated outcomes of a design, as the instrument would report them, and their likelihoods.
 
-Outcomes are rows of `Data` with no variables: (points, outcomes, a side and a value per response).
+Outcomes are rows of `Data` with no variables: (points, outcomes, a side and a value per response),
+in the `stacking.layout`.
 """
 
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import numpy as np
 from scipy.special import gammaln, ndtri
 
 from tiebreak_server.design.detection import Limits
+from tiebreak_server.design.information import stacking
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling import sobol, work
@@ -41,7 +43,8 @@ class Rival:
         self, predictive: PosteriorPredictive, sample: Sample, prediction: Prediction
     ) -> None:
         self.predictive, self.sample, self.prediction = predictive, sample, prediction
-        self.shape = (predictive.experiment.space.points, len(sample))
+        self.names, rows = stacking.layout(predictive)
+        self.shape = (rows, len(sample))
         arguments = [a for d in prediction.responses.values() for a in d.arguments]
         defined = np.isfinite(sum([np.atleast_2d(a).sum(axis=0) for a in arguments]))
         self.weights = sample.weights * defined
@@ -55,10 +58,7 @@ class Rival:
         """Return the readings' locations and scales, each (readings, particles)."""
         own, predictive = self._own(particles), self.predictive
         shape = (self.shape[0], len(self.weights[particles]))
-        pairs = [
-            own.responses[n].location_scale(predictive.axis(n))
-            for n in predictive.experiment.responses
-        ]
+        pairs = [own.responses[n].location_scale(predictive.axis(n)) for n in self.names]
         location, scale = (
             np.vstack([np.broadcast_to(a, shape) for a in part])
             for part in zip(*pairs, strict=True)
@@ -99,7 +99,7 @@ class Rival:
         return self._outcomes(truths, ndtri((strata + rng.random(size)) / len(truths)), rng)
 
     def _outcomes(self, truths: Array, scores: Array, rng: np.random.Generator) -> Array:
-        names, limits = self.predictive.experiment.responses, self.predictive.limits
+        names, limits = self.names, self.predictive.limits
         own = self._own(truths)
         if len(scores):
             noise = zip(names, scores.reshape(len(names), -1, len(truths)), strict=True)
@@ -112,7 +112,7 @@ class Rival:
 
     def log_likelihood(self, outcomes: Array) -> Array:
         """Return log p(outcome | particle), (outcomes, particles)."""
-        names, limits = self.predictive.experiment.responses, self.predictive.limits
+        names, limits = self.names, self.predictive.limits
         total, factors = np.zeros((outcomes.shape[1], self.shape[1])), []
         for point, rows in enumerate(() if self._independent else outcomes):
             work.checkpoint()
@@ -239,12 +239,14 @@ def rivals(
     predictive: PosteriorPredictive, designs: Array, particles: int | None
 ) -> Iterator[list[Rival]]:
     """Yield the models at each design in turn. Predictions are made for many designs at once."""
-    samples, space = predictive.samples(particles), predictive.experiment.space
+    samples, rows = predictive.samples(particles), stacking.layout(predictive).rows
     for block in blocks(len(designs), max(map(len, samples)) * predictive.readings, _BLOCK):
-        predictions = [sample.predict(space.columns(designs[block])) for sample in samples]
-        for start in range(0, (block.stop - block.start) * space.points, space.points):
+        predictions = [
+            stacking.predict(predictive, sample, designs[block], {}) for sample in samples
+        ]
+        for start in range(0, (block.stop - block.start) * rows, rows):
             work.checkpoint()
-            own = partial(_rows, slice(start, start + space.points))
+            own = partial(_rows, slice(start, start + rows))
             yield [
                 Rival(predictive, s, p.map(own)) for s, p in zip(samples, predictions, strict=True)
             ]
