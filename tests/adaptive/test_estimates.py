@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from support import experiment_of, fitted, model_of
+from tiebreak_server.adaptive.results import Request
 from tiebreak_server.modeling.observation import Observation
 
 READING = [Observation({"x": 0}, {"y": 1.0})]
@@ -47,3 +48,24 @@ def test_a_group_has_its_own_posterior_when_it_is_named():
     assert (ann.mean, ann.sd) == pytest.approx((2, np.sqrt(2 / 3)), abs=0.05)
     assert (new.mean, new.sd) == pytest.approx((1, np.sqrt(5 / 3)), abs=0.05)
     assert state.draws("m", 2000, {"who": "ann"})["own"].mean() == pytest.approx(2, abs=0.08)
+
+
+def test_a_precision_is_met_for_the_group_that_is_asked_about():
+    model = model_of("normal(own, 0.1)", a="normal(0, 1)") + '\ngroups.who.own = "normal(a, 1)"'
+    experiment = experiment_of({"m": model}, top="given.who = {}\nstop.precision.own = 0.2")
+    state = fitted(experiment, [Observation({"x": 0}, {"y": 1.0}, {"who": "ann"})])
+
+    assert [state.step(Request({"who": who})).reason for who in ("ann", "bo")] == ["decided", None]
+
+
+def test_models_that_disagree_about_a_target_have_not_made_it_precise():
+    models = {
+        name: model_of("normal(a, 0.01)", a="normal(0, 3)") + f'\ndefine.h = "{factor} * a"'
+        for name, factor in (("small", 1), ("large", 5))
+    }
+    top = 'goal = "estimate"\ntargets = ["h"]\nstop.precision.h = {}'
+
+    verdicts = [
+        fitted(experiment_of(models, top=top.format(sd)), READING).verdict() for sd in (1.9, 2.1)
+    ]
+    assert verdicts == [None, "decided"]

@@ -166,3 +166,13 @@ def test_the_time_of_a_steady_state_is_stored_as_plain_json():
 
     assert '{"t":1e999,"route":"Infinity"}' in log.dumps(entry)
     assert log.loads(log.dumps(entry)) == entry
+
+
+def test_a_surprise_under_a_safety_constraint_is_not_asked_for_again():
+    experiment = line(top='search.constraints = ["probability(y > 20) < 0.05"]')
+    state = fitted(experiment, rows_of([1, 1], [1.0, 30.0]), table=False)
+
+    assert (state.step().reason, state.step().design) == ("needs_review", {})
+    with pytest.raises(InvalidArgument, match="Observation 2 is very improbable"):
+        state.reserve(2)
+    assert state.retract([2])[0].step().design

@@ -163,13 +163,13 @@ def test_a_verdict_owed_to_the_width_of_a_prior_names_the_parameter():
 def test_groups_neither_hide_a_misfit_nor_pass_for_one():
     def verdict(bend):
         rng = np.random.default_rng(6)
-        x, who = rng.random(120), np.arange(120) // 4
-        mean = x + bend * (2 * x - 1) ** 2 + rng.normal(0, 0.5, 30)[who]
+        x, who = rng.random(120), np.arange(120) // 10
+        mean = x + bend * (2 * x - 1) ** 2 + rng.normal(0, 0.5, 12)[who]
         rows = [
             Observation(row.design, row.responses, {"who": str(label)})
             for row, label in zip(table(x, mean), who, strict=True)
         ]
-        effect = 'given.who = {}\nshared.groups.who.own = "normal(0, 0.5)"'
+        effect = 'particles = 512\ngiven.who = {}\nshared.groups.who.own = "normal(0, 0.5)"'
         return fitted(rivals("normal({} + own, 0.1)", top=effect), rows).verdict()
 
     assert (verdict(0), verdict(0.4)) == ("decided", "no_model_fits")
@@ -198,3 +198,77 @@ def test_many_variables_are_checked_without_overflow():
 
     for confirm in ("true", "false"):
         assert fitted(rivals(top=f"{top}\nstop.confirm = {confirm}"), rows).verdict() == "decided"
+
+
+def loop(experiment, measure, seed=0, steps=150):
+    state, rng = State.start(experiment, seed), np.random.default_rng(seed)
+    while not (step := state.step()).done and step.recorded < steps:
+        state, _ = state.observe([Observation(step.design, {"y": measure(rng, **step.design)})])
+    return state
+
+
+def test_an_offset_from_a_model_with_no_parameter_ends_the_test():
+    experiment = experiment_of({"near": model_of("normal(0, 1)"), "far": model_of("normal(5, 1)")})
+
+    assert loop(experiment, lambda rng, x: rng.normal(0.8)).verdict() == "no_model_fits"
+
+
+def test_a_category_that_never_comes_is_a_misfit():
+    shared = 'parameters.k = "lognormal(0, 0.5)"\ndefine.p = "exp(-k * x)"\n'
+    models = {
+        "pairs": shared + model_of("categorical(p^2, 2 * p * (1 - p), (1 - p)^2)"),
+        "split": shared + model_of("categorical(p, (1 - p) / 2, (1 - p) / 2)"),
+    }
+    experiment = experiment_of(models, "x = { min = 0, max = 2 }")
+    ends = [
+        loop(experiment, lambda rng, x: float(rng.random() > np.exp(-2 * x)), seed)
+        for seed in range(3)
+    ]
+
+    assert [state.verdict() for state in ends] == ["no_model_fits"] * 3
+
+
+def test_a_bend_along_one_of_many_variables_is_found():
+    names = [f"x{i}" for i in range(8)]
+    total = "a + b * (" + " + ".join(names) + ")"
+    models = {
+        "sum": model_of(f"normal({total}, 0.1)", a=WIDE, b=WIDE),
+        "joint": model_of(f"normal({total} + x0 * x1, 0.1)", a=WIDE, b=WIDE),
+    }
+    experiment = experiment_of(
+        models, "\n".join(f"{name} = {{ min = -1, max = 1 }}" for name in names)
+    )
+
+    def measure(bend):
+        return lambda rng, **x: rng.normal(0.5 * sum(x.values()) + bend * x["x3"] ** 2, 0.1)
+
+    assert [loop(experiment, measure(bend)).verdict() for bend in (0, 0.8)] == [
+        "decided",
+        "no_model_fits",
+    ]
+
+
+def test_the_points_of_a_sweep_say_nothing_of_another_variable():
+    design = "x = { min = 0, max = 2, points = 100, sweep = true }\nz = { min = 0, max = 1 }"
+    experiment = rivals(design=design).text.replace("b * x", "b * x * z")
+    state = loop(
+        Experiment(experiment),
+        lambda rng, x, z: rng.normal(np.array(x) * z**3, 0.1).tolist(),
+        steps=10,
+    )
+
+    assert state.verdict() == "no_model_fits"
+
+
+def test_readings_too_coarse_to_show_the_noise_still_decide():
+    experiment = rivals("normal({}, 0.05)", top="readings.y.resolution = 1")
+
+    assert (
+        loop(experiment, lambda rng, x: round(rng.normal(0.2 + 3 * x, 0.05))).verdict() == "decided"
+    )
+
+
+def test_a_response_that_is_never_measured_does_not_hold_up_a_verdict():
+    experiment = Experiment(rivals().text + '\n[shared]\nresponses.z = "normal(a, 1)"')
+
+    assert loop(experiment, lambda rng, x: rng.normal(x, 0.1)).verdict() == "decided"

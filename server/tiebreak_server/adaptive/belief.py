@@ -52,7 +52,15 @@ class Belief:
         log_prob = log_probabilities(experiment, posteriors)
         met = stopping.goal_is_met(experiment, posteriors, log_prob)
         belief = cls(experiment, tuple(posteriors), log_prob, met, fit or FitCheck())
-        if fit and not fit.is_due(len(belief.data), belief.leader, met):
+        rows, leader = len(belief.data), belief.leader
+        if fit and not fit.is_due(rows, leader, met):
+            return belief
+        if (
+            fit
+            and met
+            and fit.confirming
+            and fit.still_confirming(rows, leader, belief.examine(leader))
+        ):
             return belief
         work.report("Checking the fit")
         return replace(belief, fit=check(experiment, posteriors, log_prob, met, belief.examine))

@@ -149,6 +149,8 @@ class State:
             raise problem("The batch", f"must have at least 1 design, not {count}.")
         limits.BATCH_SIZE.check(count, "The batch")
         limits.IN_PROGRESS.check(count + len(self.record.in_progress), "The batch")
+        if steps.is_unsafe(self.experiment, self.record):
+            raise problem("The batch", messages.unsafe(self.record))
         work.report("Choosing the batch")
         adviser = self._adviser(request)
         designs = tuple(map(self.experiment.space.decode, adviser.plan(count)))
@@ -189,17 +191,23 @@ class State:
     def step(self, request: Request | None = None) -> Step:
         """The search is cached when there is no request. Before the first observation, it raises
         if a given value with no default is not in the request."""
-        suggestion = (
-            self._usual_suggestion if request in (None, _NO_REQUEST) else self._suggest(request)
-        )
+        if request is None or request == _NO_REQUEST:
+            suggestion, reason = self._usual_suggestion, self.verdict()
+        else:
+            suggestion, reason = self._suggest(request), self._verdict_for(request)
+        standing = self.standing()
+        words = messages.message(self.belief, self.record, standing, reason, suggestion)
         # With nothing to measure, a loop that waits for `done` must end.
-        standing, reason = (
-            self.standing(),
-            self.verdict() or (None if suggestion.design else "needs_review"),
-        )
-        words = messages.message(self.belief, self.record, standing, self.verdict())
-        return steps.step(
-            standing, self.record, suggestion, reason, f"{words} {suggestion.remark}".rstrip()
+        reason = reason or (None if suggestion.design else "needs_review")
+        return steps.step(standing, self.record, suggestion, reason, words)
+
+    @quiet
+    def _verdict_for(self, request: Request) -> Reason | None:
+        """A precision that one group has reached says nothing of the next."""
+        if self.verdict() != "decided" or not any(m.group_targets for m in self.experiment.models):
+            return self.verdict()
+        return verdict(
+            self.belief, self.record, lambda: self._usual_adviser, self._adviser(request).given
         )
 
     def bare_step(self, reason: Reason | None, message: str) -> Step:

@@ -28,7 +28,9 @@ def _averaged(
 ) -> tuple[Array, Array] | None:
     """Pool a target over the models that define it, by their probabilities."""
     log_prob = dict(zip(belief.experiment.file.models, belief.log_prob, strict=True))
-    if not (names := [name for name, (values, _) in models.items() if target in values]):
+    names = [name for name in models if target in belief.experiment.model(name).targets]
+    # Where it is one group's value, it needs that group's label.
+    if not (names and all(target in models[name][0] for name in names)):
         return None
     top = max(log_prob[name] for name in names)
     weights = np.concatenate([models[name][1] * math.exp(log_prob[name] - top) for name in names])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tiebreak_server.checking import adequacy, examination, findings, priors
+from tiebreak_server.checking import adequacy, findings, priors
 from tiebreak_server.checking.examination import Examination
 from tiebreak_server.design.goals import GOALS
 from tiebreak_server.inference.posterior import Posterior
@@ -40,6 +40,11 @@ class FitCheck:
     def allows_verdict(self) -> bool:
         return not (self.confirming or self.doubt or self.vagueness)
 
+    def still_confirming(self, rows: int, leader: int, examination: Examination) -> bool:
+        """Return whether a test plainly goes on, which spares looking for every kind of misfit."""
+        routine = leader == self.leader and not self.worried and rows < self.rows * _USUALLY
+        return routine and examination.is_unremarkable and not examination.passed
+
     def is_due(self, rows: int, leader: int, goal_is_met: bool) -> bool:
         if self.confirming or self.vagueness or (goal_is_met and not self.goal_is_met):
             return True
@@ -63,12 +68,11 @@ def check(
 
     def fails(m: int) -> bool:
         if confirm:
-            return examine(m).odds >= examination.FAILED
+            return examine(m).failed
         return adequacy.p_value(posteriors[m]) < _MISFIT
 
     if confirm:
-        odds = examine(leader).odds
-        worried, doubtful = odds > _WORRYING_ODDS, odds >= examination.DOUBTFUL
+        worried, doubtful = examine(leader).odds > _WORRYING_ODDS, examine(leader).doubtful
     else:
         p_value = adequacy.p_value(posteriors[leader])
         worried, doubtful = p_value < _WORRYING_P, p_value < _DOUBTFUL

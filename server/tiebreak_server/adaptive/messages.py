@@ -5,7 +5,7 @@ from tiebreak.results import Reason
 from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
-from tiebreak_server.adaptive.results import Standing
+from tiebreak_server.adaptive.results import Standing, Suggestion
 from tiebreak_server.design.goals import GOALS
 
 # A message names at most this many observations, and any larger share that was undefined.
@@ -13,12 +13,19 @@ _MOST_NAMED, _NOTABLE_SHARE = 10, 0.01
 _LONGEST_CAUSE = 700
 
 
-def message(belief: Belief, record: Record, standing: Standing, reason: Reason | None) -> str:
+def message(
+    belief: Belief,
+    record: Record,
+    standing: Standing,
+    reason: Reason | None,
+    suggestion: Suggestion,
+) -> str:
     sentences = []
     if record.streak and reason != "needs_review":
+        remedy = "Measure that design again, or" if suggestion.repeat else "Retract or"
         sentences.append(
             f"Observation {record.streak[-1]} is very improbable under every model, so it is "
-            "stored but held out. Measure that design again, or accept it."
+            f"stored but held out. {remedy} accept it."
         )
     if points := record.held_points.get(latest := len(record.observations)):
         sentences.append(
@@ -28,7 +35,9 @@ def message(belief: Belief, record: Record, standing: Standing, reason: Reason |
     if reason == "budget_spent":
         sentences.append("The budget is spent.")
     review = reason == "needs_review"
-    sentences.append(_review(record, standing) if review else _verdict(belief, standing, reason))
+    sentences.append(
+        _review(belief, record, standing) if review else _verdict(belief, standing, reason)
+    )
     if review and belief.fit.misfit and len(standing.flagged) >= stopping.MOST_HELD:
         sentences.append(f"The models may be at fault, since none fits. {belief.fit.misfit}")
     for name, why in standing.unreliable.items():
@@ -38,7 +47,7 @@ def message(belief: Belief, record: Record, standing: Standing, reason: Reason |
             sentences.append(
                 f"{name} was undefined for {share:.0%} of its weight, which was dropped."
             )
-    return " ".join(sentences)
+    return " ".join([*sentences, suggestion.remark]).rstrip()
 
 
 def _verdict(belief: Belief, standing: Standing, reason: Reason | None) -> str:
@@ -85,7 +94,14 @@ def uncomputed(record: Record) -> str:
     )
 
 
-def _review(record: Record, standing: Standing) -> str:
+def unsafe(record: Record) -> str:
+    return (
+        f"Observation {record.streak[-1]} is very improbable under every model, so no design can "
+        "be trusted to meet the constraints on predictions. Check it, then accept or retract it."
+    )
+
+
+def _review(belief: Belief, record: Record, standing: Standing) -> str:
     if record.uncomputed:
         return uncomputed(record)
     if standing.flagged:
@@ -93,6 +109,8 @@ def _review(record: Record, standing: Standing) -> str:
             f"Very improbable, given the other rows: {_named(record, list(standing.flagged))}. "
             "They count for now; accept or retract each one."
         )
+    if belief.experiment.space.events:
+        return unsafe(record)
     return (
         f"Observations {', '.join(map(str, record.streak[-_MOST_NAMED:]))} are all very "
         "improbable, and disagree. Check the instrument, then accept or retract them."

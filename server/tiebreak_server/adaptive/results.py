@@ -47,5 +47,5 @@ class Suggestion(NamedTuple):
     cost: float = 1.0
     repeat: bool = False
     confirming: bool = False
-    # Why there is no design, if there is none.
+    # What the message should add, such as why there is no design.
     remark: str = ""

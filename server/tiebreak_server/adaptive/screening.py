@@ -74,11 +74,12 @@ def _without(
 def _suspects(leader: Posterior, count: int, threshold: float) -> Array:
     """Return the suspects among the last `count` rows of the data, the mildest first."""
     excess = np.zeros(len(leader.data))
+    continuous = [name for name, family in leader.model.families.items() if not family.discrete]
     for name, residuals in Linearisation(leader).deletion_residuals().items():
         size, scale = abs(residuals), 1.0
         if np.isfinite(size).sum() >= _FEWEST_FOR_SCALE:
             scale = _MAD_TO_SD * float(np.nanmedian(size))
-            scale = max(scale, 1.0 if leader.model.families[name].discrete else 1 / _SWELLING)
+            scale = max(scale, 1 / _SWELLING if name in continuous else 1.0)
         # One wild row can drag the fit away from all the rest, so the worst is judged unscaled.
         worst = size == np.fmax.reduce(size[-count:])
         excess = np.fmax(excess, size / np.where(worst, min(scale, 1.0), scale))

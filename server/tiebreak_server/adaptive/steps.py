@@ -10,6 +10,12 @@ from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.results import Standing, Suggestion
 from tiebreak_server.design.restrictions import NoDesign
 from tiebreak_server.modeling import work
+from tiebreak_server.modeling.experiment import Experiment
+
+_NARROWED = (
+    "The test covers all that the file allows, so among fixed values or candidates it may never "
+    "end. Leave them out, amend the ranges to what you will measure, or set stop.confirm = false."
+)
 
 
 def standing(belief: Belief, record: Record) -> Standing:
@@ -26,8 +32,15 @@ def standing(belief: Belief, record: Record) -> Standing:
     )
 
 
+def is_unsafe(experiment: Experiment, record: Record) -> bool:
+    """Constraints on predictions rest on the models, so a reading that defies them stops all."""
+    return bool(record.streak and experiment.space.events)
+
+
 def suggestion(adviser: Adviser) -> Suggestion:
     space, testing = adviser.space, adviser.belief.fit.confirming
+    if is_unsafe(adviser.experiment, adviser.record):
+        return Suggestion({}, adviser.stated_given)
     work.report("Choosing the next design")
     try:
         design, nats, repeat = adviser.suggest()
@@ -36,7 +49,10 @@ def suggestion(adviser: Adviser) -> Suggestion:
     nats = float(adviser.information(design[None])[0]) if testing else nats
     cost = space.cost(design[None], adviser.given, adviser.previous)[0] if space.has_cost else 1
     chosen = space.decode(design), adviser.stated_given
-    return Suggestion(*chosen, nats, float(cost), repeat, testing and not repeat)
+    narrowed = testing and (adviser.request.fixed or adviser.request.candidates)
+    return Suggestion(
+        *chosen, nats, float(cost), repeat, testing and not repeat, _NARROWED * bool(narrowed)
+    )
 
 
 def step(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tiebreak.results import Summary
 from tiebreak_server.adaptive.fit import PLAUSIBLE
 from tiebreak_server.adaptive.quantities import quantities, summarise
 from tiebreak_server.design import information
@@ -13,6 +14,7 @@ from tiebreak_server.design.goals import GOALS
 from tiebreak_server.design.information import moments
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling.arrays import Values
 from tiebreak_server.modeling.experiment import Experiment
 
 # This many held readings in a row need review.
@@ -33,22 +35,36 @@ def goal_is_met(
     if goal.about_model and not _has_winner(posteriors, log_prob, stop.probability):
         return False
     if goal.about_parameters and stop.precision:
-        return _is_precise(experiment, posteriors, log_prob)
+        return is_precise(experiment, posteriors, log_prob)
     return goal.about_model
 
 
-def _is_precise(
-    experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
+def is_precise(
+    experiment: Experiment,
+    posteriors: Sequence[Posterior],
+    log_prob: Sequence[float],
+    given: Values | None = None,
 ) -> bool:
+    """A target that is one group's value is that of `given`, or else of the latest reading."""
     data, wanted = posteriors[0].data, experiment.file.stop.precision
-    # A target that is one group's value is that of the latest reading's group.
-    latest = {name: data[-1:].settings[name] for name in experiment.given}
-    found = []
+    given = given or {name: data[-1:].settings[name] for name in experiment.given}
+    found: dict[str, list[tuple[float, Summary]]] = {}
     for posterior, log_p in zip(posteriors, log_prob, strict=True):
         if log_p > PLAUSIBLE:
-            values, weights = quantities(posterior, latest if posterior.model.group_targets else {})
-            found += [summarise(values[n], weights).sd <= wanted[n] for n in wanted if n in values]
-    return all(found) and (bool(found) or GOALS[experiment.goal].about_model)
+            values, weights = quantities(posterior, given if posterior.model.group_targets else {})
+            for name in wanted.keys() & values.keys():
+                found.setdefault(name, []).append(
+                    (math.exp(log_p), summarise(values[name], weights))
+                )
+    for name, own in found.items():
+        shares, means, sds = np.transpose([(p, summary.mean, summary.sd) for p, summary in own])
+        # A stated target is one quantity in all the models, so their disagreement counts too.
+        between = (means - np.average(means, weights=shares)) ** 2 * (
+            name in experiment.file.targets
+        )
+        if not max(sds.max(), np.average(sds**2 + between, weights=shares) ** 0.5) <= wanted[name]:
+            return False
+    return bool(found) or GOALS[experiment.goal].about_model
 
 
 def _has_winner(posteriors: Sequence[Posterior], log_prob: Sequence[float], wanted: float) -> bool:
@@ -88,7 +104,7 @@ def worth_comparing(
     if (
         goal.about_parameters
         and stop.precision
-        and not _is_precise(experiment, posteriors, log_prob)
+        and not is_precise(experiment, posteriors, log_prob)
     ):
         return False
     rivals = [posteriors[m] for m in contenders(log_prob, stop.probability)]

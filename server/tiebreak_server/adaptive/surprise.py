@@ -26,6 +26,8 @@ _AGREEMENT = 3.3
 # A reading is absurd if it is this many times further from what the priors predict than those
 # predictions are wide. Most readings pass on a few draws, and only the rest are tried on more.
 _ABSURD, _PRIOR_DRAWS = 1e9, (4, 256)
+# Instruments report an overload with a number above this.
+_CODE = 1e30
 
 
 def _sample_at(posterior: Posterior, row: Data, count: int) -> Sample:
@@ -142,5 +144,7 @@ def _far_outside(model: Model, data: Data, draws: int) -> Array:
         low = np.fmin.reduce(np.atleast_2d(mean - sd), axis=1, keepdims=True)
         high = np.fmax.reduce(np.atleast_2d(mean + sd), axis=1, keepdims=True)
         reach = _ABSURD * (high - low + distribution.discrete)
-        far |= (side == EXACT) & (np.maximum(low - y, y - high) > reach)
+        # A model with a state predicts nothing from its prior alone.
+        beyond = np.where(reach >= 0, np.maximum(low - y, y - high) > reach, abs(y) > _CODE)
+        far |= (side == EXACT) & beyond
     return far[:, 0]

@@ -36,9 +36,14 @@ class Kernel(NamedTuple):
     level_length: float
     # In noise sds.
     amplitude: float
+    # True for a sum of one-dimensional processes, one along each coordinate.
+    additive: bool = False
 
     def correlation(self, first: Array, second: Array) -> Array:
         """The last column of each set of points is the level."""
+        if self.additive:
+            gaps = (first[:, None, :-1] - second[:, :-1]) / self.length
+            return np.exp(gaps**2 * (gaps.shape[2] / -2)).mean(axis=2)
         lengths = np.append(np.full(first.shape[1] - 1, self.length), self.level_length)
         return np.exp(squared_distances(first / lengths, second / lengths) / -2)
 
@@ -85,7 +90,7 @@ class Hypotheses:
     """The hypotheses about one response."""
 
     def __init__(
-        self, gram: Array, freedom: float, centres: Array, kernels: Sequence[Kernel]
+        self, gram: Array, freedom: float | None, centres: Array, kernels: Sequence[Kernel]
     ) -> None:
         cells, self.kernels = len(centres), kernels
         self._amplitudes = np.array([[_SLIGHT, k.amplitude, _GROSS * k.amplitude] for k in kernels])
@@ -103,7 +108,10 @@ class Hypotheses:
         # [G, z]' covariance^-1 [G, z], and the log determinant of that covariance.
         self.form = between @ self._pooled[:, None, None] + within / SCALES[:, None, None] ** 2
         self._log_determinant = np.log(self._variances).sum(axis=3)
-        self._log_determinant += 2 * (freedom - cells) * np.log(SCALES)
+        if freedom is None:
+            self._log_determinant += np.where(SCALES == 1, 0, np.inf)
+        else:
+            self._log_determinant += 2 * (freedom - cells) * np.log(SCALES)
         # The sum of the scores in each cell, and its mean slopes.
         self.scores = gram[:cells, -1]
         self.slopes = gram[:cells, cells:-1] / np.maximum(self.weight, 1e-9)[:, None]
@@ -242,14 +250,30 @@ class Discrepancy:
             for own, gauge in zip(self.responses.values(), gauges, strict=True)
         ]
 
-    def odds(self, sizes: Sequence[Sequence[Size]] = (), above: float = 0.0) -> Array:
-        """Return the odds for a misfit `above` a size, or else for any; (responses, kernels)."""
+    def odds(
+        self, sizes: Sequence[Sequence[Size]] = (), above: float = 0.0, slight: Sequence[Size] = ()
+    ) -> Array:
+        """Return the odds for a misfit `above` a size, or else for any; (responses, kernels).
+
+        Enough readings can force a large misfit on a process that expects a slight one. Its size
+        then, if given, takes that explanation away.
+        """
         discrepant = np.array([own.discrepant for own in self.responses.values()])
         sound = np.array([[own.sound] for own in self.responses.values()])
-        large = discrepant * (
-            np.array([[s.chance_above(above) for s in own] for own in sizes]) if sizes else 1
-        )
+        if slight:
+            sound *= [[max(1 - size.chance_above(above), 1e-12)] for size in slight]
+        large = discrepant * ([[size.chance_above(above) for size in own] for own in sizes] or 1)
         return large / (sound + (discrepant - large).sum(axis=1, keepdims=True))
+
+    def measured_odds(self, sizes: Sequence[float]) -> list[Array]:
+        """Return, for each size, each response's odds for a greater misfit in the readings."""
+        gauges = self.measured_gauges()
+        pairs = zip(self.responses.values(), gauges, strict=True)
+        slight = [
+            gauge.size(own.field(own.likeliest(None, False), gauge.points)) for own, gauge in pairs
+        ]
+        large = self.sizes(gauges)
+        return [self.odds(large, size, slight).sum(axis=1) for size in sizes]
 
     def noise_odds(self) -> Array:
         """Return the odds for noise that is too large, by response."""

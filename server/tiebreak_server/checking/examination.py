@@ -1,7 +1,7 @@
 """Test one model's fit: across the designs, along the given values, in its noise and over time."""
 
-from functools import lru_cache
 from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,15 +21,18 @@ Cause = Literal["designs", "given", "noise", "drift"]
 
 # A model fails at these odds for a misfit. A right model reaches odds of k with a chance of at
 # most 1 / k, however often it is tested (Ville's inequality).
-FAILED, DOUBTFUL = 200.0, 10.0
+_FAILED, _DOUBTFUL = 200.0, 10.0
 # It passes once the odds for a misfit anywhere in the region are below the first of these, and
 # those for any kind of misfit in the readings are below the second.
 _SURVIVED, _UNSUSPECTED = 1 / 45, 1.0
 # Many readings at a few designs give long odds, and say nothing of the rest. So the readings must
-# also pin a misfit down to this many noise sds over the region, or else be at this many designs.
-_EXPLORED, _MANY_DESIGNS = 1.0, 24
-# If this share of the readings can show it, the odds for too much noise must be below the second.
-_GRADED_SHARE, _QUIET = 0.25, 0.35
+# also pin a misfit down to this many noise sds over the region. No experiment could with more than
+# a few settings; it is then enough to have measured this many designs for each variable.
+_EXPLORED, _FEW_SETTINGS, _DESIGNS_PER_VARIABLE = 0.85, 3, 5
+# Nor may any variable have a value further than this share of its range from a measured one.
+_WIDEST_GAP = 0.36
+# The odds for too much noise must be below this.
+_QUIET = 0.35
 # A model passes if its misfit is below the first size, in noise sds, and fails if it is above the
 # second. The overlap lets every test end.
 _PASSABLE, _MATERIAL = 0.5, 0.38
@@ -38,23 +41,45 @@ _SHARES: dict[Cause, float] = {"designs": 0.4, "given": 0.1, "noise": 0.25, "dri
 # A misfit may be smooth in the design, and change fastest where the prediction does. Or the model
 # may have the wrong link: then the misfit is a function of the predicted level alone.
 _ACROSS_DESIGNS = (Kernel(0.36, 0.4, 2.0), Kernel(np.inf, 0.25, 2.5))
+# Among many variables, a bend along one would be lost in those.
+_ALONG_EACH = Kernel(0.35, np.inf, 2.5, additive=True)
 _ALONG_ONE_AXIS = (Kernel(0.2, np.inf, 1.5), Kernel(0.6, np.inf, 3.0))
 # Longer records are thinned to the latest rows and an even sample of the rest.
 _MOST_ROWS, _LATEST_ROWS = 1200, 200
 # The designs that stand for the region, and those of them at which a misfit is measured.
 _SPREAD, _REFERENCE_POINTS = 512, 32
 _GOLDEN = (5**0.5 - 1) / 2
+_SPREADS: WeakKeyDictionary[Candidates, tuple[Array, ...]] = WeakKeyDictionary()
 
 
 class Suspicion(NamedTuple):
     """The odds for one kind of misfit, and where they were found."""
 
+    # For a misfit that is material; for one too large to pass; and for one of any size.
     odds: float
+    odds_to_block: float
+    odds_of_any: float
     cause: Cause
     response: str
     discrepancy: Discrepancy
     # The variable along which it was sought; empty for the whole design, or the order of the runs.
     variable: str = ""
+
+    def weighted(self, share: float) -> "Suspicion":
+        return Suspicion(
+            self.odds * share, self.odds_to_block * share, self.odds_of_any * share, *self[3:]
+        )
+
+
+def _suspicion(cause: Cause, discrepancy: Discrepancy, variable: str = "") -> Suspicion:
+    material = blocking = any_size = discrepancy.odds().sum(axis=1)
+    # Only a suspicion that could decide something is worth measuring.
+    if any_size.mean() > _UNSUSPECTED / 2:
+        material, blocking = discrepancy.measured_odds((_MATERIAL, _PASSABLE))
+    odds = material.mean().item(), blocking.mean().item(), any_size.mean().item()
+    return Suspicion(
+        *odds, cause, list(discrepancy.responses)[material.argmax()], discrepancy, variable
+    )
 
 
 def _some_rows(count: int) -> Array | None:
@@ -67,13 +92,19 @@ def _some_rows(count: int) -> Array | None:
     )
 
 
-@lru_cache(maxsize=64)
+def _evenly(points: Array, count: int) -> Array:
+    """Return some rows that stand for all. In many dimensions, the farthest would be corners."""
+    if points.shape[1] > _FEW_SETTINGS + 1 and len(points) > count:
+        return np.argsort(np.arange(len(points)) * _GOLDEN % 1)[:count]
+    return coordinates.farthest_points(points, count)[0]
+
+
 def _spread(space: DesignSpace, candidates: Candidates) -> tuple[Array, ...]:
     """Return some designs; and for points that stand for the region, which of them each belongs
     to, its settings and its coordinates."""
     settings = coordinates.some_points(space, candidates.designs).reshape(-1, len(space.settings))
     points = coordinates.of_points(space, settings)
-    rows = coordinates.farthest_points(points, _SPREAD)[0]
+    rows = _evenly(points, _SPREAD)
     used, owners = np.unique(rows // (len(points) // len(candidates.designs)), return_inverse=True)
     return candidates.designs[used], owners, settings[rows], points[rows]
 
@@ -89,15 +120,19 @@ class Examination:
         self.settings = self.rows.rows[:, : len(space.settings)]
         latest = self.rows[-1:].settings
         given = {name: latest[name] for name in experiment.given}
-        designs, owners, settings, self._region_points = _spread(space, spread(experiment, given))
+        if (candidates := spread(experiment, given)) not in _SPREADS:
+            _SPREADS[candidates] = _spread(space, candidates)
+        designs, owners, settings, self._region_points = _SPREADS[candidates]
         alone = PosteriorPredictive(experiment, [posterior], [0.0], given)
         self._limits = alone.limits
         if space.events and (safe := is_safe(alone, designs)[owners]).any():
             settings, self._region_points = settings[safe], self._region_points[safe]
         self._region = self.predict(settings, given)
         levels = [self.level(name, own.response) for name, own in self.model.residuals.items()]
-        points = coordinates.of_points(space, self.settings)
-        self.across_designs = Discrepancy(self.model, points, levels, _ACROSS_DESIGNS)
+        self._points = coordinates.of_points(space, self.settings)
+        self._varying = [v for v in space.variables if v.levels is None or len(v.levels) > 1]
+        kernels = _ACROSS_DESIGNS + (_ALONG_EACH,) * (len(self._varying) > 2)
+        self.across_designs = Discrepancy(self.model, self._points, levels, kernels)
 
     def predict(self, settings: Array, given: Values) -> dict[str, Response]:
         columns = dict(zip(self.experiment.space.settings, settings.T[:, :, None], strict=True))
@@ -119,7 +154,7 @@ class Examination:
     def _region_sizes(self) -> list[list[Size]]:
         levels = [self.level(name, response) for name, response in self._region.items()]
         joint = np.column_stack([self._region_points, np.transpose(levels) / len(levels) ** 0.5])
-        rows = coordinates.farthest_points(joint, _REFERENCE_POINTS)[0]
+        rows = _evenly(joint, max(_REFERENCE_POINTS, 3 * len(self.model.prior_pull)))
         gauges = self.across_designs.gauges(
             [np.column_stack([self._region_points, level])[rows] for level in levels],
             np.full(len(rows), 1 / len(rows)),
@@ -131,16 +166,18 @@ class Examination:
     def suspicions(self) -> list[Suspicion]:
         """Each kind of misfit, with its odds multiplied by its prior share."""
         across = self.across_designs
-        found = self._suspicions("designs", across)
+        found = [_suspicion("designs", across)]
         names, noise = list(across.responses), across.noise_odds()
-        found.append(Suspicion(float(noise.mean()), "noise", names[noise.argmax()], across))
+        odds = float(noise.mean())
+        found.append(Suspicion(odds, odds, odds, "noise", names[noise.argmax()], across))
         if not self._is_sorted():
-            found += self._suspicions("drift", self._along(self._order()))
+            found.append(_suspicion("drift", self._along(self._order())))
         for variable, points in self._single_variables():
             cause: Cause = "given" if variable in self.experiment.given else "designs"
-            found += self._suspicions(cause, self._along(points), variable)
+            found.append(_suspicion(cause, self._along(points), variable))
         causes = [suspicion.cause for suspicion in found]
-        return [s._replace(odds=s.odds * _SHARES[s.cause] / causes.count(s.cause)) for s in found]
+        shares = [_SHARES[cause] / causes.count(cause) for cause in causes]
+        return [s.weighted(share) for s, share in zip(found, shares, strict=True)]
 
     def _is_sorted(self) -> bool:
         """Return whether a table was sorted by a response, outright or within each design. Its
@@ -163,17 +200,6 @@ class Examination:
     def _along(self, points: Array) -> Discrepancy:
         levels = np.zeros((len(self.model.residuals), len(points)))
         return Discrepancy(self.model, points, list(levels), _ALONG_ONE_AXIS)
-
-    @staticmethod
-    def _suspicions(cause: Cause, discrepancy: Discrepancy, variable: str = "") -> list[Suspicion]:
-        odds = discrepancy.odds().sum(axis=1)
-        # Only a suspicion that could decide something is worth measuring.
-        if odds.mean() > _UNSUSPECTED / 2:
-            odds = discrepancy.odds(
-                discrepancy.sizes(discrepancy.measured_gauges()), _MATERIAL
-            ).sum(axis=1)
-        response = list(discrepancy.responses)[odds.argmax()]
-        return [Suspicion(float(odds.mean()), cause, response, discrepancy, variable)]
 
     def _single_variables(self) -> list[tuple[str, Array]]:
         """Return the given variables that vary, and the design's if cells would blur them."""
@@ -198,13 +224,44 @@ class Examination:
         return sum(suspicion.odds for suspicion in self.suspicions)
 
     @property
-    def passed(self) -> bool:
+    def is_unremarkable(self) -> bool:
+        """True if there is no sign of a misfit across the designs, or in the noise."""
         across = self.across_designs
-        if self.region_odds.sum(axis=1).mean() >= _SURVIVED:
+        return bool(across.odds().sum(axis=1).mean() + across.noise_odds().mean() < _UNSUSPECTED)
+
+    @property
+    def failed(self) -> bool:
+        return self.odds >= _FAILED
+
+    @property
+    def doubtful(self) -> bool:
+        return self.failed or self._odds_to_block >= _DOUBTFUL
+
+    @property
+    def _odds_to_block(self) -> float:
+        return sum(suspicion.odds_to_block for suspicion in self.suspicions)
+
+    @property
+    def passed(self) -> bool:
+        if self.region_odds.sum(axis=1).mean() >= _SURVIVED or not self._is_explored():
             return False
+        noisy = self.across_designs.noise_odds().mean()
+        return bool(noisy < _QUIET and self._odds_to_block < _UNSUSPECTED and not self.failed)
+
+    def unvisited(self, points: Array, visited: Array | None = None) -> Array:
+        """Return which coordinates of `points` are far from all the measured or `visited` ones."""
+        visited = self._points[self.across_designs.centre_rows] if visited is None else visited
+        return abs(points[:, None] - visited).min(axis=1) * len(self._varying) ** 0.5 > _WIDEST_GAP
+
+    def _is_explored(self) -> bool:
         unknown = np.mean([max(size.unknown for size in own) for own in self._region_sizes])
-        if unknown > _EXPLORED**2 and len(across.counts) < _MANY_DESIGNS:
+        space, varying = self.experiment.space, self._varying
+        if self.unvisited(self._region_points).any():
             return False
-        graded = np.array([own.graded.mean() for own in self.model.residuals.values()])
-        noisy = (across.noise_odds() * (graded > _GRADED_SHARE)).mean()
-        return bool(noisy < _QUIET and self.odds < _UNSUSPECTED)
+        if unknown <= _EXPLORED**2:
+            return True
+        if sum(v.count if v.kind == "pieces" else 1 for v in varying) <= _FEW_SETTINGS:
+            return False
+        # The points of a run are one design.
+        designs = self.settings[:, [name != space.series for name in space.settings]]
+        return len(np.unique(designs, axis=0)) >= _DESIGNS_PER_VARIABLE * len(varying)

@@ -1,5 +1,7 @@
 """The utility of a design that tests the leading model."""
 
+import itertools
+
 import numpy as np
 
 from tiebreak_server.checking import coordinates
@@ -12,6 +14,8 @@ from tiebreak_server.modeling.arrays import Array, Values
 
 # Only this many of the likeliest discrepancies steer the design.
 _MOST_PURSUED = 6
+# What it is worth to try a variable at a value far from all so far, which a model must do to pass.
+_NEW_VALUE = 0.3
 
 
 class Contrast:
@@ -25,8 +29,12 @@ class Contrast:
 
     def score(self, designs: int) -> Array:
         discrepant, sound = self.variances
-        excess = np.maximum(discrepant + self.gap - sound, 0) / (self.noise + sound)
-        return self.weight / 2 * np.log1p(excess.reshape(designs, -1).sum(axis=1))
+        excess = (
+            (np.maximum(discrepant + self.gap - sound, 0) / self.noise)
+            .reshape(designs, -1)
+            .sum(axis=1)
+        )
+        return self.weight / 2 * np.log1p(excess**2 / (1 + excess))
 
     def measure(self, row: int) -> None:
         """Condition on a reading at one design. Whatever it is, it will settle part of the gap."""
@@ -41,17 +49,18 @@ class Contrast:
 
 
 class Exposure(Utility):
-    """log(E[(z - m)^2 | discrepancy] / E[(z - m)^2 | none]) / 2, with m the model's prediction.
+    """log(1 + e^2 / (1 + e)) / 2, where e is the square that a discrepancy is expected to add to a
+    reading's residual, over the noise. It is averaged over the discrepancies by their odds.
 
-    It is averaged over the discrepancies by their odds. It is high where a misfit is still
-    possible, or is already suspected, and no change in the parameters could explain it away.
+    It is high where a misfit is still possible, or is already suspected. Like a divergence, it
+    falls with the square of a small e, so cheap repeats of a known design are not worth their cost.
     """
 
     def __init__(self, examination: Examination, predictive: PosteriorPredictive) -> None:
         self.examination, self.predictive = examination, predictive
 
-    def contrasts(self, designs: Array) -> list[Contrast]:
-        """Each has a row for some points of every design."""
+    def contrasts(self, designs: Array) -> tuple[list[Contrast], Array]:
+        """Return the contrasts at some points of every design, and those points' coordinates."""
         examination, space = self.examination, self.predictive.experiment.space
         settings = coordinates.some_points(space, designs).reshape(-1, len(space.settings))
         points = coordinates.of_points(space, settings)
@@ -70,34 +79,38 @@ class Exposure(Utility):
             )
             weight = odds[r, kernel] / odds.sum()
             found.append(Contrast(weight, (discrepant, sound), response.information))
-        return found
+        return found, points
 
     def score(self, designs: Array, resolution: Resolution) -> Array:
-        return np.sum(
-            [contrast.score(len(designs)) for contrast in self.contrasts(designs)], axis=0
-        )
+        contrasts, points = self.contrasts(designs)
+        return _total(contrasts, self.examination.unvisited(points), len(designs))
 
     def batch(self, candidates: Array, rng: np.random.Generator) -> Batch:
         return _Probes(self, candidates)
+
+
+def _total(contrasts: list[Contrast], unvisited: Array, designs: int) -> Array:
+    novelty = _NEW_VALUE * unvisited.reshape(designs, -1).any(axis=1)
+    return sum((contrast.score(designs) for contrast in contrasts), novelty)
 
 
 class _Probes:
     """A design in progress is taken for the nearest of the candidates."""
 
     def __init__(self, utility: Exposure, candidates: Array) -> None:
-        self._space, self._contrasts = (
-            utility.predictive.experiment.space,
-            utility.contrasts(candidates),
+        self._examination, self._space = utility.examination, utility.predictive.experiment.space
+        self._contrasts, self._points = utility.contrasts(candidates)
+        self._unit, self._unvisited = (
+            self._space.to_unit(candidates),
+            self._examination.unvisited(self._points),
         )
-        self._unit = self._space.to_unit(candidates)
 
     def add(self, design: Array, given: Values) -> None:
         distances = coordinates.squared_distances(self._unit, self._space.to_unit(design[None]))
-        for contrast in self._contrasts:
-            for row in np.arange(len(contrast.noise)).reshape(len(self._unit), -1)[
-                distances.argmin()
-            ]:
-                contrast.measure(int(row))
+        rows = np.arange(len(self._points)).reshape(len(self._unit), -1)[distances.argmin()]
+        self._unvisited &= self._examination.unvisited(self._points, self._points[rows])
+        for contrast, row in itertools.product(self._contrasts, rows.tolist()):
+            contrast.measure(row)
 
     def scores(self) -> Array:
-        return np.sum([contrast.score(len(self._unit)) for contrast in self._contrasts], axis=0)
+        return _total(self._contrasts, self._unvisited, len(self._unit))

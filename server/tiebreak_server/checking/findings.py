@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tiebreak.results import Fit, describe
-from tiebreak_server.checking import examination as thresholds
 from tiebreak_server.checking.discrepancy import SCALES, Discrepancy, Hypotheses, Kernel
 from tiebreak_server.checking.examination import Examination, Suspicion
 from tiebreak_server.checking.linearisation import Linearisation
@@ -15,6 +14,8 @@ from tiebreak_server.modeling.arrays import Array
 # Readings made in order of design confound the two. Another cause is named in place of the designs
 # only if its log odds are higher by this share, and by these nats.
 _CLEARLY_SHARE, _CLEARLY_NATS = 0.1, 2.0
+# Suspicions with these odds are all sure, and the one that explains the readings best is named.
+_SERIOUS = 100.0
 _NEIGHBOURHOOD = Kernel(0.06, np.inf, 1.0)
 
 
@@ -38,10 +39,12 @@ def _misfit(discrepancy: Discrepancy, response: str) -> Misfit:
 
 
 def _likeliest(suspicions: Sequence[Suspicion]) -> Suspicion:
-    designs, top = suspicions[0], max(suspicions, key=lambda suspicion: suspicion.odds)
-    lead = np.log(top.odds) - np.log(designs.odds + 1e-300)
-    clear = top.cause == "noise" or lead > _CLEARLY_NATS + _CLEARLY_SHARE * np.log(top.odds)
-    return top if clear else designs
+    least = min(max(suspicion.odds for suspicion in suspicions), _SERIOUS) / 2
+    serious = [suspicion for suspicion in suspicions if suspicion.odds >= least]
+    first, top = serious[0], max(serious, key=lambda suspicion: suspicion.odds_of_any)
+    lead = np.log(top.odds_of_any / first.odds_of_any)
+    clear = top.cause == "noise" or lead > _CLEARLY_NATS + _CLEARLY_SHARE * np.log(top.odds_of_any)
+    return top if clear else first
 
 
 def where(examination: Examination) -> str:
@@ -98,15 +101,12 @@ def fit(examination: Examination, numbers: Sequence[int]) -> Fit:
     model = examination.model
     if len(model.rows) < len(posterior.data):
         model = Linearisation(posterior)
-    residuals = {
-        name: np.where(own.precision > 0, own.score, np.nan).tolist()
-        for name, own in model.residuals.items()
-    }
+    residuals = {name: scores.tolist() for name, scores in model.scores().items()}
     found = Fit("untested", odds, "", distance, noise, "", list(numbers), residuals)
     if posterior.unreliable:
         found.check, found.message = "unreliable", posterior.unreliable
-    elif odds >= thresholds.DOUBTFUL:
-        failed = odds >= thresholds.FAILED
+    elif examination.doubtful:
+        failed = examination.failed
         found.check, found.cause = "failed" if failed else "doubtful", suspicion.cause
         found.message = f"It {'does' if failed else 'may'} not fit: {where(examination)}."
     elif examination.passed:

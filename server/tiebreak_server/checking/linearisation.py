@@ -15,6 +15,7 @@ from scipy import special
 from tiebreak_server.design.detection import Limits
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling.arrays import Array, Values, quiet
+from tiebreak_server.modeling.discrete import Bernoulli, Categorical
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, TINY, Distribution
 from tiebreak_server.modeling.observation import EXACT
 from tiebreak_server.predictive.data import MISSING
@@ -29,7 +30,10 @@ _LOST_TO_COUNTING = 0.14
 # way could never be seen. So every reading has at least this precision.
 LEAST_PRECISION = 0.1
 # A reading with this much of its score's information also says how large the noise is.
-_GRADED = 0.85
+_GRADED = 0.7
+# The noise is in question only if this share of the readings can say so.
+_GRADED_SHARE = 0.25
+_SURE = np.ones(1)
 # Tails underflow at about this probability and score. Further out, distances in sds stand in.
 _LEAST_TAIL, _LARGEST_SCORE = 1e-290, 36.0
 
@@ -57,11 +61,41 @@ class Residuals(NamedTuple):
     response: Response
 
     @property
-    def freedom(self) -> float:
-        """The noise's degrees of freedom. A coarse reading gets as many as it uses, so that it
-        favours the stated noise."""
+    def freedom(self) -> float | None:
+        """The noise's degrees of freedom, or None if the readings are too coarse to judge it.
+
+        A coarse reading gets as many as it uses, so that it favours the stated noise.
+        """
+        if self.graded.sum() <= _GRADED_SHARE * np.count_nonzero(self.precision):
+            return None
         used = self.score**2 / np.maximum(self.precision, LEAST_PRECISION)
         return float(np.where(self.graded, 1.0, used).sum())
+
+
+class Part(NamedTuple):
+    """A response, or one of the yes-or-no trials that its categories amount to."""
+
+    name: str
+    distribution: Distribution
+    # The category that the trial is about, and the chance that no earlier one is drawn.
+    outcome: int | None = None
+    reach: Array = _SURE
+
+
+def _parts(name: str, distribution: Distribution) -> list[Part]:
+    """Categories have no order for a shift to act on, so they become continuation ratios."""
+    if not isinstance(distribution, Categorical):
+        return [Part(name, distribution)]
+    chances = distribution.arguments
+    reaches = [sum(chances[k + 1 :], chances[k]) for k in range(len(chances) - 1)]
+    return [
+        Part(f"the share of {name} = {k}", Bernoulli(chances[k] / (reach + TINY)), k, reach)
+        for k, reach in enumerate(reaches)
+    ]
+
+
+def _as_trial(side: Array, y: Array, outcome: int) -> tuple[Array, Array]:
+    return np.where((side == EXACT) & (y >= outcome), EXACT, MISSING), 1.0 * (y == outcome)
 
 
 def best_particle(posterior: Posterior) -> int:
@@ -92,11 +126,8 @@ class Linearisation:
 
     def __init__(self, posterior: Posterior, chosen: Array | None = None) -> None:
         """`chosen` picks rows of the data; by default, all of them."""
-        self.model, rows = (
-            posterior.model,
-            posterior.data if chosen is None else posterior.data[chosen],
-        )
-        self.rows = rows
+        self.model = posterior.model
+        self.rows = rows = posterior.data if chosen is None else posterior.data[chosen]
         scores, weights = posterior.cloud.points.scores, posterior.cloud.weights
         centre = scores[:, best_particle(posterior)]
         offsets = scores - (scores @ weights)[:, None]
@@ -110,19 +141,30 @@ class Linearisation:
         if chosen is not None:
             self._values = {n: v[chosen] if v.ndim == 2 else v for n, v in self._values.items()}
             self.group, self.effects = self.group[chosen], self.effects[chosen]
-        prediction = self.model.predict(self._values)
-        self.residuals = {
-            name: self._residuals(distribution, *rows.readings[name])
-            for name, distribution in conditionals(prediction, rows).items()
+        self._distributions = conditionals(self.model.predict(self._values), rows)
+        # A response that is never measured cannot be tested.
+        self._measured = [
+            name for name in self._distributions if (rows.readings[name][0] != MISSING).any()
+        ]
+        # By response, or by outcome for one with several categories.
+        self.residuals: dict[str, Residuals] = {}
+        for name in self._measured:
+            side, y = rows.readings[name]
+            for part in _parts(name, self._distributions[name]):
+                reading = (side, y) if part.outcome is None else _as_trial(side, y, part.outcome)
+                self.residuals[part.name] = self._residuals(part.distribution, *reading)
+
+    def scores(self) -> dict[str, Array]:
+        """Return each reading's normal score by response; NaN if it is missing."""
+        found = {
+            n: self._residuals(d, *self.rows.readings[n]) for n, d in self._distributions.items()
         }
+        return {name: np.where(r.precision > 0, r.score, np.nan) for name, r in found.items()}
 
     def _perturbed(self, posterior: Posterior, centre: Array, axes: Array) -> Values:
         """Return the best particle, and one more for a step along each axis and each effect."""
-        data, predictive, population = (
-            posterior.data,
-            posterior.predictive,
-            self.model.population,
-        )
+        data, predictive = posterior.data, posterior.predictive
+        population = self.model.population
         count = len(population.names) if population else 0
         steps = _STEP * np.eye(len(centre) + count, 1 + len(centre) + count, 1)
         values = self.model.prior.from_normal(centre[:, None] + axes @ steps[: len(centre)])
@@ -141,8 +183,9 @@ class Linearisation:
         latest = {name: v for name, v in latest.items() if name not in self.rows.responses}
         prediction = self.model.predict({**latest, **settings})
         return {
-            name: self._response(d, count, limits.get(name))
-            for name, d in prediction.responses.items()
+            part.name: self._response(part.distribution, count, limits.get(name), part.reach)
+            for name in self._measured
+            for part in _parts(name, prediction.responses[name])
         }
 
     def deletion_residuals(self) -> dict[str, Array]:
@@ -163,7 +206,11 @@ class Linearisation:
         return found
 
     def _response(
-        self, distribution: Distribution, count: int, limits: Limits | None = None
+        self,
+        distribution: Distribution,
+        count: int,
+        limits: Limits | None = None,
+        reach: Array = _SURE,
     ) -> Response:
         parameters = len(self.prior_pull)
         location, scale = np.empty((2, count, 1 + parameters + self.effects.shape[1]))
@@ -172,12 +219,13 @@ class Linearisation:
         information = variance / (variance + _LOST_TO_COUNTING * distribution.discrete)
         slopes = (location[:, 1:] - location[:, :1]) / (_STEP * np.sqrt(variance * information))
         slopes = np.where(abs(slopes) < 1e12, slopes, 0.0)
+        inside, seen = _SURE, np.atleast_2d(reach)[:, :1]
         if limits:
             edges = np.array(limits.on(distribution.axis))
             inside = np.diff(special.ndtr((edges - location[:, :1]) / scale[:, :1]))
             sd = np.atleast_2d(distribution.mean_sd()[1])[:, :1]
-            information = information * inside / (1 + (limits.resolution / sd) ** 2 / 12)
-        information = np.fmax(information[:, 0], LEAST_PRECISION)
+            seen = np.fmin(1 / (1 + (limits.resolution / sd) ** 2 / 12), 1)
+        information = (np.fmax(information * inside, LEAST_PRECISION) * np.fmax(seen, 1e-9))[:, 0]
         return Response(information, slopes[:, :parameters], slopes[:, parameters:], location[:, 0])
 
     def _residuals(self, distribution: Distribution, side: Array, y: Array) -> Residuals:

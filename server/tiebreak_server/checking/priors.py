@@ -21,6 +21,8 @@ _FACTORS = (0.1, 0.5, 2.0, 10.0)
 _WINDFALL, _BARE_LEAD = 2.0, 2.0
 # Particles that would move by less than this many sds are only reweighted.
 _SMALL_MOVE = 0.1
+# Only so many are moved where each likelihood is an integral.
+_FEW = 256
 # A score with more than this posterior variance has its tails, beyond so many sds, sampled apart.
 _LOOSELY_KNOWN, _CORE = 0.02, 2.0
 
@@ -96,19 +98,22 @@ def _moved(
 ) -> tuple[Array, Array]:
     """Stretch and centre the cloud along score j. Return that score, and the log weights."""
     cloud, (mean, covariance) = posterior.cloud, _moments(posterior)
-    moved = scores = cloud.points.scores
+    scores, weights, log_likelihood = cloud.points.scores, cloud.weights, cloud.log_likelihood
     move = centre - mean[j] + (stretch - 1) * (scores[j] - mean[j])
-    log_weights = np.log(cloud.weights)
-    if move**2 @ cloud.weights > _SMALL_MOVE**2 * covariance[j, j]:
+    moves = move**2 @ weights > _SMALL_MOVE**2 * covariance[j, j]
+    if moves and posterior.predictive.integrates:
+        few = cloud.resample(_FEW)
+        scores, log_likelihood, move = scores[:, few], log_likelihood[few], move[few]
+        weights = np.full(_FEW, 1 / _FEW)
+    moved, log_weights = scores, np.log(weights)
+    if moves:
         moved = scores + (covariance[j] / covariance[j, j])[:, None] * move
         values = posterior.model.prior.from_normal(moved)
-        found = posterior.predictive.log_likelihood(values, len(cloud), posterior.data)
-        log_weights += found - cloud.log_likelihood + math.log(stretch)
+        found = posterior.predictive.log_likelihood(values, len(weights), posterior.data)
+        log_weights += found - log_likelihood + math.log(stretch)
     log_weights += ((scores**2).sum(axis=0) - (moved**2).sum(axis=0)) / 2
     log_weights += moved[j] ** 2 * (1 - factor**-2) / 2 - math.log(factor)
-    return moved[j], np.where(
-        (cloud.weights > 1e-200) & (log_weights < np.inf), log_weights, -np.inf
-    )
+    return moved[j], np.where((weights > 1e-200) & (log_weights < np.inf), log_weights, -np.inf)
 
 
 def sensitivity(posteriors: Sequence[Posterior], log_prob: Sequence[float]) -> Sensitivity:
