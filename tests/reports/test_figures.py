@@ -122,7 +122,7 @@ def test_every_example_has_a_report_of_its_priors(name):
     assert "cannot be drawn" not in html
     assert "predictions-1" in (drawn := figures(html))
     # Rules of learning all start from one state, so their first trial teaches nothing.
-    assert ("information-1" in drawn) == (start.step().information > 0)
+    assert ("information-1" in drawn) == (start.step().information > 1e-12)
     assert (
         f"<dt>Seed</dt><dd>1</dd>\n        <dt>Tiebreak version</dt><dd>{version('tiebreak')}"
         in html

@@ -24,8 +24,9 @@ _LINE, _SLICE, _MOST_POINTS, _MAP = 51, 13, 500, 21
 _HIDDEN = 3
 # The designs in a scatter plot.
 _SCATTERED = 300
-# In nats.
-NEGLIGIBLE = 1e-5
+# In nats. Below the first only the shape of a curve is drawn, and below the second even that is
+# rounding error.
+NEGLIGIBLE, _ROUNDING = 1e-5, 1e-12
 _GOALS = {"discriminate": "which model is right", "estimate": "{}", "both": "the models and {}"}
 
 # Figures, a sentence on how to read them, and warnings.
@@ -33,14 +34,19 @@ Drawn = tuple[list[Figure], str, list[str]]
 
 
 def information_section(scene: Scene) -> Section | None:
-    # Unless something else chose the next setting, no other teaches more.
-    if scene.step and scene.step.information == 0 and not any(_choice(scene)):
-        return Section("information", _TITLE, "No setting would teach anything measurable now.")
     if not scene.varying:
         return None
     figures, layout, notes = (_scatters if scene.space.has_equality else _slices)(scene)
+    if all(map(_is_flat, figures)) and not (scene.step and scene.step.information > _ROUNDING):
+        text = " ".join(["No setting would teach anything measurable now.", *_choice(scene)])
+        return Section("information", _TITLE, text)
     caption = " ".join(filter(None, [_meaning(scene), layout, *_choice(scene)]))
     return Section("information", _TITLE, caption, figures, notes=notes)
+
+
+def _is_flat(figure: Figure) -> bool:
+    drawn = figure["data"][0]
+    return not any(map(any, drawn.get("z", [drawn["y"]])))
 
 
 def _meaning(scene: Scene) -> str:
@@ -130,6 +136,7 @@ def _worth(scene: Scene, designs: Sequence[Mapping[str, Value]]) -> Array:
     worth = np.full(len(designs), np.nan)
     if allowed:
         information = scene.state.information([designs[i] for i in allowed], scene.given)
+        information = np.where(information < _ROUNDING, 0.0, information)
         worth[allowed] = information / space.cost(encoded[allowed], given, previous)
     return worth
 
