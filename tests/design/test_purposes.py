@@ -82,6 +82,14 @@ def test_information_about_a_target_of_counts_agrees_with_brute_force(response, 
     assert abs(state.information(XS) - expected).max() < 0.08 * expected.max()
 
 
+def test_a_reading_that_leaves_two_values_of_a_target_still_counts():
+    model = model_of("normal(x * b^2 + c, 0.2)", b="normal(0, 1)", c="normal(0, 0.1)")
+    state = fitted(experiment_of({"m": model}, top='targets = ["b"]'), [])
+    expected = np.array([Judge(state).information([design], "b") for design in XS])
+
+    assert abs(state.information(XS) - expected).max() < 0.1 * expected.max()
+
+
 def test_the_precision_that_is_still_wanted_steers_the_design():
     model = model_of(
         "normal(a * x + b * (1 - x), 1)", a="normal(0, 1)", b="normal(0, 3)", c="normal(0, 1)"

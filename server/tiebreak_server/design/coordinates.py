@@ -1,7 +1,7 @@
 """Coordinates in which one model's posterior has mean 0 and covariance I."""
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri, rel_entr
 
 from tiebreak_server.design.sample import Sample
 from tiebreak_server.inference.cloud import systematic
@@ -10,6 +10,8 @@ from tiebreak_server.modeling.caching import cached
 
 # A direction with less than this share of the greatest variance repeats the others.
 _COLLINEAR = 1e-13
+# The bins of a target's histogram, which are equally probable before a measurement.
+_BINS = 32
 
 
 def whitening(values: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -100,14 +102,23 @@ class Coordinates:
         return inverse @ (scores - mean)
 
 
-def target_information(weights: Array, scores: Array) -> Array:
-    """Return -log det Cov(scores) / 2 under each row of `weights`, for `target_scores`.
+def target_information(weights: Array, scores: Array, prior: Array) -> Array:
+    """Return what each row of `weights` has learnt about `target_scores` since the `prior` weights.
 
-    Its mean over outcomes is I(targets; Y) if their posteriors are normal, and else a lower bound.
+    This is -log det Cov(scores) / 2, whose mean over outcomes is I(targets; Y) if their posteriors
+    are normal, and else a lower bound. For one target, a histogram adds what that leaves out.
     """
     size = len(scores)
     products = (scores[:, None] * scores).reshape(size * size, scores.shape[1])
-    return narrowing(weights @ scores.T, weights @ products.T)
+    means, squares = weights @ scores.T, weights @ products.T
+    learnt = narrowing(means, squares)
+    if size != 1:
+        return learnt
+    bins = np.minimum(ndtr(scores.T) * _BINS, _BINS - 1).astype(int) == np.arange(_BINS)
+    binned = rel_entr(weights @ bins, prior @ bins + 1e-300).sum(axis=-1)
+    # Sampling error alone would give a histogram this much divergence.
+    binned -= (_BINS - 1) / 2 * (weights**2).sum(axis=-1)
+    return learnt + np.maximum(binned - (learnt + (squares[..., 0] - 1) / 2), 0.0)
 
 
 def narrowing(means: Array, products: Array) -> Array:

@@ -84,7 +84,7 @@ class Scan:
         return (
             found[np.argsort(-heights[found])[:most]]
             if len(found)
-            else heights.argmax(keepdims=True)
+            else np.array([heights.argmax()])
         )
 
     def resolves(self, heights: Array) -> bool:

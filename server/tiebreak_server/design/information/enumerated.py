@@ -43,7 +43,7 @@ def _about_targets(each: Array, weights: Array, scores: Array) -> Array:
     every = np.concatenate([1 - each.sum(axis=1, keepdims=True), each], axis=1)
     joint = (np.fmax(every, 0.0) + 1e-30) * weights
     masses = joint.sum(axis=2)
-    found = (masses * target_information(joint / masses[..., None], scores)).sum(axis=1)
+    found = (masses * target_information(joint / masses[..., None], scores, weights)).sum(axis=1)
     return np.where(np.isnan(each).all(axis=(1, 2)), np.nan, np.maximum(found, 0.0))
 
 

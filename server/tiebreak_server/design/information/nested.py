@@ -16,6 +16,7 @@ from tiebreak_server.design.information.outcomes import Rival, contrasts, rivals
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.discrete import Binomial, Poisson
 
 # With fewer effective particles than this, a log evidence is biased by over 0.05 nats.
 _LEAST_PARTICLES = 10
@@ -63,6 +64,8 @@ def measure(
     particles = resolution.particles or _PARTICLES[1]
     if readings > _MANY or (readings > 1 and resolution.particles):
         particles = max(particles // 4, _PARTICLES[0])
+    if readings > _MANY and not _factorises(predictive):
+        particles = _PARTICLES[0] // (2 if resolution.particles else 1)
     # One reading's outcomes are stratified, and what outcomes teach about parameters varies little.
     outcomes = resolution.outcomes // (2 if readings > 1 else 4) // (1 if models else 2)
     each = max(sobol.power_of_two(outcomes // count), _LEAST_OUTCOMES)
@@ -83,6 +86,14 @@ def measure(
             for m in np.flatnonzero(plan.shares).tolist():
                 result[1, d] += _posteriors([found[m]], designs[d], plan.of(m))[1]
     return Information(*result)
+
+
+def _factorises(predictive: PosteriorPredictive) -> bool:
+    """Return whether likelihoods are products of matrices. Others cost about 30 times as much."""
+    families = [family for p in predictive.posteriors for family in p.model.families.values()]
+    return not predictive.dependent and all(
+        f.gaussian or issubclass(f, Binomial | Poisson) for f in families
+    )
 
 
 def _posteriors(found: list[Rival], design: Array, plan: Plan) -> tuple[Array, float]:
@@ -178,6 +189,6 @@ def _reweighted(
             update.learnt[block][rows] = log_ratio / total[rows] - np.log(total[rows])
         elif learn and targets is not None:
             update.learnt[block][rows] = target_information(
-                weights[rows] / total[rows, None], targets
+                weights[rows] / total[rows, None], targets, rival.weights
             )
     return update
