@@ -130,19 +130,19 @@ def _shuffled(size: int) -> Array:
 
 def systematic(weights: Array, count: int, offset: float = 0.5) -> Array:
     # Shuffled first, since every 8th point of a Sobol sequence lies in the same corner.
-    return _at_even_marks(weights, _shuffled(len(weights)), count, offset)
+    chosen = np.empty(count, dtype=np.intp)
+    _at_even_marks(weights, _shuffled(len(weights)), weights.sum() / count, offset, chosen)
+    return chosen
 
 
 @kernel
-def _at_even_marks(weights: Array, order: Array, count: int, offset: float) -> Array:
-    chosen, spacing = np.empty(count, dtype=np.intp), weights.sum() / count
+def _at_even_marks(weights: Array, order: Array, spacing: float, offset: float, out: Array) -> None:
     place, cumulative = 0, weights[order[0]]
-    for k in range(count):
+    for k in range(len(out)):
         while cumulative < (k + offset) * spacing and place < len(order) - 1:
             place += 1
             cumulative += weights[order[place]]
-        chosen[k] = order[place]
-    return chosen
+        out[k] = order[place]
 
 
 def quantiles(values: Array, weights: Array, levels: Array) -> Array:
@@ -196,6 +196,12 @@ def weighted_mean(values: Array, weights: Array) -> Array:
         first = 0.0
         for n in range(values.shape[1]):
             first += weights[n] * values[row, n]
-        defined = abs(first) < 1e100
-        mean[row] = first if defined else weighted_moments(values[row : row + 1], weights)[0][0]
+        total = 1.0
+        if not abs(first) < 1e100:
+            total = first = 0.0
+            for n in range(values.shape[1]):
+                if abs(values[row, n]) < 1e100:
+                    total += weights[n]
+                    first += weights[n] * values[row, n]
+        mean[row] = first / total
     return mean

@@ -21,6 +21,8 @@ from tiebreak_server.predictive.data import Data
 REACH = 8.0
 # A score beyond this is taken to be outside the prior.
 OUTSIDE = 6.0
+# From one of this many cells, these secant steps find a score to the last digit.
+_CELLS, _SECANT_STEPS = 512, 4
 # The most elements in one batch of Jacobians, which bounds the memory of a search.
 _BATCH = 2**18
 
@@ -111,16 +113,19 @@ class Density:
 
 
 def score(marginal: Marginal, wanted: Array, parents: Values) -> Array:
-    """Invert a prior's quantile function, by bisection and then the secant method."""
-    low, width = np.full(len(wanted), -REACH), 2 * REACH
-    for _ in range(11):
+    """Invert a prior's quantile function, by a table or bisection, and then the secant method."""
+    low, width = np.full(len(wanted), -REACH), 2 * REACH / (1 if marginal.needs else _CELLS)
+    if not marginal.needs:
+        table = marginal.from_normal(np.linspace(-REACH, REACH, _CELLS + 1)[1:-1], parents)
+        low += width * table.searchsorted(wanted)
+    while width > 2 * REACH / _CELLS:
         width /= 2
         low = low + width * (marginal.from_normal(low + width, parents) < wanted)
     z, last = low + width, low
     if marginal.family.discrete:
         return z
     before = marginal.from_normal(last, parents)
-    for _ in range(4):
+    for _ in range(_SECANT_STEPS):
         value = marginal.from_normal(z, parents)
         step = (wanted - value) * (z - last) / (value - before)
         last, before = z, value

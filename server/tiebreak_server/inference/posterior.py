@@ -101,12 +101,17 @@ class Posterior:
             return doubts.imprecise(self.model, self.cloud, self.error)
         return None
 
+    @property
+    def _integration(self) -> tuple[float, str]:
+        """The error that integrating group effects adds, and why it failed if it did."""
+        return (
+            self._integration_error if self.predictive.integrates and self.cloud.alive else (0, "")
+        )
+
     @cached
     @quiet
-    def _integration(self) -> tuple[float, str]:
+    def _integration_error(self) -> tuple[float, str]:
         cloud = self.cloud
-        if not cloud.alive:
-            return 0.0, ""
         return self.predictive.integration_error(cloud.points.values, cloud.weights, self.data)
 
     @property
@@ -188,10 +193,10 @@ class Posterior:
         increment = np.fmax(start.log_increment(event), -np.inf)
         if not self.model.prior.names or not start.cloud.alive:
             return min(float(increment.max()), 0.0)
-        # Only the weights matter here, and a huge log evidence would swamp their digits.
-        direct = math.log(max(start.cloud.weights @ np.exp(increment), 1e-300))
-        if abs(start.cloud.log_evidence) > tuning.LARGEST or start.unreliable:
-            return min(direct, 0.0)
+        if start.data and start.unreliable:
+            # Particles that cannot be trusted must not condemn a reading, but the prior still may.
+            prior = Posterior.prior(self.model, self.seed, self.particles, self.data[np.arange(0)])
+            return prior.log_chance(event, floor)
         renewal = start._renewal(2)
         target = Tempered(self.model, renewal.budget, self.data, event)
         for cloud in renewal.sampler.temper(Population(start.cloud, increment), target):
@@ -208,7 +213,7 @@ class Posterior:
         return part.update(new[~first], both, table=table)
 
     def _needs_renewal(self, table: bool) -> bool:
-        if self._has_low_ess(tuning.RENEW_NOW):
+        if self._has_low_ess(tuning.RENEW_NOW) or self.upkeep.findings.divergence:
             return True
         outgrown = self.upkeep.has_outgrown_search(len(self.data)) and len(self.cloud) > 1
         return outgrown and (table or self.upkeep.findings.hard) and not self.upkeep.rough

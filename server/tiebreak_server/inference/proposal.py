@@ -235,9 +235,8 @@ def has_modes(scores: Array, weights: Array) -> bool:
     mean, sd, ess = mean[:, None], np.sqrt(variance)[:, None], 1 / (weights * weights).sum()
     # Cells to a standard deviation: as many as the particles can fill.
     fineness = min(max(int(ess / 100), 4), 32)
-    for cells in (
-        ((scores - mean) / sd * fineness + 4 * fineness).clip(0, 8 * fineness).astype(np.intp)
-    ):
+    places = np.fmin(np.fmax((scores - mean) / sd + 4, 0), 8) * fineness
+    for cells in places.astype(np.intp):
         mass = np.bincount(cells, weights)[1 : 8 * fineness]
         peaks = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
         if np.any((peaks > 5 * mass) & (peaks > 0.002 + 20 / ess + 5 * weights.max())):

@@ -38,7 +38,8 @@ class Upkeep:
     rough: bool = False
 
     def has_outgrown_search(self, rows: int) -> bool:
-        return rows >= tuning.SEARCH_GROWTH * self.findings.searched
+        searched = self.findings.searched
+        return not searched or rows >= tuning.SEARCH_GROWTH * searched + 1
 
 
 def stream(seed: int, model: Model, position: int, purpose: int) -> np.random.Generator:
@@ -66,6 +67,8 @@ class Renewal:
         self.hard = upkeep.findings.hard and self.searchable
         self.sampler = Sampler(particles, upkeep.effort, rng, noisy or upkeep.rough)
         self.surveyed = upkeep.surveyed
+        # The first readings of a session leave ridges rather than peaks, and will soon be outdated.
+        self.early = len(data) * len(model.families) < self.d and not (table or model.oscillates)
         self.budget = self.fast_budget()
 
     def fast_budget(self) -> Budget:
@@ -74,6 +77,7 @@ class Renewal:
         )
         size = Sampler(self.sampler.particles, Effort(), self.sampler.rng).size(self.d)
         scale = max(self.sampler.particles / 2048, 1) ** 0.5
+        scale *= tuning.EARLY_SHARE if self.early else 1
         return Budget(max(tuning.FAST_WORK * scale, draws * size * self.cost))
 
     def refresh(self, cloud: Cloud) -> tuple[Cloud, Upkeep]:
@@ -104,11 +108,10 @@ class Renewal:
         effort = sampler.effort
         drawn = sampler.refresh(cloud, Tempered(self.model, self.budget, self.data))
         cloud = drawn.cloud
-        struggled = (
-            not drawn.proposal
-            or cloud.error > incremental.aim(self.sampler.particles)
-            or self.budget.used > 1
-        )
+        # Even one particle is unlikely to overstate the evidence by much (Markov's inequality).
+        lost = reweighted.log_evidence > cloud.log_evidence + tuning.OVERSTATED
+        imprecise = cloud.error > incremental.aim(sampler.particles)
+        struggled = lost or imprecise or not drawn.proposal or self.budget.used > 1
         if self.searchable and (struggled or self._audit_is_due(cloud)):
             samples = [cloud, reweighted] if struggled else [cloud]
             return self._verified(samples, True, None if struggled else drawn)
@@ -120,21 +123,22 @@ class Renewal:
     def _audit_is_due(self, cloud: Cloud) -> bool:
         """With few parameters and mild data, a mode cannot hide from the prior's draws."""
         findings, rows = self.upkeep.findings, len(self.data)
-        if not self.upkeep.has_outgrown_search(rows):
-            return False
-        if findings.ever_hard or findings.search_doubt:
-            return True
-        if self.table and (self.d > 2 or rows <= tuning.LONG_TABLE):
-            return True
         (mean,), (variance,) = weighted_moments(cloud.log_likelihood[None], cloud.weights)
         # A normal posterior's log likelihood has variance d / 2, and a deep funnel's far more.
         if variance > 2 * self.d + tuning.FUNNEL:
+            return True
+        if not self.upkeep.has_outgrown_search(rows):
+            return False
+        several = findings.optima.size > self.d or self.model.oscillates
+        if findings.search_doubt or (findings.ever_hard and several):
+            return True
+        if self.table and (self.d > 2 or rows <= tuning.LONG_TABLE):
             return True
         if rows < 2 * findings.searched:
             return False
         narrow = mean - cloud.log_evidence > tuning.NARROW
         varied = self.model.oscillates or (self.d > 2 and rows >= 3 * self.d)
-        return bool(self.d >= tuning.MANY_PARAMETERS or (narrow and varied))
+        return findings.ever_hard or self.d >= tuning.MANY_PARAMETERS or bool(narrow and varied)
 
     def _verified(
         self, samples: list[Cloud], search: bool = False, candidate: Population | None = None
@@ -144,7 +148,9 @@ class Renewal:
         share = 1.0 if self.table else tuning.READING_SHARE if search else tuning.FOLLOWING_SHARE
         allowed = max(tuning.HARD_WORK, tuning.HARD_EVALUATIONS * self.cost) * share
         density = Density(self.model, self.data, Budget(allowed))
-        cloud, findings = Verification(density, sampler.particles, before, sampler.rng).run(
+        until = tuning.SEARCH_SHARE * (tuning.EARLY_SHARE**2 if self.early else 1)
+        verification = Verification(density, sampler.particles, before, until, sampler.rng)
+        cloud, findings = verification.run(
             samples, search, candidate, lambda: self._survey(Budget(allowed / 3))
         )
         if not candidate or cloud is not candidate.cloud:

@@ -1,7 +1,6 @@
 """Mirror modes: exchanges and changes of sign of the parameters that the likelihood cannot see."""
 
 import numpy as np
-from scipy import optimize, spatial
 
 from tiebreak_server.inference import tuning
 from tiebreak_server.inference.cloud import Cloud
@@ -25,11 +24,14 @@ class Symmetries:
 
     def learn(self, optimum: Array, others: Array) -> None:
         """Guess, by matching values, how each of `others` mirrors `optimum`, and test the guess."""
+        # Imported here because it is slow to load, and most posteriors never get this far.
+        from scipy.optimize import linear_sum_assignment
+
         density, values = self.density, self.density.value_rows(np.vstack([optimum, others]))
-        sizes = np.log(abs(values) + 1e-300)
+        sizes = np.log(np.nan_to_num(abs(values)) + 1e-300)
         guesses = []
         for other, size in zip(values[1:], sizes[1:], strict=True):
-            source = optimize.linear_sum_assignment(abs(size[:, None] - sizes[0]) ** 0.5)[1]
+            source = linear_sum_assignment(abs(size[:, None] - sizes[0]) ** 0.5)[1]
             guesses.append(np.where(other * values[0, source] < 0, -1, 1) * (source + 1))
         # Tested away from the optimum too, where two parameters may be equal by chance.
         probe = density.value_rows(optimum[None] + 0.01 * np.sin(np.arange(1, density.d + 1)))[0]
@@ -64,6 +66,8 @@ class Symmetries:
         """Return whether the mirror images of particles lie as near to the cloud as they do."""
         if not self._generators:
             return True
+        from scipy.spatial.distance import cdist
+
         chosen = rng.permutation(np.unique(cloud.resample(4096)))
         if len(chosen) < 2:
             return False
@@ -75,7 +79,7 @@ class Symmetries:
         images = self.density.scores(values)
         # An image counts only if the prior likes it nearly as much.
         likely = (images * images - own * own).sum(axis=1) < 2
-        near, far = (spatial.distance.cdist(z, rest).min(axis=1) for z in (own, images))
+        near, far = (cdist(z, rest).min(axis=1) for z in (own, images))
         return bool(np.sum(likely & (far > 3 * near.max(initial=0.0))) <= 0.1 * len(own))
 
 

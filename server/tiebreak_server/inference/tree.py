@@ -16,29 +16,42 @@ _LEAST_GAIN = -0.17
 def grow(scores: Array, weights: Array, depth: int, fewest: float) -> tuple[Array, int]:
     """Return each particle's leaf, and how many leaves there are. None has under `fewest`."""
     leaf = np.zeros(len(weights), dtype=np.intp)
-    return leaf, _grow(scores, weights, leaf, depth, float(fewest)) if depth else 1
+    if not depth:
+        return leaf, 1
+    # Each leaf owns a stretch of `order`. Its members are copied to `rows`, so that sums vectorise.
+    # These are made here, since each kind of allocation in a kernel slows its compilation.
+    d, size = scores.shape
+    order, bounds = np.arange(size), np.zeros((2**depth, 3), dtype=np.intp)
+    scratch = np.empty((d + 1, size)), np.empty(size), np.empty((d + 1, d))
+    return leaf, _grow(scores, weights, leaf, order, bounds, scratch, depth, float(fewest))
 
 
 @kernel
-def _grow(scores: Array, weights: Array, leaf: Array, depth: int, fewest: float) -> int:
-    d, size = scores.shape
-    # Each leaf owns a stretch of `order`. Its members are copied to `rows`, so that sums vectorise.
-    order, bounds = np.arange(size), np.zeros((2**depth, 2), dtype=np.intp)
-    rows, side = np.empty((d + 1, size)), np.empty(size)
+def _grow(
+    scores: Array,
+    weights: Array,
+    leaf: Array,
+    order: Array,
+    bounds: Array,
+    scratch: tuple[Array, Array, Array],
+    depth: int,
+    fewest: float,
+) -> int:
+    """A row of `bounds` holds a leaf's start and end in `order`, and 1 if it cannot be cut."""
+    (d, size), (rows, side, work) = scores.shape, scratch
     bounds[0, 1], count = size, 1
-    is_open = np.ones(2**depth)
     for _ in range(depth):
         for k in range(count):
             start, members = bounds[k, 0], bounds[k, 1] - bounds[k, 0]
-            if not is_open[k]:
+            if bounds[k, 2]:
                 continue
             for n in range(members):
                 rows[d, n] = weights[order[start + n]]
                 for i in range(d):
                     rows[i, n] = scores[i, order[start + n]]
-            axis, cut = _best_cut(rows, members, side, fewest)
+            axis, cut = _best_cut(rows, members, side, work, fewest)
             if axis < 0:
-                is_open[k] = 0
+                bounds[k, 2] = 1
                 continue
             lower = start
             for n in range(members):
@@ -53,10 +66,11 @@ def _grow(scores: Array, weights: Array, leaf: Array, depth: int, fewest: float)
 
 
 @kernel
-def _best_cut(rows: Array, members: int, side: Array, fewest: float) -> tuple[int, float]:
+def _best_cut(
+    rows: Array, members: int, side: Array, work: Array, fewest: float
+) -> tuple[int, float]:
     """Centre `rows`, and return the axis and place of the best cut; axis -1 if none is worth it."""
     d = len(rows) - 1
-    work = np.empty((d + 1, d))
     for n in range(members):
         side[n] = rows[d, n]
     mass, _, whole = _spread(rows, members, side, work)

@@ -50,6 +50,9 @@ HARD_WORK, HARD_EVALUATIONS = 1e10, 300_000
 READING_SHARE, FOLLOWING_SHARE = 1 / 4, 1 / 12
 # The search may use this share of a verification's budget.
 SEARCH_SHARE = 0.45
+# With fewer readings than parameters, the fast path gets this share of its work, and the search
+# the square of it.
+EARLY_SHARE = 1 / 8
 # A posterior that has been hard is searched again when its data have grown by this factor.
 SEARCH_GROWTH = 1.25
 # Others are searched as their data double, if they have this many parameters, or have shrunk to
@@ -57,6 +60,8 @@ SEARCH_GROWTH = 1.25
 MANY_PARAMETERS, NARROW = 5, 10.0
 # The error that a hard posterior aims for, and that beyond which any evidence is unreliable.
 HARD_ERROR, MOST_ERROR = 0.025, 0.1
+# Old particles that show this many nats more evidence than new ones reveal a lost mode.
+OVERSTATED = 5.0
 # A reading that leaves less than this share of the ESS may have raised a new mode.
 UPSET = 0.01
 # A variance of the log likelihood that is this far above a normal posterior's calls for a search.

@@ -52,9 +52,16 @@ class Verification:
     """One posterior's verification, within the budget of its `density`."""
 
     def __init__(
-        self, density: Density, particles: int, before: Findings, rng: np.random.Generator
+        self,
+        density: Density,
+        particles: int,
+        before: Findings,
+        until: float,
+        rng: np.random.Generator,
     ) -> None:
-        self.density, self.particles, self.found, self.rng = density, particles, before, rng
+        """until: the share of the budget that the search for modes may use."""
+        self.density, self.particles, self.found = density, particles, before
+        self.until, self.rng = until, rng
 
     def run(
         self,
@@ -78,7 +85,7 @@ class Verification:
         if self.found.divergence:
             return best, replace(self.found, hard=True, ever_hard=True)
         # A search that overran must not starve the integration.
-        density.budget.forgive(beyond=tuning.SEARCH_SHARE)
+        density.budget.forgive(beyond=self.until)
         optima, aim = laplace.fit(density, modes.optima, rounds=4), incremental.aim(self.particles)
         estimate = self._audit(candidate, optima) if candidate else None
         if estimate is None or estimate.error > aim:
@@ -100,7 +107,7 @@ class Verification:
     def _modes(self, samples: Sequence[Cloud], search: bool) -> Modes:
         known = [np.reshape(self.found.optima, (-1, self.density.d))]
         known += [c.points.scores.T[np.unique(c.resample(_PARTICLE_STARTS))] for c in samples]
-        finder = Search(self.density, self.rng, tuning.SEARCH_SHARE)
+        finder = Search(self.density, self.rng, self.until)
         return (finder.run if search else finder.follow)(np.concatenate(known))
 
     def _divergence(self, modes: Modes, best: Cloud) -> str | None:
