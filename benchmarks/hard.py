@@ -98,7 +98,7 @@ def accuracy(cases, seeds, table=True):
         off, error, unreliable, seconds = np.array(found).T
         print(
             f"{case.name:18} worst {off[abs(off).argmax()]:+7.3f}  stated {np.median(error):.3f}  "
-            f"unreliable {unreliable.sum():.0f}  {seconds.mean():5.1f} s, at most {seconds.max():.1f}",
+            f"unreliable {unreliable.sum():.0f}  {seconds.mean():5.1f} s, most {seconds.max():.1f}",
             flush=True,
         )
         results += found

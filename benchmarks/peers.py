@@ -1,16 +1,16 @@
 """Closed loops through embedded(":memory:"), in turn with the peers that are at hand.
 
-Run: python -m benchmarks.peers [--quick] [--baseline COMMAND]
+Run: python -m benchmarks.peers [--quick]
 
-COMMAND runs the `particles` baseline and prints its mean milliseconds a step as JSON, for example
-"uv run --script particles_step.py". bayesdesign runs if it is installed.
+The `particles` baseline runs if uv is on the PATH, and bayesdesign if it is installed. Neither
+tests its winner, so our loops are also timed with `stop.confirm = false`.
 """
 
 import argparse
 import importlib.util
 import json
 import os
-import shlex
+import shutil
 import subprocess
 import tempfile
 import time
@@ -24,6 +24,7 @@ from servers import Server
 from support import case_text
 from tiebreak_server.adaptive.engine import warm_up
 
+BASELINE = Path(__file__).with_name("particles_step.py")
 RATE = -3.53235, 5000.0
 
 
@@ -40,14 +41,15 @@ def react(rng, time, temperature):
 LOOPS = {"retention": (recall, 100), "kinetics": (react, 20)}
 
 
-def ours(lab, name, seeds):
+def ours(lab, name, seeds, confirm=True):
     """Return mean milliseconds a step. With no pauses, deferred work is all counted."""
     (measure, steps), seconds = LOOPS[name], 0.0
+    text, off = case_text(name), "[stop]\nconfirm = false\n"
+    if not confirm:
+        text = text.replace("[stop]\n", off) if "[stop]\n" in text else f"{text}\n{off}"
     for seed in seeds:
-        session, rng = (
-            lab.open(f"{name}-{seed}", case_text(name), seed=seed),
-            np.random.default_rng(seed),
-        )
+        session = lab.open(f"{name}-{seed}-{confirm}", text, seed=seed)
+        rng = np.random.default_rng(seed)
         step, started = session.suggest(), time.perf_counter()
         for _ in range(steps):
             step = session.observe(step.design, measure(rng, **step.design))
@@ -81,7 +83,6 @@ def bayesdesign(steps):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--baseline", default=os.environ.get("TIEBREAK_BASELINE"))
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(arguments)
     rounds, each = (1, 1) if options.quick else (10, 20)
@@ -99,8 +100,11 @@ def main(arguments=None):
         for seeds in np.arange(rounds * each).reshape(rounds, each).tolist():
             found = {"embedded": {name: ours(local, name, seeds) for name in LOOPS}}
             found["gRPC and disk"] = {name: ours(remote, name, seeds) for name in LOOPS}
-            if options.baseline and not options.quick:
-                output = subprocess.check_output(shlex.split(options.baseline), env=one_thread)
+            found["no confirming"] = {name: ours(local, name, seeds, False) for name in LOOPS}
+            if shutil.which("uv") and not options.quick:
+                output = subprocess.check_output(
+                    ["uv", "run", "--script", BASELINE], env=one_thread
+                )
                 found["particles"] = json.loads(output)
             for who, by_case in found.items():
                 for name, milliseconds in by_case.items():

@@ -86,12 +86,10 @@ def test_every_mirror_mode_is_counted():
     assert_right(fit(body, x, y), log_mean(stats.norm.logpdf(y, t**2, 0.002), axis=0).sum())
 
 
-def test_more_mirror_modes_than_can_be_listed_are_unreliable(monkeypatch):
-    monkeypatch.setattr(tuning, "MOST_OPTIMA", 8)
-    monkeypatch.setattr(tuning, "FAST_WORK", 1e6)
-    monkeypatch.setattr(tuning, "HARD_WORK", 5e8)
+def test_more_modes_than_can_be_listed_are_unreliable(monkeypatch):
+    monkeypatch.setattr(tuning, "HARD_WORK", 1e9)
 
-    assert "more peaks than could be searched" in fit(*squares(7)).unreliable
+    assert "more peaks than could be searched" in fit(*squares(13)).unreliable
 
 
 def test_one_frequency_among_thousands_is_found():

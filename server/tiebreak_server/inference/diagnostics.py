@@ -20,6 +20,8 @@ from tiebreak_server.modeling.arrays import Array
 
 # A region is a blind spot if this share of the posterior would get less than one draw there.
 _BLIND = 0.01
+# Optima within this many nats of the heaviest count in full, as if there were at least this many.
+_COUNTED, _FEWEST_COUNTED = 4.0, 12
 # Draws for each component with which a suspect region is measured.
 _PROBES = 32
 
@@ -69,3 +71,18 @@ def missed_share(
     blind = relative + log_ratio(density, proposal, scores.T) > math.log(_BLIND * len(cloud))
     log_share = special.logsumexp(np.where(blind, relative + own_ratio, -np.inf))
     return math.exp(min(log_share - math.log(len(blind)), 500.0))
+
+
+def unseen_share(fresh: Normals, seen: Array, listed: Normals) -> float:
+    """Return the share of `fresh` optima that have none of the points `seen` near it.
+
+    This is the Good-Turing estimate of the mass in modes that were never found. Starts tend to
+    reach heavy modes anyway, so all but the faint count alike, and a few optima prove little.
+    """
+    d, heaviest = seen.shape[1], listed.log_masses.max(initial=-np.inf)
+    counts, unseen = np.exp(np.minimum(fresh.log_masses - heaviest + _COUNTED, 0.0)), 0.0
+    for k in np.flatnonzero(counts > 1e-3):
+        apart = np.linalg.inv(fresh.factors[k]) @ (seen - fresh.centres[k]).T
+        # Nearly every draw from a mode is within this squared distance of it.
+        unseen += counts[k] * (not np.any((apart * apart).sum(axis=0) < d + 4 * math.sqrt(2 * d)))
+    return float(unseen / max(counts.sum(), _FEWEST_COUNTED))

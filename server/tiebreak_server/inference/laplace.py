@@ -53,12 +53,19 @@ class Normals:
         """Return these, highest first, without any that lie within about an sd of a higher one."""
         ordered = self[np.argsort(-self.heights, kind="stable")]
         kept = ordered.heights > -np.inf
+        # Points that are near each other are near along any one direction, which is quick to test.
+        direction = np.sin(np.arange(1, self.centres.shape[1] + 1))
+        along, reach = (
+            ordered.centres @ direction,
+            np.linalg.norm(direction @ ordered.factors, axis=1),
+        )
         for k in range(len(ordered)):
-            if kept[k]:
-                apart = np.linalg.solve(
-                    ordered.factors[k], (ordered.centres - ordered.centres[k]).T
-                )
-                kept[k + 1 :] &= (apart * apart).sum(axis=0)[k + 1 :] > 2
+            if not kept[k]:
+                continue
+            near = k + 1 + np.flatnonzero(abs(along[k + 1 :] - along[k]) < 2 * reach[k])
+            if len(near):
+                offsets = (ordered.centres[near] - ordered.centres[k]).T
+                kept[near] &= (np.linalg.solve(ordered.factors[k], offsets) ** 2).sum(axis=0) > 2
         return ordered[kept]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from tiebreak_server.inference import laplace, least_squares, neighbours, tuning
 from tiebreak_server.inference.cloud import Cloud
 from tiebreak_server.inference.density import Density
+from tiebreak_server.inference.diagnostics import unseen_share
 from tiebreak_server.inference.laplace import Normals
 from tiebreak_server.inference.symmetries import Symmetries
 from tiebreak_server.modeling import sobol
@@ -27,8 +28,8 @@ _MOST_HOPS = 8
 _FIRST_PEAKS = 5
 # An optimum within this many nats of the heaviest has all its neighbours tried.
 _HEAVY = 3.0
-# An attempt that adds less than this share of the evidence has found nothing new.
-_LITTLE_MASS = 0.01
+# The search has settled once less than this share of what fresh starts reach is new to it.
+_NOVEL = 0.03
 # Newton's method refines at least this many of a batch's optima, for at most this many rounds.
 _POLISHED, _POLISH_ROUNDS = 3, 60
 
@@ -38,11 +39,10 @@ class Modes:
     optima: Normals
     # The log likelihood that each independent start or attempt reached.
     reached: Array
-    symmetries: Symmetries
     # False if a scan was too coarse, or hops were still rising when they were cut short.
     resolved: bool
-    # Whether the last attempt was still finding modes that matter.
-    growing: bool
+    # If the search did not settle: the optima of one more batch of starts, kept apart as a test.
+    held_out: Normals
     # The scores of the best point, if any, at which the noise has shrunk to rounding error.
     exact_fit: Array | None
 
@@ -67,18 +67,23 @@ class Search:
         # The peaks that the scans from each of those optima found, and that are still untried.
         self._lesser: dict[float, neighbours.Starts] = {}
         self._explored: list[float] = []
-        self._resolved, self._growing = True, False
-        self._exact_fits = self.optima
+        self._resolved = True
+        self._exact_fits = self._held_out = self.optima
+        # Only a table has the time for very many optima.
+        roomy = density.budget.allowed >= tuning.HARD_WORK
+        self._room = tuning.MOST_HEAVY_OPTIMA if roomy else tuning.MOST_OPTIMA
 
     def follow(self, known: Array) -> Modes:
         """Only climb from `known` points, such as the optima before the latest reading."""
+        self._room = max(self._room, len(known))
         self._climb(known)
         return self._result()
 
     def run(self, known: Array) -> Modes:
         """Climb from `known` points and from the prior, and hop from the best that they reach."""
-        starts, mass = tuning.FIRST_STARTS, -np.inf
+        starts, settled = tuning.FIRST_STARTS, True
         found = self._climb(np.vstack([self._starts(starts), known]), independent=starts)
+        novelty = 1.0
         while len(self.optima) and not self._exact_fit_leads():
             if len(self.reached) == starts and self._is_unanimous():
                 break
@@ -86,29 +91,28 @@ class Search:
                 self._hop_from(found[:1])
             self._explore()
             self._mirror()
-            before, mass = mass, np.logaddexp.reduce(self.optima.log_masses)
-            self._growing = 3 * _LITTLE_MASS < mass - before < np.inf
+            mirrors = len(self.optima) <= len(self.symmetries.group) < self._room
+            settled = mirrors or novelty < _NOVEL
             # A likelihood that is 0 nearly everywhere gives starts from the prior nothing to climb.
             futile = not len(found) or self.optima.heights[0] < -tuning.LARGEST
-            if (futile and starts > tuning.FIRST_STARTS) or self._suffices(mass - before):
+            if (futile and starts > tuning.FIRST_STARTS) or self._suffices(settled):
                 break
-            starts = min(2 * starts, tuning.MOST_STARTS)
+            starts, before = min(2 * starts, tuning.MOST_STARTS), self.optima
             found = self._climb(self._starts(starts), independent=starts)
+            novelty = unseen_share(found, before.centres, before)
+        if not settled:
+            self._held_out = self._optima_from(self._starts(max(starts, 2 * tuning.FIRST_STARTS)))[
+                0
+            ]
         return self._result()
 
-    def _suffices(self, gained: float) -> bool:
-        """Return whether to stop, after an attempt that added `gained` nats of evidence."""
+    def _suffices(self, settled: bool) -> bool:
         hits, used = self._hits(), self.density.budget.used / self.until
-        # Where many modes share the mass, go on until an attempt adds next to none.
-        settled = gained < _LITTLE_MASS or len(self.optima) <= len(self.symmetries.group)
         return used > 1 or (settled and (hits >= tuning.ENOUGH_HITS or (hits > 2 and used > 0.4)))
 
     def _result(self) -> Modes:
         exact_fit = self._exact_fits.centres[0] if len(self._exact_fits) else None
-        reached = np.array(self.reached)
-        return Modes(
-            self.optima, reached, self.symmetries, self._resolved, self._growing, exact_fit
-        )
+        return Modes(self.optima, np.array(self.reached), self._resolved, self._held_out, exact_fit)
 
     def _exact_fit_leads(self) -> bool:
         return bool(np.any(self._exact_fits.heights > self.optima.heights[0]))
@@ -134,9 +138,16 @@ class Search:
 
     def _climb(self, starts: Array, held: Array | None = None, *, independent: int = 0) -> Normals:
         """Return the optima that `starts` lead to, and add them to those known."""
-        density = self.density
         if not len(starts):
             return self.optima[:0]
+        found, levels = self._optima_from(starts, held)
+        self.reached += levels[:independent].tolist()
+        self._keep(found)
+        return found
+
+    def _optima_from(self, starts: Array, held: Array | None = None) -> tuple[Normals, Array]:
+        """Return the distinct optima, and the log likelihood that each start reached."""
+        density = self.density
         z = least_squares.climb(density, starts, self.until, held)
         ends, resolved = least_squares.approximate(density, z)
         levels = ends.log_likelihoods
@@ -149,10 +160,7 @@ class Search:
             found = self._polished(found)
             if density.readings <= density.d:
                 levels[chosen] = found.log_likelihoods
-        self.reached += levels[:independent].tolist()
-        found = found.distinct()
-        self._keep(found)
-        return found
+        return found.distinct(), levels
 
     def _polished(self, ends: Normals) -> Normals:
         """Take the highest of `ends` further by Newton's method, as many as the budget allows."""
@@ -174,10 +182,14 @@ class Search:
 
     def _keep(self, found: Normals) -> None:
         optima = (self.optima + found).distinct()
-        masses = optima.log_masses
-        kept = masses > masses.max(initial=-np.inf) - tuning.FAINT
+        behind = optima.log_masses.max(initial=-np.inf) - optima.log_masses
+        order = np.argsort(behind, kind="stable")
+        rank, masses = np.argsort(order), np.exp(-behind[order])
+        remaining = np.cumsum(masses[::-1])[::-1][rank] / masses.sum()
+        kept = (behind < tuning.FAINT) & (rank < tuning.MOST_OPTIMA)
+        kept |= (remaining > _NOVEL / 10) & (rank < self._room)
         kept[:1] = True
-        self.optima = optima[kept][: tuning.MOST_OPTIMA]
+        self.optima = optima[kept]
 
     def _hop_from(self, best: Normals) -> None:
         """Hop while that leads higher. Where it does, the end counts as one more start's."""
@@ -235,7 +247,7 @@ class Search:
 
     def _mirror(self) -> None:
         """Add the optima's images under the symmetries, for as many as there is room."""
-        room = 2 * tuning.MOST_OPTIMA // len(self.symmetries.group) + 1
+        room = (tuning.MOST_OPTIMA + self._room) // len(self.symmetries.group) + 1
         heaviest = np.argsort(-self.optima.log_masses, kind="stable")[:room]
         if len(z := self.symmetries.images(self.optima.centres[heaviest])):
             self._keep(least_squares.approximate(self.density, z)[0])

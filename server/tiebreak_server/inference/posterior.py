@@ -88,7 +88,8 @@ class Posterior:
     def error(self) -> float:
         """The standard error of the log evidence."""
         # Mass that was missed multiplies the evidence by 1 + its share.
-        sampling = self.cloud.error + math.log1p(tuning.UNSEEN * self.upkeep.findings.missed)
+        findings = self.upkeep.findings
+        sampling = self.cloud.error + math.log1p(tuning.UNSEEN * findings.missed + findings.unseen)
         return math.hypot(sampling, self._integration[0])
 
     @property
@@ -197,7 +198,7 @@ class Posterior:
             # Particles that cannot be trusted must not condemn a reading, but the prior still may.
             prior = Posterior.prior(self.model, self.seed, self.particles, self.data[np.arange(0)])
             return prior.log_chance(event, floor)
-        renewal = start._renewal(2)
+        renewal = replace(start, upkeep=replace(start.upkeep, rough=True))._renewal(2)
         target = Tempered(self.model, renewal.budget, self.data, event)
         for cloud in renewal.sampler.temper(Population(start.cloud, increment), target):
             if (log_chance := cloud.log_evidence - start.cloud.log_evidence) < floor:

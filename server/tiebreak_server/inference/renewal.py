@@ -72,9 +72,8 @@ class Renewal:
         self.budget = self.fast_budget()
 
     def fast_budget(self) -> Budget:
-        draws = (
-            tuning.FAST_DRAWS if self.searchable or self.upkeep.rough else tuning.UNSEARCHED_DRAWS
-        )
+        draws = tuning.ROUGH_DRAWS if self.upkeep.rough else tuning.UNSEARCHED_DRAWS
+        draws = tuning.FAST_DRAWS if self.searchable else draws
         size = Sampler(self.sampler.particles, Effort(), self.sampler.rng).size(self.d)
         scale = max(self.sampler.particles / 2048, 1) ** 0.5
         scale *= tuning.EARLY_SHARE if self.early else 1

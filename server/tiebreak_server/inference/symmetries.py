@@ -3,12 +3,8 @@
 import numpy as np
 
 from tiebreak_server.inference import tuning
-from tiebreak_server.inference.cloud import Cloud
 from tiebreak_server.inference.density import OUTSIDE, Density
 from tiebreak_server.modeling.arrays import Array
-
-# To test a cloud, this many particles are mirrored, each by this many random generators.
-_TESTED, _SHUFFLES = 128, 64
 
 
 class Symmetries:
@@ -46,12 +42,13 @@ class Symmetries:
     def _add(self, generator: tuple[int, ...]) -> None:
         self._generators.append(generator)
         known = set(self.group)
-        for element in self.group:
-            for step in self._generators:
-                product = tuple(_apply(np.array(step), np.array(element)).tolist())
-                if product not in known and len(known) < tuning.MOST_OPTIMA:
-                    known.add(product)
-                    self.group.append(product)
+        frontier = self.group
+        while frontier and len(self.group) < tuning.MOST_HEAVY_OPTIMA:
+            products = _apply(np.array(self._generators), np.array(frontier))
+            distinct = dict.fromkeys(map(tuple, products.reshape(-1, self.density.d).tolist()))
+            frontier = [product for product in distinct if product not in known]
+            known.update(frontier)
+            self.group = (self.group + frontier)[: tuning.MOST_HEAVY_OPTIMA]
 
     def images(self, optima: Array) -> Array:
         """Return the mirror images of `optima` that the priors allow, in the same order."""
@@ -62,26 +59,6 @@ class Symmetries:
         scores = self.density.scores(values)
         return scores[(abs(scores) < max(OUTSIDE, abs(optima).max())).all(axis=1)]
 
-    def hold_in(self, cloud: Cloud, rng: np.random.Generator) -> bool:
-        """Return whether the mirror images of particles lie as near to the cloud as they do."""
-        if not self._generators:
-            return True
-        from scipy.spatial.distance import cdist
-
-        chosen = rng.permutation(np.unique(cloud.resample(4096)))
-        if len(chosen) < 2:
-            return False
-        own, rest = np.split(cloud.points.scores.T[chosen], [min(_TESTED, len(chosen) // 2)])
-        values, steps = self.density.value_rows(own), np.array([self.group[0], *self._generators])
-        for _ in range(_SHUFFLES):
-            step = steps[rng.integers(len(steps), size=len(own))]
-            values = np.sign(step) * np.take_along_axis(values, abs(step) - 1, axis=1)
-        images = self.density.scores(values)
-        # An image counts only if the prior likes it nearly as much.
-        likely = (images * images - own * own).sum(axis=1) < 2
-        near, far = (cdist(z, rest).min(axis=1) for z in (own, images))
-        return bool(np.sum(likely & (far > 3 * near.max(initial=0.0))) <= 0.1 * len(own))
-
 
 def _apply(symmetries: Array, values: Array) -> Array:
-    return np.sign(symmetries) * values[abs(symmetries) - 1]
+    return np.sign(symmetries) * values[..., abs(symmetries) - 1]

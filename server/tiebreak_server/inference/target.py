@@ -37,6 +37,7 @@ def evaluation_cost(model: Model, rows: int) -> float:
     """Return roughly how many operations one particle's likelihood takes."""
     row = len(model.program.instructions) + tuning.READING_COST * len(model.families)
     states = len(model.section.ode.rates) if model.section.ode else 0
+    row *= tuning.INTEGRAL_COST if predictive_model(model).integrates else 1
     return rows * row + tuning.PARAMETER_COST * len(model.prior.names) + tuning.STATE_COST * states
 
 

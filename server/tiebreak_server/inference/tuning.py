@@ -29,10 +29,14 @@ ACCEPTED_MOVES, MOST_SWEEPS = 4, 40
 # The cost in operations, each about a nanosecond, of one call of the model, and for each particle,
 # of a reading's density, of drawing a parameter, and of solving for one state of an ODE.
 CALL_COST, READING_COST, PARAMETER_COST, STATE_COST = 150_000, 4, 40, 4000
+# Integrating group effects multiplies the cost of a row by about this much.
+INTEGRAL_COST = 100
 # A mode this many nats below the heaviest is forgotten, until the next search.
 FAINT = 20.0
 # Bounds on a search: a start's iterations, the peaks taken from a scan, and the optima kept.
 MOST_ITERATIONS, MOST_PEAKS, MOST_OPTIMA = 600, 64, 400
+# A table's search keeps up to this many optima if all of them matter.
+MOST_HEAVY_OPTIMA = 2048
 # Batches of starts double in size, until this many independent starts have reached the best fit.
 FIRST_STARTS, MOST_STARTS, ENOUGH_HITS = 16, 128, 8
 # Scouts in each round, and their steps besides two for each parameter: enough to go a few sds.
@@ -44,6 +48,8 @@ MOST_COMPONENTS = 512
 # The fast path gives way after this many operations, or this many clouds' worth if that is more;
 # much later for a model that cannot be searched, since nothing else can take over.
 FAST_WORK, FAST_DRAWS, UNSEARCHED_DRAWS = 6e8, 10, 1000
+# The same for a rough answer, such as the chance of an outlier: enough for about 20 stages.
+ROUGH_DRAWS = 30
 # A table's verification may take this many operations, or this many evaluations if that is more.
 HARD_WORK, HARD_EVALUATIONS = 1e10, 300_000
 # The shares of that for one reading, with a search for modes and with only the known ones followed.

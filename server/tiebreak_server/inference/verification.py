@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tiebreak_server.inference import diagnostics, doubts, incremental, laplace, tuning
-from tiebreak_server.inference.cloud import Cloud, Points, pooled
+from tiebreak_server.inference.cloud import Cloud, Points, pooled, systematic
 from tiebreak_server.inference.density import Density
 from tiebreak_server.inference.incremental import Estimate
 from tiebreak_server.inference.laplace import Normals
@@ -21,8 +21,6 @@ from tiebreak_server.modeling.arrays import Array
 _PARTICLE_STARTS = 4
 # A ridge counts as curved if its straight part holds this many nats less than its tangent would.
 _CURVED = 0.5
-# Laplace's approximations account for the evidence if they come this near to it.
-_ACCOUNTED = 0.4
 # A posterior within this many nats (KL) of one normal distribution goes back to the fast path.
 _NEAR_NORMAL = 0.5
 
@@ -43,6 +41,8 @@ class Findings:
     projected: bool = False
     # The share of the evidence that was found in the proposal's blind spots.
     missed: float = 0.0
+    # The share of the evidence that is likely to lie in modes that were never found.
+    unseen: float = 0.0
     # What the search left in doubt, and what is wrong with the integral itself.
     search_doubt: str | None = None
     divergence: str | None = None
@@ -81,7 +81,7 @@ class Verification:
             optima=modes.optima.centres, divergence=self._divergence(modes, best), missed=0.0
         )
         if search:
-            self._note(searched=len(density.data), search_doubt=None)
+            self._note(searched=len(density.data), search_doubt=None, unseen=0.0)
         if self.found.divergence:
             return best, replace(self.found, hard=True, ever_hard=True)
         # A search that overran must not starve the integration.
@@ -98,7 +98,7 @@ class Verification:
         if not self.found.hard:
             self._note(components=np.zeros(0))
         if search:
-            self._note(search_doubt=self._search_doubt(modes, optima, estimate.cloud, samples))
+            self._judge_search(modes, estimate.cloud, samples)
         return estimate.cloud, replace(self.found, missed=min(estimate.missed, 1e6))
 
     def _note(self, **changes: Any) -> None:
@@ -115,17 +115,15 @@ class Verification:
             return doubts.OUT_OF_RANGE
         return None if modes.exact_fit is None else doubts.exact_fit(self.density, modes.exact_fit)
 
-    def _search_doubt(
-        self, modes: Modes, optima: Normals, cloud: Cloud, samples: Sequence[Cloud]
-    ) -> str | None:
-        # If the evidence is only that of the listed modes, it would have grown with the list.
-        listed = abs(np.logaddexp.reduce(optima.log_masses) - cloud.log_evidence) < _ACCOUNTED
-        if not modes.resolved or (modes.growing and listed):
-            return doubts.TOO_MANY_MODES
-        if not modes.symmetries.hold_in(cloud, self.rng):
-            return doubts.TOO_MANY_MODES
+    def _judge_search(self, modes: Modes, cloud: Cloud, samples: Sequence[Cloud]) -> None:
+        if len(modes.held_out):
+            seen = cloud.points.scores.T[np.unique(systematic(np.sqrt(cloud.weights), 2**14))]
+            self._note(unseen=diagnostics.unseen_share(modes.held_out, seen, modes.optima))
         typical = float(np.sort(cloud.log_likelihood[cloud.resample(250)])[25])
-        return None if modes.confirms(typical, samples) else doubts.UNCONFIRMED
+        if not modes.resolved or self.found.unseen > tuning.MOST_ERROR / 2:
+            self._note(search_doubt=doubts.TOO_MANY_MODES)
+        elif not modes.confirms(typical, samples):
+            self._note(search_doubt=doubts.UNCONFIRMED)
 
     def _audit(self, candidate: Population, optima: Normals) -> Estimate:
         density, cloud, proposal = self.density, candidate.cloud, candidate.proposal
