@@ -31,6 +31,8 @@ def resolve_given(
     experiment: Experiment, record: Record, given: Mapping[str, Value]
 ) -> dict[str, Value]:
     """Return the request's given values; for the rest the latest reading's, else the defaults."""
+    if not (experiment.given or given):
+        return {}
     standing = (
         n for n in range(len(record.observations), 0, -1) if record.status(n) != "retracted"
     )

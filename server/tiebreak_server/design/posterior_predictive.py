@@ -27,14 +27,20 @@ _NEGLIGIBLE = math.log(1e-5)
 _MOST_OUTCOMES = 16
 
 
-def _outcomes(experiment: Experiment) -> list[tuple[int, ...]] | None:
-    """Return every joint outcome, if the file alone shows that there are few."""
-    most = [
-        max([model.greatest[name] for model in experiment.models]) for name in experiment.responses
-    ]
-    if experiment.space.series or math.prod([k + 1 for k in most]) > _MOST_OUTCOMES:
-        return None
-    return list(itertools.product(*[range(max(int(k), 1) + 1) for k in most]))
+class Form:
+    """What the file alone says of one measurement. It is kept with the experiment."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        models, names = experiment.models, experiment.responses
+        self.readings = len(names) * experiment.space.points
+        self.dependent = any(model.parents for model in models)
+        self.has_mixture = any(f.name == "mixture" for m in models for f in m.families.values())
+        # Every joint outcome, if there are few.
+        self.outcomes: list[tuple[int, ...]] | None = None
+        most = [max(model.greatest[name] for model in models) for name in names]
+        few = math.prod(k + 1 for k in most) <= _MOST_OUTCOMES
+        if few and not (experiment.space.series or self.dependent):
+            self.outcomes = list(itertools.product(*(range(max(int(k), 1) + 1) for k in most)))
 
 
 class PosteriorPredictive:
@@ -62,11 +68,12 @@ class PosteriorPredictive:
         self.discount = math.exp(-lift)
         # The latest screening of a region, with and without information about the parameters.
         self.screened: dict[bool, tuple[Array, Any]] = {}
+        kept = vars(experiment)
+        form: Form = kept.get("_form") or kept.setdefault("_form", Form(experiment))
         # How many numbers one measurement gives, and what the instrument can report of them.
-        self.readings = len(experiment.responses) * experiment.space.points
-        self.limits = limits_in_force(experiment, posteriors[0].data)
-        self.dependent = any(posterior.model.parents for posterior in self.posteriors)
-        self.outcomes = None if self.limits or self.dependent else _outcomes(experiment)
+        self.readings, self.limits = form.readings, limits_in_force(experiment, posteriors[0].data)
+        self.dependent, self.has_mixture = form.dependent, form.has_mixture
+        self.outcomes = None if self.limits else form.outcomes
         self._target_scores: dict[int | None, list[Array | None]] = {}
         self._axes: dict[str, Axis] = {}
         self._samples: dict[int | None, list[Sample]] = {}
@@ -75,11 +82,6 @@ class PosteriorPredictive:
         if count not in self._samples:
             self._samples[count] = [thin(p, self.given, count) for p in self.posteriors]
         return self._samples[count]
-
-    @property
-    def has_mixture(self) -> bool:
-        families = [family for p in self.posteriors for family in p.model.families.values()]
-        return any(family.name == "mixture" for family in families)
 
     @cached
     def targets(self) -> tuple[str, ...] | None:

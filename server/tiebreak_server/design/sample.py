@@ -40,7 +40,7 @@ class Sample:
         """Return `build()`, or what it last returned for this very array of designs and `form`."""
         if self.cache is None:
             return build()
-        kept = self.cache.get(len(self))
+        kept = self.cache.get(len(self.weights))
         if kept is None or kept[0] is not designs or kept[1] != form:
             kept = self.cache[len(self)] = (designs, form, table := build(), _nbytes(table))
         return kept[2]
@@ -64,11 +64,11 @@ def thin(posterior: Posterior, given: Values, count: int | None = None) -> Sampl
     if count is not None and count < size:
         if ess > _EVEN_ENOUGH * size:
             # The leading points of a Sobol sequence are evenly spread, and stay put until renewed.
-            weights = weights[:count] / weights[:count].sum()
+            weights = weights[:count] / np.add.reduce(weights[:count])
         else:
             chosen = systematic(weights[: sobol.power_of_two(int(count * size / ess))], count)
             weights, cache = np.full(count, 1 / count), None
     values = {name: column[chosen] if column.ndim else column for name, column in values.items()}
     values.update(given)
-    scores = points.scores[:, chosen] if size == len(points) else None
+    scores = points.scores[:, chosen] if size == len(cloud.weights) else None
     return Sample(posterior.model, values, weights, cache, scores)
