@@ -272,3 +272,19 @@ def test_a_response_that_is_never_measured_does_not_hold_up_a_verdict():
     experiment = Experiment(rivals().text + '\n[shared]\nresponses.z = "normal(a, 1)"')
 
     assert loop(experiment, lambda rng, x: rng.normal(x, 0.1)).verdict() == "decided"
+
+
+def test_a_free_spread_between_runs_does_not_hide_a_misfit_between_their_designs():
+    effect = 'particles = 512\nshared.groups.run.own = "normal(0, tau)"'
+    design = "t = { values = [0, 1, 2], sweep = true }\nx = { min = 0, max = 1 }"
+    experiment = rivals("normal({} + own, 0.1)", effect, design, tau="halfnormal(0.3)")
+    rng = np.random.default_rng(7)
+    runs = [
+        Observation(
+            {"t": [0, 1, 2], "x": x},
+            {"y": rng.normal(2 * x**3 + rng.normal(0, 0.05), 0.1, 3).tolist()},
+        )
+        for x in [0, 0.5, 1] * 6
+    ]
+
+    assert fitted(experiment, runs).fit()["line"].check == "failed"

@@ -101,10 +101,12 @@ class Belief:
     ) -> "Belief":
         """Absorb `new`. `both` is all the data, if not in this order. `increments` may be known."""
         both = both or self.data + new
-        posteriors = [
-            posterior.update(new, both, increments[m] if increments else None, table)
-            for m, posterior in enumerate(work.steps(self.posteriors, "Fitting the models"))
-        ]
+        posteriors = []
+        for m, posterior in enumerate(self.posteriors):
+            work.report("Fitting the models", m, len(self.posteriors))
+            posteriors.append(
+                posterior.update(new, both, increments[m] if increments else None, table)
+            )
         before = self.posteriors[leader := self.leader].cloud.log_evidence
         change = posteriors[leader].cloud.log_evidence - before
         routine = len(new) == 1 and change > before / max(len(self.data), 1) - _JOLT

@@ -54,7 +54,8 @@ def checked(experiment: Experiment, record: Record, observations: Sequence[Obser
     limits.ROWS.check(len(observations), "The request")
     limits.POINTS.check(len(observations) * experiment.space.points, "The request")
     first, stored = len(record.observations) + 1, []
-    for i, observation in enumerate(work.steps(observations, "Checking the rows")):
+    for i, observation in enumerate(observations):
+        work.report("Checking the rows", i, len(observations))
         try:
             stored.append(numbered(check_observation(experiment, observation), first + i))
         except InvalidArgument as error:

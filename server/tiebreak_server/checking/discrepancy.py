@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from tiebreak_server.checking.coordinates import farthest_points, squared_distances
-from tiebreak_server.checking.linearisation import Linearisation, Residuals, Response
+from tiebreak_server.checking.linearisation import Linearisation, Response
 from tiebreak_server.modeling.arrays import Array
 
 _MOST_CELLS = 48
@@ -32,12 +32,14 @@ class Kernel(NamedTuple):
     """A squared-exponential covariance, over a reading's coordinates and its predicted level."""
 
     # The distances over which it varies, as shares of their ranges; inf for one that it ignores.
-    length: float
+    length: Array | float
     level_length: float
     # In noise sds.
     amplitude: float
     # True for a sum of one-dimensional processes, one along each coordinate.
     additive: bool = False
+    # The spread of the group effects that goes with it, as a share of the fitted one.
+    spread: float = 1.0
 
     def correlation(self, first: Array, second: Array) -> Array:
         """The last column of each set of points is the level."""
@@ -67,54 +69,69 @@ class Field(NamedTuple):
         return prior - self.minus @ self.minus[columns].T + self.plus @ self.plus[columns].T
 
 
-def _sufficient(model: Linearisation, residuals: Residuals, cell: Array, cells: int) -> Array:
-    """Return X' C^-1 X for X = [cell indicators, G, z], with C the covariance of the noise.
+class Pooled(NamedTuple):
+    """What the readings of one response amount to, for one spread of the group effects."""
 
-    That includes the group effects, which Woodbury's identity removes one group at a time.
-    """
-    score, precision, _, (_, slopes, effect_slopes, _) = residuals
+    # X' C^-1 X for X = [cell indicators, G, z], where C is the covariance of noise and effects.
+    gram: Array
+    # The part of log det C that the effects add.
+    log_determinant: float
+
+
+def _pooled(model: Linearisation, name: str, cell: Array, spread: float) -> Pooled:
+    """Woodbury's identity removes the effects one group at a time."""
+    score, precision, _, (_, slopes, effect_slopes, _) = model.residuals[name]
     z = score / np.maximum(precision, 1e-9) + np.einsum("ij,ij->i", effect_slopes, model.effects)
-    columns = np.hstack([np.eye(cells)[cell], slopes, z[:, None]])
+    columns = np.hstack([np.eye(cell.max() + 1)[cell] * model.units[name], slopes, z[:, None]])
     gram = (columns.T * precision) @ columns
-    if count := effect_slopes.shape[1]:
-        order = np.argsort(model.group, kind="stable")
-        starts = np.unique(model.group[order], return_index=True)[1]
-        weighted = (effect_slopes * precision[:, None])[:, :, None]
-        products = weighted * np.hstack([effect_slopes, columns])[:, None]
-        own, shared = np.split(np.add.reduceat(products[order], starts), [count], axis=2)
-        gram -= np.einsum("gei,gej->ij", shared, np.linalg.solve(own + np.eye(count), shared))
-    return gram
+    if not (count := effect_slopes.shape[1]):
+        return Pooled(gram, 0.0)
+    order = np.argsort(model.group, kind="stable")
+    starts = np.unique(model.group[order], return_index=True)[1]
+    weighted = (spread * effect_slopes * precision[:, None])[:, :, None]
+    products = weighted * np.hstack([spread * effect_slopes, columns])[:, None]
+    own, shared = np.split(np.add.reduceat(products[order], starts), [count], axis=2)
+    own = own + np.eye(count)
+    gram -= np.einsum("gei,gej->ij", shared, np.linalg.solve(own, shared))
+    return Pooled(gram, np.linalg.slogdet(own)[1].sum())
 
 
 class Hypotheses:
     """The hypotheses about one response."""
 
     def __init__(
-        self, gram: Array, freedom: float | None, centres: Array, kernels: Sequence[Kernel]
+        self,
+        readings: Sequence[Pooled],
+        freedom: float | None,
+        centres: Array,
+        kernels: Sequence[Kernel],
     ) -> None:
-        cells, self.kernels = len(centres), kernels
+        """`readings` has one for each kernel."""
+        cells, grams = len(centres), np.array([own.gram for own in readings])
+        self.centres, self.kernels = centres, kernels
         self._amplitudes = np.array([[_SLIGHT, k.amplitude, _GROSS * k.amplitude] for k in kernels])
-        self.centres, self.weight = centres, np.diagonal(gram)[:cells]
-        root = np.linalg.cholesky(gram[:cells, :cells] + 1e-7 * np.eye(cells))
-        pooled = np.linalg.solve(root, gram[:cells, cells:])
-        within = gram[cells:, cells:] - pooled.T @ pooled
+        # Each cell's precision, the sum of its scores, and its mean slopes.
+        self.weight, self.scores = np.diagonal(grams[0])[:cells], grams[0, :cells, -1]
+        self.slopes = grams[0, :cells, cells:-1] / np.maximum(self.weight, 1e-9)[:, None]
+        ridge = 1e-7 * (1 + self.weight.max() / 100) * np.eye(cells)
+        root = np.linalg.cholesky(grams[:, :cells, :cells] + ridge)
+        pooled = np.linalg.solve(root, grams[:, :cells, cells:])
+        within = (grams[:, cells:, cells:] - pooled.mT @ pooled)[:, None, None]
         # In the eigenvectors of each kernel, the covariance of every hypothesis is diagonal.
         correlations = np.array([kernel.correlation(centres, centres) for kernel in kernels])
-        eigenvalues, vectors = np.linalg.eigh(root.T @ correlations @ root)
-        self._basis, self._pooled = root @ vectors, vectors.swapaxes(1, 2) @ pooled
+        eigenvalues, vectors = np.linalg.eigh(root.mT @ correlations @ root)
+        self._basis, self._pooled = root @ vectors, vectors.mT @ pooled
         signal = self._amplitudes[:, :, None] ** 2 * np.maximum(eigenvalues, 0)[:, None]
         self._variances = signal[:, :, None] + SCALES[:, None] ** 2
-        between = self._pooled.swapaxes(1, 2)[:, None, None] / self._variances[..., None, :]
+        between = self._pooled.mT[:, None, None] / self._variances[..., None, :]
         # [G, z]' covariance^-1 [G, z], and the log determinant of that covariance.
         self.form = between @ self._pooled[:, None, None] + within / SCALES[:, None, None] ** 2
         self._log_determinant = np.log(self._variances).sum(axis=3)
+        self._log_determinant += np.array([own.log_determinant for own in readings])[:, None, None]
         if freedom is None:
             self._log_determinant += np.where(SCALES == 1, 0, np.inf)
         else:
             self._log_determinant += 2 * (freedom - cells) * np.log(SCALES)
-        # The sum of the scores in each cell, and its mean slopes.
-        self.scores = gram[:cells, -1]
-        self.slopes = gram[:cells, cells:-1] / np.maximum(self.weight, 1e-9)[:, None]
 
     def weigh(self, others: Array) -> None:
         """Integrate over u. `others` is the quadratic form of the prior and the other responses."""
@@ -206,13 +223,15 @@ class Discrepancy:
         self.counts = np.bincount(cell)
         self.responses: dict[str, Hypotheses] = {}
         for (name, own), level in zip(model.residuals.items(), levels, strict=True):
-            gram = _sufficient(model, own, cell, len(self.counts))
+            by_spread = {s: _pooled(model, name, cell, s) for s in {k.spread for k in kernels}}
             centres = np.column_stack(
                 [coordinates[self.centre_rows], np.bincount(cell, level) / self.counts]
             )
-            self.responses[name] = Hypotheses(gram, own.freedom, centres, kernels)
+            self.responses[name] = Hypotheses(
+                [by_spread[k.spread] for k in kernels], own.freedom, centres, kernels
+            )
         # While one response is in question, the others are taken to be as the model says.
-        stated = [own.form[-1, 0, SCALES.searchsorted(1)] for own in self.responses.values()]
+        stated = [own.form[0, 0, SCALES.searchsorted(1)] for own in self.responses.values()]
         everything = np.sum(stated, axis=0)
         everything[:-1, :-1] += model.prior_precision
         everything[:-1, -1] += model.prior_pull

@@ -43,6 +43,8 @@ _SHARES: dict[Cause, float] = {"designs": 0.4, "given": 0.1, "noise": 0.25, "dri
 _ACROSS_DESIGNS = (Kernel(0.36, 0.4, 2.0), Kernel(np.inf, 0.25, 2.5))
 # Among many variables, a bend along one would be lost in those.
 _ALONG_EACH = Kernel(0.35, np.inf, 2.5, additive=True)
+# Groups that were measured at different designs can pass a misfit off as their own spread.
+_BETWEEN_GROUPS, _FEWEST_GROUPS = Kernel(0.36, np.inf, 2.0, spread=0.25), 3
 _ALONG_ONE_AXIS = (Kernel(0.2, np.inf, 1.5), Kernel(0.6, np.inf, 3.0))
 # Longer records are thinned to the latest rows and an even sample of the rest.
 _MOST_ROWS, _LATEST_ROWS = 1200, 200
@@ -132,7 +134,16 @@ class Examination:
         self._points = coordinates.of_points(space, self.settings)
         self._varying = [v for v in space.variables if v.levels is None or len(v.levels) > 1]
         kernels = _ACROSS_DESIGNS + (_ALONG_EACH,) * (len(self._varying) > 2)
+        if self.model.group.max() + 1 >= _FEWEST_GROUPS:
+            kernels += (self._between_groups(),)
         self.across_designs = Discrepancy(self.model, self._points, levels, kernels)
+
+    def _between_groups(self) -> Kernel:
+        """Return a kernel over the coordinates that are constant within each group, if any are."""
+        _, first, group = np.unique(self.model.group, return_index=True, return_inverse=True)
+        constant = (self._points == self._points[first[group]]).all(axis=0)
+        lengths = np.where(constant | ~constant.any(), _BETWEEN_GROUPS.length, np.inf)
+        return _BETWEEN_GROUPS._replace(length=lengths)
 
     def predict(self, settings: Array, given: Values) -> dict[str, Response]:
         columns = dict(zip(self.experiment.space.settings, settings.T[:, :, None], strict=True))

@@ -18,6 +18,7 @@ from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.discrete import Bernoulli, Categorical
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, TINY, Distribution
 from tiebreak_server.modeling.observation import EXACT
+from tiebreak_server.modeling.population import Population
 from tiebreak_server.predictive.data import MISSING
 from tiebreak_server.predictive.readings import conditionals, tails
 
@@ -118,6 +119,22 @@ def interval_scores(at_most: Array, at_least: Array) -> tuple[Array, Array]:
     return sign * np.where(exact, edges[1], mean), np.where(exact, 1.0, np.minimum(precision, 1))
 
 
+def _with_fixed_spread(
+    population: Population, values: Values, effects: Array, steps: Array
+) -> Array:
+    """Return scores, (effects, groups, particles), at which a step in a parameter moves every
+    group as it does a typical one. A change of their spread would otherwise fit any residuals."""
+    count, typical = len(effects), np.zeros((len(effects), 1))
+    scores = np.hstack([effects, typical])[:, :, None] + steps[:, None]
+    found = population.from_normal(scores, values)
+    moves = np.stack([np.broadcast_to(found[n], scores.shape[1:]) for n in population.names], 1)
+    moves = np.nan_to_num(moves[:, :, 1:] - moves[:, :, :1], posinf=0, neginf=0)
+    # The steps in the scores that would have moved the effects as each parameter's step did.
+    alike = _STEP * (np.linalg.pinv(moves[:, :, -count:]) @ moves[:, :, :-count]).swapaxes(0, 1)
+    scores[:, :, 1:-count] += alike[:, -1:] - alike
+    return scores[:, :-1]
+
+
 class Linearisation:
     """The parameters' normal scores are `centre + axes @ u`, where u has unit posterior variance.
 
@@ -153,6 +170,17 @@ class Linearisation:
             for part in _parts(name, self._distributions[name]):
                 reading = (side, y) if part.outcome is None else _as_trial(side, y, part.outcome)
                 self.residuals[part.name] = self._residuals(part.distribution, *reading)
+        # Where groups have few readings each, their effects are part of the noise. A misfit is
+        # measured in these units, which are the sd of both over that of the noise alone.
+        self.units = {
+            name: float(np.mean(self._left_by_effects(own)) ** -0.5) if self.effects.size else 1.0
+            for name, own in self.residuals.items()
+        }
+
+    def _left_by_effects(self, residuals: Residuals) -> Array:
+        """Return about 1 less each reading's leverage on its own group's effects."""
+        own = residuals.precision * (residuals.response.effect_slopes**2).sum(axis=1)
+        return np.maximum(1 - own / (1 + np.bincount(self.group, own)[self.group]), 1e-12)
 
     def scores(self) -> dict[str, Array]:
         """Return each reading's normal score by response; NaN if it is missing."""
@@ -174,19 +202,20 @@ class Linearisation:
         labels, effects = predictive.effect_scores(particles, data, best_particle(posterior))
         self.group = labels.searchsorted(data.column(population.given))
         self.effects = effects.T[self.group]
-        scores = self.effects.T[:, :, None] + steps[len(centre) :, None]
-        return predictive.at_scores(values, scores, data)
+        scores = _with_fixed_spread(population, values, effects, steps[len(centre) :])
+        return predictive.at_scores(values, scores[:, self.group], data)
 
     def at(self, settings: Values, count: int, limits: Mapping[str, Limits]) -> dict[str, Response]:
         """Return how each response would behave at `count` settings, after the latest reading."""
         latest = {name: v[-1] if v.ndim == 2 else v for name, v in self._values.items()}
         latest = {name: v for name, v in latest.items() if name not in self.rows.responses}
         prediction = self.model.predict({**latest, **settings})
-        return {
+        found = {
             part.name: self._response(part.distribution, count, limits.get(name), part.reach)
             for name in self._measured
             for part in _parts(name, prediction.responses[name])
         }
+        return {name: r._replace(slopes=r.slopes / self.units[name]) for name, r in found.items()}
 
     def deletion_residuals(self) -> dict[str, Array]:
         """Return each reading's score as the other readings would predict it; NaN if missing."""
@@ -195,10 +224,10 @@ class Linearisation:
             precision += (response.slopes.T * weight) @ response.slopes
             pull += score @ response.slopes
         covariance, found = np.linalg.pinv(precision, hermitian=True), {}
-        for name, (score, weight, _, (_, slopes, effect_slopes, _)) in self.residuals.items():
-            own = weight * (effect_slopes**2).sum(axis=1)
+        for name, own in self.residuals.items():
+            score, weight, slopes = own.score, own.precision, own.response.slopes
             leverage = weight * ((slopes @ covariance) * slopes).sum(axis=1)
-            left = (1 - leverage) * (1 - own / (1 + np.bincount(self.group, own)[self.group]))
+            left = (1 - leverage) * self._left_by_effects(own)
             residual = (score - weight * (slopes @ covariance @ pull)) / np.sqrt(
                 np.fmax(left, 1e-9)
             )
