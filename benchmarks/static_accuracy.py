@@ -14,7 +14,7 @@ from tiebreak_server.static import solve
 
 TESTS = Path(__file__).parent.parent / "tests"
 CASES = TESTS / "cases" / "static"
-# Its optimum spreads over whole intervals, and the search takes minutes to near the target.
+# Its optimum spreads over whole intervals, and the oracle takes minutes to bound it.
 ONLY_BY_NAME = {"change_point"}
 
 

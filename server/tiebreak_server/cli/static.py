@@ -39,7 +39,7 @@ EvaluateOption = Annotated[
 TargetOption = Annotated[float, typer.Option("--target", help="The efficiency bound to reach.")]
 DrawsOption = Annotated[
     int | None,
-    typer.Option("--draws", metavar="N", help="Atoms to draw from each prior. Default: 32 to 256."),
+    typer.Option("--draws", metavar="N", help="Atoms to draw from each prior. Default: 8 to 256."),
 ]
 
 

@@ -28,6 +28,8 @@ _FRACTIONS, _MOST_MOVED = np.array([-1.0, -0.3, 0.25, 0.6, 1.6, 3.0]), 24
 _LENGTHS = (1.0, 1.0, 1.0, 0.3, 0.1)
 # The size of the search's own scan, by the number of variables that move.
 _SCANS = (128, 128, 512, 2048)
+# A climb over whole runs is dear, and most end at the same few runs: make fewer and rougher ones.
+_LIST_CLIMBS, LIST_PRECISION = 6, 15
 # After so many steps in a row that gain under this share, the fits are suspected, not the weights.
 _SLUGGISH, _LEAST_GAIN = 3, 0.005
 # Armijo's rule: a step is taken if it gains this share of what the model promised.
@@ -97,6 +99,8 @@ class Ascent:
         starts = np.vstack([self.unit[self.support], self._leads])
         precision = max(0.003 * self.gap, 1e-8)
         most = 8 + self.anchors + len(starts)
+        if self.criterion.space.has_lists:
+            precision, most = LIST_PRECISION * precision, _LIST_CLIMBS
         mixture = self._bundle.mixed(self.dual)
         self.peaks = self.scan.peaks(mixture, starts, precision, most)
         if self.peaks.height[0] < self.upper or self.value > self.upper:

@@ -267,7 +267,7 @@ class Discrimination(Criterion):
         pairs, rows = self.pairs, self.space.points * self.groups
         sizes = np.array([len(p.rival.parameters) + 2 * len(p.rival.effects) + 1 for p in pairs])
         work = [self._pair_width(p) + ODE_WORK * rows * bool(p.rival.dynamics) for p in pairs]
-        draws = comparisons.checked_draws(draws, sizes @ work)
+        draws = comparisons.checked_draws(draws, sizes @ work, self.space.has_lists)
         counts = [
             max(draws * comparisons.is_drawn(pair.truth), comparisons.listed_count(pair.truth))
             for pair in pairs

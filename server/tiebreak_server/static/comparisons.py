@@ -174,11 +174,12 @@ def is_drawn(model: Model, effects: bool = True) -> bool:
     return any(n in model.inputs and n not in model.section.atoms for n in model.prior.names)
 
 
-def checked_draws(draws: int | None, cost: float) -> int:
+def checked_draws(draws: int | None, cost: float, whole_runs: bool) -> int:
     """Return how many atoms to draw from each prior: fewer by default where each costs more."""
     if draws is not None and draws < 8:
         raise problem("draws", f"must be 8 or more, not {draws}.")
-    return draws or 2 ** int(np.clip(math.log2(_DRAW_BUDGET / cost), 5, 8))
+    # The search among whole runs has many more dimensions, and scores many more designs.
+    return draws or 2 ** int(np.clip(math.log2(_DRAW_BUDGET / cost), 3 if whole_runs else 5, 8))
 
 
 def listed_count(model: Model) -> int:

@@ -111,7 +111,9 @@ class Estimation(Criterion):
             )
             for model in models
         ]
-        draws = comparisons.checked_draws(draws, sizes**2 @ work * self.space.points)
+        draws = comparisons.checked_draws(
+            draws, sizes**2 @ work * self.space.points, self.space.has_lists
+        )
         counts = [
             max(draws * comparisons.is_drawn(model, effects=False), comparisons.listed_count(model))
             for model in models

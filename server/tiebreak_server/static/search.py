@@ -14,7 +14,7 @@ import numpy as np
 from tiebreak.results import Progress, describe
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.static import limits
-from tiebreak_server.static.ascent import Ascent
+from tiebreak_server.static.ascent import LIST_PRECISION, Ascent
 from tiebreak_server.static.criterion import Criterion, Dual
 from tiebreak_server.static.scan import SensitivityScan
 from tiebreak_server.static.support import Scored, tidy
@@ -151,6 +151,7 @@ class Search:
             return False
         self._examined, before = ascent.certificate, ascent.upper
         starts, precision = ascent.unit[ascent.support], 1e-3 * (1 - self.target)
+        precision *= LIST_PRECISION if self.criterion.space.has_lists else 1
         ascent.correct(self.scan.peaks(ascent.certificate, starts, precision, 48 + 2 * len(starts)))
         return ascent.upper > max(before * (1 + aim), self.criterion.floor)
 
