@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from tiebreak_server.modeling.arrays import quiet
-from tiebreak_server.modeling.distribution import FAMILIES, POSITIVE, REAL, Continuous
+from tiebreak_server.modeling.distribution import FAMILIES, Continuous
+from tiebreak_server.modeling.domains import POSITIVE, REAL
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.static import solve

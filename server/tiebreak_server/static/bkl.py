@@ -22,16 +22,19 @@ from tiebreak_server.static.families import has_closed_form
 from tiebreak_server.static.fitting import Fits, descend
 from tiebreak_server.static.inner import INFINITE, ODE_WORK, InnerProblem, View
 from tiebreak_server.static.multistart import distinct, explore
+from tiebreak_server.static.stopping import Stopping
 from tiebreak_server.static.weights import Quadratic
 
 # A comparison with less than this share of the criterion contributes nothing.
 _IDLE = 1e-7
 # The user is warned if the sampling error is above this share of the criterion.
 _NOISY = 0.1
-# During the search, a fit ends once it changes s by less than this share of the gap.
+# During the search, a costly fit ends once it changes s by less than this share of the gap.
 _SETTLED = 0.02
 # Costly fits are never made more exact than this gap needs.
 _LEAST_GAP = 1e-4
+# A fit that is well behind its atom's best takes this many steps for each new design.
+_PATIENCE = 3
 
 
 def bkl_r(inner_problems: Sequence[InnerProblem], rivals: Rivals) -> float:
@@ -70,7 +73,8 @@ class Discrimination(Criterion):
                     'Make each effect a parameter, set goal = "estimate", or use a session.',
                 )
         if self.label:
-            self.groups = 2
+            # A rival with nothing but effects fits each group alone, so one group will do.
+            self.groups = 1 + any(p.rival.inputs & set(p.rival.parameters) for p in self.pairs)
             self.notes.append(
                 f"Give every {self.label} this design. The criterion counts the evidence within "
                 "groups, and not that from how their effects are distributed."
@@ -83,7 +87,7 @@ class Discrimination(Criterion):
         for pair in self.pairs:
             groups[pair.rival, *pair.truth.families.items(), pair.truth.correlated].append(pair)
         self.inner_problems = [
-            InnerProblem(group, [self.atoms[pair.truth] for pair in group], clock)
+            InnerProblem(group, [self.atoms[pair.truth] for pair in group], self.groups, clock)
             for group in groups.values()
         ]
         self._measure(self.region.designs(self.sample[:: math.ceil(len(self.sample) / 32)]))
@@ -170,19 +174,10 @@ class Discrimination(Criterion):
         refitted = []
         typical = self.value(dual) / sum(pair.weight for pair in self.pairs)
         for inner, view, fits in zip(self.inner_problems, points.views, dual, strict=True):
-            fits = descend(
-                inner,
-                view,
-                weights,
-                fits,
-                tolerance,
-                steps,
-                typical=typical,
-                patience=3,
-                settled=_SETTLED * max(gap, _LEAST_GAP * inner.costly),
-                hasty=inner.costly,
-            )
-            refitted.append(distinct(inner, view, fits, 1e2 * max(tolerance, inner.finest) ** 0.5))
+            finest, settled = max(tolerance, inner.finest), _SETTLED * max(gap, _LEAST_GAP)
+            stop = Stopping(finest, steps, typical, _PATIENCE, inner.costly, settled * inner.costly)
+            fits = descend(inner, view, weights, fits, stop)
+            refitted.append(distinct(inner, view, fits, 1e2 * finest**0.5))
         return refitted
 
     def explore(

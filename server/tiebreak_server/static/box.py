@@ -29,12 +29,12 @@ def _swapped(values: Array, informed: Array, rng: np.random.Generator) -> tuple[
 class Box:
     """Parameters are rows: bounds have shape (parameters, 1), and values (parameters, fits)."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, groups: int) -> None:
         self.model = model
         used = model.inputs
         effects = [name for name in model.effects if name in used]
         self.names = [name for name in model.parameters if name in used]
-        self.names += [*effects, *map(twin, effects)]
+        self.names += [*effects, *map(twin, effects)] if groups > 1 else effects
         stated = model.section.bounds
         limits = model.prior.supports() | {name: (a, b) for name, (a, b) in stated.items()}
         if model.population:

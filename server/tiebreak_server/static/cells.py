@@ -4,7 +4,8 @@ import numpy as np
 from scipy import special
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, TINY, Distribution
+from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, Distribution
+from tiebreak_server.modeling.domains import TINY
 from tiebreak_server.modeling.model_schema import ReadingsSection
 from tiebreak_server.static.divergence import NEGLIGIBLE, Divergence, Gaussian, base, change, varies
 from tiebreak_server.static.quadrature import cell_edges

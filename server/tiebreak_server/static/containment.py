@@ -11,6 +11,7 @@ from tiebreak_server.static.comparisons import Pair
 from tiebreak_server.static.fitting import Fits, descend
 from tiebreak_server.static.inner import InnerProblem, View
 from tiebreak_server.static.multistart import fresh_starts, informed_starts
+from tiebreak_server.static.stopping import Stopping
 
 if TYPE_CHECKING:
     from tiebreak_server.static.bkl import Discrimination
@@ -47,9 +48,11 @@ def _best_fits(
 ) -> Fits:
     starts = fresh_starts(inner, view, weights, atoms, 6, 1, criterion.hints, criterion.rng)
     starts = Fits.joined([starts, informed_starts(inner, None, starts, atoms, 1, criterion.rng)])
-    fits = descend(inner, view, weights, starts, hasty=True)
+    fits = descend(inner, view, weights, starts, Stopping(hasty=True))
     fits = fits.take(np.lexsort((fits.loss, fits.atoms)))
-    return descend(inner, view, weights, fits.take(np.searchsorted(fits.atoms, atoms)), 1e-4, 60)
+    return descend(
+        inner, view, weights, fits.take(np.searchsorted(fits.atoms, atoms)), Stopping(1e-4, 60)
+    )
 
 
 def _note(inner: InnerProblem, view: View, pair: Pair, fits: Fits, zero: float) -> str:
@@ -125,7 +128,7 @@ def _mends(
     box.low[index], box.high[index] = low, high
     starts = Fits.starting(fits.atoms, fits.theta.clip(box.low, box.high))
     weights = np.full(view.size, 1 / view.size)
-    found = descend(bounded, view, weights, starts, iterations=40, tolerance=1e-4)
+    found = descend(bounded, view, weights, starts, Stopping(1e-4, 40))
     return bool(
         np.median(found.loss) > max(10 * fits.loss.max(), 100 * inner.floor[fits.atoms].mean())
     )

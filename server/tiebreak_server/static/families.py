@@ -111,7 +111,7 @@ class ChainRule(Divergence):
             self._direct.tangents(rival.unchecked(*moved), weights), posinf=0, neginf=0
         )
         up, down = found[..., :count, :], found[..., count:, :]
-        root = np.linalg.qr(np.moveaxis(up - down, (0, 2), (-2, -1)) / 2, mode="r")
+        root = np.asarray(np.linalg.qr(np.moveaxis(up - down, (0, 2), (-2, -1)) / 2, mode="r"))
         return [
             reduce(np.add, [root[:, None, :, i, j] * share for j, share in enumerate(shares)])
             for i in range(root.shape[-2])

@@ -21,6 +21,7 @@ from tiebreak_server.static.information import Factor, Information
 from tiebreak_server.static.inner import ODE_WORK
 from tiebreak_server.static.rows import Rows
 from tiebreak_server.static.sensitivities import Sensitivities
+from tiebreak_server.static.targets import chosen_targets, unknowns
 from tiebreak_server.static.weights import Quadratic
 
 # The lattice that joins the sample, so that it sees what happens next to the start of a range.
@@ -138,10 +139,11 @@ class Estimation(Criterion):
         self, model: Model, even: Rows, stated: bool, refined: bool = False
     ) -> Information:
         """Prepare a model, without the few drawn atoms at which no design could do."""
-        if not (names := _unknowns(model)):
+        if not (names := unknowns(model)):
             raise problem(model.place, f"there is no parameter to estimate. {_REMEDY}")
         sensitivities = Sensitivities(model, self.atoms[model], names, even)
-        targets = self._chosen(sensitivities, even, stated)
+        targets, note = chosen_targets(sensitivities, even, stated)
+        self.notes += [note] if note and note not in self.notes else []
         size = (
             self.group_size if model.population and model.population.given == self.label else None
         )
@@ -169,27 +171,6 @@ class Estimation(Criterion):
             "estimate the targets there."
         )
         return Information(sensitivities.where(~lost), targets, even, size)
-
-    def _chosen(self, sensitivities: Sensitivities, even: Rows, stated: bool) -> list[str]:
-        """Return the targets. In a population, those are functions of the typical values."""
-        model, names = sensitivities.model, sensitivities.names
-        targets = [name for name in model.targets if stated or name in names]
-        if not model.population:
-            return targets
-        moves = sensitivities.moves_a_mean(even)
-        if not moves[len(names) :].all():
-            cause = "a static design needs effects that are continuous and move a response's mean."
-            raise problem(f"{model.place}.groups", cause)
-        spreads = sensitivities.targets(targets)[1][:, ~moves]
-        spreads = np.count_nonzero(spreads, axis=(0, 1))
-        left = [n for n, s in zip(targets, spreads, strict=True) if s or n in model.group_targets]
-        if left:
-            listed = ", ".join(left)
-            cause = f"A static design for a population serves its typical values, and not {listed}."
-            if len(left) == len(targets):
-                raise problem("targets", f"{cause} Name such a value, or use a session.")
-            self.notes += [cause] if cause not in self.notes else []
-        return [name for name in targets if name not in left]
 
     def at(self, designs: Array) -> DesignPoints:
         views, defined = [], np.ones(len(designs), dtype=bool)
@@ -306,18 +287,3 @@ class Estimation(Criterion):
 
     def why_zero(self) -> str:
         return "none that was found can estimate the targets. Narrow the priors."
-
-
-def _unknowns(model: Model) -> list[str]:
-    """Return the parameters to be estimated. Whole numbers and fixed values count as known."""
-    marginals = model.prior.marginals
-    return [
-        name
-        for name in model.parameters
-        if (name in model.inputs or model.population)
-        and (
-            not marginals[name].family.discrete
-            if name in marginals
-            else name in model.section.atoms
-        )
-    ]

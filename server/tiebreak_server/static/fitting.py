@@ -8,18 +8,17 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.box import Box
 from tiebreak_server.static.inner import CEILING, INFINITE, InnerProblem, View
+from tiebreak_server.static.stopping import SPELL, Stopping
 
 # The damping that only keeps a singular system solvable.
 LEAST_DAMPING = 1e-12
 # A fresh start is far from its minimum, so its first step is damped a little.
 _FIRST_DAMPING = 1e-4
-# A refit starts at this share of the damping that the last one ended with, and at most at this.
+# A costly refit starts at this share of the damping that the last ended with, and at most at this.
 _KEPT_DAMPING, _MOST_KEPT_DAMPING = 0.1, 1e-3
 # Damping acts on at least this multiple of the residual curvature, so that a rate without effect
 # is held back before the others are.
 _RESIDUAL_SCALE = 100
-# Three steps that gain less than this share are lost in the error of solving equations.
-_STAGNANT = 1e-7
 # Finite differences follow the size of a parameter up to this many times its reach.
 _MOST_OFFSET = 1e3
 # A detour is damped enough to go straight down the valley's side, and has at most so many steps.
@@ -67,7 +66,7 @@ class Local:
         self.packed, self.loss = packed, packed[0]
         end = 1 + (count + 3) * count
         rows = packed[1:end].reshape(count + 3, count, packed.shape[1])
-        # The divergence at each design, whatever its weight.
+        # The divergence at each design, whatever its weight. It is kept only for costly fits.
         self.divergences = packed[end:]
         self.theta, self.reach, self.gradient, self.hessian = rows[0], rows[1], rows[2], rows[3:]
         self.curvature = packed[1 + 3 * count : end : count + 1]
@@ -99,11 +98,13 @@ def _expand(
 ) -> Local:
     """Return the loss, its gradient and its Gauss-Newton (Fisher) Hessian at `theta`."""
     count = len(theta)
-    local = Local(np.zeros((1 + (count + 3) * count + view.size, len(atoms))), count)
+    local = Local(np.zeros((1 + (count + 3) * count + view.size * inner.costly, len(atoms))), count)
     steps = difference_steps(inner, theta, reach)
     for block, divergences, tangents in inner.differences(view, weights, atoms, theta, steps):
         losses = (weights @ divergences.reshape(view.size, -1)).reshape(count + 1, -1)
-        local.loss[block], local.divergences[:, block] = losses[0], divergences[:, 0]
+        local.loss[block] = losses[0]
+        if inner.costly:
+            local.divergences[:, block] = divergences[:, 0]
         local.gradient[:, block] = losses[1:] - losses[0]
         local.hessian[..., block] = gram(tangents, weights)
     inverse = np.where(steps, 1 / steps, 0.0)
@@ -265,77 +266,59 @@ class _Descent:
         self.base = self.best.replaced(onward, trial) if onward.any() else self.best
 
 
+def _start(inner: InnerProblem, view: View, weights: Array, fits: Fits) -> Local:
+    """Expand at the fits, and again wherever the differences were too long to see the slope."""
+    local, before = _expand(inner, view, weights, fits.atoms, fits.theta, fits.reach), fits.reach
+    for _ in range(3):
+        reach = local.reach.copy()
+        if not len(again := np.flatnonzero((inner.step * before > 0.01 * reach).any(axis=0))):
+            break
+        own = fits.atoms[again], fits.theta[:, again], reach[:, again]
+        local.packed[:, again], before = _expand(inner, view, weights, *own).packed, reach
+    return local
+
+
 def descend(
     inner: InnerProblem,
     view: View,
     weights: Array,
     fits: Fits,
-    tolerance: float = 1e-6,
-    iterations: int = 30,
-    *,
+    stop: Stopping,
     rivalled: Array | None = None,
-    hasty: bool = False,
-    typical: float = 0.0,
-    patience: float = np.inf,
-    settled: float = 0.0,
 ) -> Fits:
     """Move each fit to a local minimum of its weighted divergence, and never end uphill.
 
-    A fit ends when a step promises less than `tolerance` times its loss plus the `typical` one, or
-    only a sliver of what it lags behind its atom's best, which is at most `rivalled`. If `hasty`,
-    it also ends when it is catching up slowly; and after `patience` steps, if it is well behind.
+    Each atom already has a fit whose loss is `rivalled`.
     """
-    box, count, atoms = inner.box, len(fits.theta), fits.atoms
+    count, atoms = len(fits.theta), fits.atoms
     if not count:
         return fits._replace(loss=weights @ inner.divergences(view, atoms, fits.theta))
-    start = _expand(inner, view, weights, atoms, fits.theta, fits.reach)
-    for _ in range(3):
-        if not (abs(difference_steps(inner, fits.theta, fits.reach)) > 0.01 * start.reach).any():
-            break
-        # The differences were too long to see the slope.
-        fits = fits._replace(reach=start.reach)
-        start = _expand(inner, view, weights, atoms, fits.theta, fits.reach)
-    state = _Descent(start, fits.damping)
+    state, damping = _Descent(_start(inner, view, weights, fits), fits.damping), fits.damping.copy()
     result, live = state.best.packed[: 1 + 2 * count].copy(), np.arange(len(atoms))
-    damping = fits.damping.copy()
-    tolerance = max(tolerance, inner.finest)
     least = np.full(len(inner.weights), CEILING) if rivalled is None else rivalled.copy()
     earlier, moved = np.full((2, len(atoms)), np.inf)
-    for iteration in range(iterations):
+    for done in range(stop.steps):
         step, loss, floor = state.propose(inner), state.best.loss, inner.floor[atoms]
         np.minimum.at(least, atoms, loss)
-        worthwhile = tolerance * (loss + floor + typical) + 1e-4 * (loss - least[atoms])
-        if iteration >= patience:
-            worthwhile[loss > 1.05 * least[atoms]] = np.inf
-        if (
-            hasty
-            and iteration % 3 == 0
-            and iteration >= (0 if settled else 3 if inner.costly else 6)
-        ):
-            gain = earlier[live] - loss
-            worthwhile[3 * gain < loss - (1 if settled else 1.05) * least[atoms]] = np.inf
-            if inner.costly and iteration >= 6:
-                worthwhile[
-                    gain < (max(settled**2, _STAGNANT) if settled else 1e-3) * (loss + typical)
-                ] = np.inf
+        best = least[atoms]
+        moving = (state.promised > stop.worthwhile(done, loss, best, floor)) & (100 * loss > floor)
+        if stop.hasty and done % SPELL == 0:
+            moving &= ~stop.slow(done, earlier[live] - loss, loss, best, inner.costly)
             earlier[live] = loss
-        if settled:
-            small = settled * (loss + typical)
-            worthwhile[(moved < small) | (state.best.divergences.max(axis=0) < small)] = np.inf
-            worthwhile[loss - 10 * state.promised > 1.02 * least[atoms]] = np.inf
-        (going,) = ((state.promised > worthwhile) & (100 * loss > floor)).nonzero()
-        if not len(going):
+        if stop.settled:
+            change = np.fmin(moved, state.best.divergences.max(axis=0))
+            moving &= ~stop.idle(change, loss, best, state.promised)
+        if not len(going := moving.nonzero()[0]):
             break
         if len(going) < len(live):
             state.keep(going)
             live, atoms, step = live[going], atoms[going], step.take(going, axis=1)
-        theta = _moved(box, state.base.theta, step)
+        theta = _moved(inner.box, state.base.theta, step)
         trial = _expand(inner, view, weights, atoms, theta, state.base.reach)
-        moved = abs(trial.divergences - state.best.divergences).max(axis=0)
+        if stop.settled:
+            moved = abs(trial.divergences - state.best.divergences).max(axis=0)
         state.judge(trial)
-        result[:, live] = state.best.packed[: 1 + 2 * count]
-        damping[live] = state.damping
-    damping = np.clip(_KEPT_DAMPING * damping, LEAST_DAMPING, _MOST_KEPT_DAMPING)
-    return Fits(
-        fits.atoms, result[1 : 1 + count], result[1 + count :], result[0], fits.share, damping
-    )
+        result[:, live], damping[live] = state.best.packed[: 1 + 2 * count], state.damping
+    damping = np.clip(_KEPT_DAMPING * inner.costly * damping, LEAST_DAMPING, _MOST_KEPT_DAMPING)
+    theta, reach = result[1 : 1 + count], result[1 + count :]
+    return Fits(fits.atoms, theta, reach, result[0], fits.share, damping)

@@ -46,9 +46,11 @@ class InnerProblem:
     Their atoms are laid end to end, and each has a weight in the criterion.
     """
 
-    def __init__(self, pairs: Sequence[Pair], atoms: Sequence[Atoms], clock: Clock) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], atoms: Sequence[Atoms], groups: int, clock: Clock
+    ) -> None:
         self.pairs, self.rival, self.clock = tuple(pairs), pairs[0].rival, clock
-        self.box = Box(self.rival)
+        self.box = Box(self.rival, groups)
         # If so, a step of a fit costs far more than the bookkeeping that may save it.
         self.costly = bool(self.rival.dynamics)
         counts = [len(each.weights) for each in atoms]

@@ -10,6 +10,7 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.static.fitting import Fits, descend
 from tiebreak_server.static.inner import INFINITE, InnerProblem, View
+from tiebreak_server.static.stopping import Stopping
 
 # Descents in the first pass, shared among the atoms, and the fewest that one atom gets.
 _DESCENTS, _FEWEST = 64, 2
@@ -46,7 +47,7 @@ def explore(
     atoms = np.arange(count)
     if not inner.box.names:
         found = Fits.starting(atoms, np.empty((0, count)))
-        return distinct(inner, view, descend(inner, view, weights, found))
+        return distinct(inner, view, descend(inner, view, weights, found, Stopping()))
     each = max(_FEWEST, _DESCENTS // count)
     if known is not None:
         # No fit can do better than 0.
@@ -59,7 +60,7 @@ def explore(
         starts = Fits.joined([starts, informed_starts(inner, known, starts, atoms, each // 2, rng)])
         before = None if known is None else known.least(count)
         found = descend(
-            inner, view, weights, starts, rivalled=before, hasty=not done or inner.costly
+            inner, view, weights, starts, Stopping(hasty=not done or inner.costly), before
         )
         every = found if known is None else Fits.joined([known, found])
         every = distinct(inner, view, _shared(inner, view, weights, every, rng))
@@ -99,7 +100,7 @@ def _spread(inner: InnerProblem, view: View, weights: Array, fits: Fits, before:
         ranks = inner.table(view, weights, atoms, theta).argsort(axis=0)
         picked = ranks[sorted({0, len(ranks) // 2})].ravel()
         starts = Fits.starting(np.resize(atoms, len(picked)), theta[:, picked])
-        found = descend(inner, view, weights, starts, rivalled=least, hasty=True)
+        found = descend(inner, view, weights, starts, Stopping(hasty=True), least)
         fits, before = distinct(inner, view, Fits.joined([fits, found])), least
     return fits
 
@@ -192,7 +193,7 @@ def _shared(
     if not len(atoms):
         return fits
     starts = Fits.starting(atoms, peers.theta[:, table.argmin(axis=0)[atoms]])
-    return Fits.joined([fits, descend(inner, view, weights, starts)])
+    return Fits.joined([fits, descend(inner, view, weights, starts, Stopping())])
 
 
 def distinct(inner: InnerProblem, view: View, fits: Fits, resolution: float = 3e-3) -> Fits:

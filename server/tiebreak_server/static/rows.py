@@ -61,6 +61,8 @@ class Rows:
 
     def stacked(self, tangents: list[Array], *shape: int) -> Array:
         """Return (designs, parts, *shape), whose outer products sum to a design's information."""
+        if self.each == len(tangents) == 1 and tangents[0].shape == (len(self), *shape):
+            return tangents[0][:, None]
         stack = np.empty((len(self), len(tangents), *shape))
         for i, tangent in enumerate(tangents):
             stack[:, i] = tangent
