@@ -21,6 +21,8 @@ from tiebreak_server.modeling.program import Program, Scope, in_dependency_order
 # Quantiles are read from a table over scores within _REACH, _PER_UNIT to a unit. Interpolation
 # moves a value by about 1e-6 prior sd, and is far quicker than inverting a gamma or a beta.
 _REACH, _PER_UNIT = 8, 256
+# A longer table is made if data drag a parameter beyond that. Past it, tail chances underflow.
+_FAR = 37
 _TABULATED = (
     continuous.Gamma,
     continuous.Beta,
@@ -89,9 +91,9 @@ def check_constants(family: type[Distribution], arguments: list[Array], place: s
 
 
 @lru_cache(maxsize=256)
-def _quantile_table(family: Any, *arguments: float) -> tuple[Array, Array]:
+def _quantile_table(family: Any, reach: int, *arguments: float) -> tuple[Array, Array]:
     """Return quantiles at even scores, and each cell's rise; NaN where the cell is crooked."""
-    scores = np.linspace(-_REACH, _REACH, 4 * _REACH * _PER_UNIT + 1)
+    scores = np.linspace(-reach, reach, 4 * reach * _PER_UNIT + 1)
     quantiles = family(*map(scalar, arguments)).from_normal(scores)
     table, middles = quantiles[::2].copy(), quantiles[1::2]
     rises = np.diff(table)
@@ -122,12 +124,16 @@ class Marginal:
     def from_normal(self, z: Array, values: Values) -> Array:
         if not (self._tabulated and np.ndim(z)):
             return self.given(values).from_normal(z)
-        table, rises = _quantile_table(self.family, *self._constants)
-        position = (z + _REACH) * _PER_UNIT
-        cell = position.astype(np.intp)
-        result = table.take(cell, mode="clip") + (position - cell) * rises.take(cell, mode="clip")
-        if (exactly := (abs(z) >= _REACH) | np.isnan(result)).any():
-            result[exactly] = self.given(values).from_normal(z[exactly])
+        reach = _REACH if abs(z).max(initial=0) < _REACH else _FAR
+        if reach == _FAR:
+            z = np.clip(z, -_FAR, _FAR - 1e-9)
+        table, rises = _quantile_table(self.family, reach, *self._constants)
+        steps = z * _PER_UNIT
+        whole = np.floor(steps)
+        cell = whole.astype(np.intp) + reach * _PER_UNIT
+        result = table.take(cell, mode="clip") + (steps - whole) * rises.take(cell, mode="clip")
+        if (crooked := np.isnan(result)).any():
+            result[crooked] = self.given(values).from_normal(z[crooked])
         return result
 
     def support(self, supports: Mapping[str, tuple[float, float]]) -> tuple[float, float]:
