@@ -94,6 +94,11 @@ class Bernoulli(Binomial):
     def mass(self, k: float) -> Array:
         return self.arguments[0] if k == 1 else super().mass(k)
 
+    def log_density(self, y: Array) -> Array:
+        if isinstance(y, float) and y in (0, 1):
+            return np.log(self.arguments[0] if y else 1 - self.arguments[0])
+        return super().log_density(y)
+
     def _log_mass(self, k: Array) -> Array:
         return np.log((1 - k) + (2 * k - 1) * self.arguments[0])
 

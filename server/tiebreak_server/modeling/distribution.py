@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.domains import COUNT, POSITIVE, REAL, TINY, Domain  # noqa: F401
+from tiebreak_server.modeling.domains import COUNT, TINY, Domain
 
 if TYPE_CHECKING:
     from tiebreak_server.modeling.model_schema import ReadingsSection
@@ -59,6 +59,8 @@ class Distribution:
     axis: ClassVar[Axis] = LINEAR
     # True if the outcome is exactly normal on `axis`.
     gaussian: ClassVar[bool] = False
+    # The arguments that can shrink the family to a point.
+    _limited: ClassVar[list[tuple[int, Domain]]]
     arguments: tuple[Array, ...]
     # The resolution and limits with which a response is read, if the file states any.
     instrument: "ReadingsSection | None" = None
@@ -66,6 +68,8 @@ class Distribution:
     def __init_subclass__(cls, listed: bool = True) -> None:
         if listed and "name" in vars(cls):
             FAMILIES[cls.name] = cls
+        domains = enumerate(getattr(cls, "domains", {}).values())
+        cls._limited = [(index, domain) for index, domain in domains if domain.limit is not None]
 
     def __init__(self, *arguments: Array) -> None:
         self.arguments = tuple(map(Domain.admit, self.domains.values(), arguments))
@@ -93,9 +97,8 @@ class Distribution:
     def is_point(self) -> Array | bool:
         """Return where there is no noise, as for normal(c, 0.2 * c) at c = 0."""
         found: Array | bool = False
-        for domain, value in zip(self.domains.values(), self.arguments, strict=False):
-            if domain.limit is not None:
-                found = found | domain.at_limit(value)
+        for index, domain in self._limited:
+            found = found | domain.at_limit(self.arguments[index])
         return found
 
     @property

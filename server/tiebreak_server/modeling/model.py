@@ -267,4 +267,6 @@ class Model:
         allows differential equations a tolerance that is good enough to rank designs, though not
         to weigh evidence.
         """
-        return self._responses.predict(self._arguments.completed(values, rough))
+        if self.pinned or self.dynamics:
+            values = self._arguments.completed(values, rough)
+        return self._responses.predict(values)

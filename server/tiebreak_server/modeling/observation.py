@@ -74,7 +74,8 @@ def _check_response(experiment: Experiment, name: str, value: Any) -> Any:
     ]
 
 
-def _check_parents(experiment: Experiment, responses: Mapping[str, Reading]) -> None:
+def check_parents(experiment: Experiment, responses: Mapping[str, Reading]) -> None:
+    """Refuse one point's readings if a formula needs the value of one that has none."""
     for model in experiment.models:
         for name in model.reads:
             users = [child for child in responses if name in model.parents.get(child, ())]
@@ -100,14 +101,12 @@ def check_observation(experiment: Experiment, observation: Observation) -> Obser
         if name not in experiment.responses:
             raise unknown("The observation", "response", name, experiment.responses)
     responses = {n: _check_response(experiment, n, y) for n, y in observation.responses.items()}
-    points = (
-        list(Observation(design, responses).points()) if experiment.space.series else [responses]
-    )
+    points = [*Observation(design, responses).points()] if experiment.space.series else [responses]
     if not any(points):
         wanted = " or ".join(experiment.responses)
         raise problem("The observation", f"has no response. Give a value for {wanted}.")
-    for point in points:
-        _check_parents(experiment, point)
+    for point in points if experiment.reads_responses else ():
+        check_parents(experiment, point)
     given = experiment.check_given(observation.given)
     if len(given) < len(experiment.given):
         absent = next(name for name in experiment.given if name not in given)

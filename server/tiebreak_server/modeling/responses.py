@@ -21,6 +21,8 @@ _OUTCOMES = 16
 # Each parent multiplies that number by at least two.
 _MOST_PARENTS = 6
 Change = Callable[[Array], Array]
+# A named tuple's own constructor would take a tenth of the time of a small prediction.
+_new = tuple.__new__
 
 
 class Source(NamedTuple):
@@ -142,9 +144,9 @@ class Responses:
         responses, correlations = self._conditional(values, awaited)
         if awaited:
             responses |= self._marginal(values, awaited)
-        for name, instrument in self._instruments.items():
-            responses[name].instrument = instrument
-        return Prediction(responses, correlations, Source(self, values))
+        for name in self._instruments:
+            responses[name].instrument = self._instruments[name]
+        return _new(Prediction, (responses, correlations, _new(Source, (self, values, ()))))
 
     def _conditional(
         self, values: Values, awaited: Collection[str] = ()

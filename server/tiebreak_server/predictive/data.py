@@ -1,6 +1,6 @@
 """Observations as arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import RUN, Model
-from tiebreak_server.modeling.observation import Observation, split
+from tiebreak_server.modeling.observation import Observation, Reading, split
 from tiebreak_server.modeling.variables import encode
 
 # The side of a response that was not measured; the others are BELOW, EXACT and ABOVE.
@@ -18,9 +18,12 @@ MISSING = 2
 _MOST_ROWS, _MOST_TIMED_ROWS = 256, 4096
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Data:
-    """Each row holds the `variables` (design and given), then a side and a value per response."""
+    """Each row holds the `variables` (design and given), then a side and a value per response.
+
+    Never changed, though not declared frozen, which would double the time to make one.
+    """
 
     variables: tuple[str, ...]
     responses: tuple[str, ...]
@@ -36,23 +39,21 @@ class Data:
     def of(cls, experiment: Experiment, observations: Sequence[Observation]) -> "Data":
         """Encode checked observations. A run gives a row for each point that has a reading."""
         space, responses = experiment.space, experiment.responses
-        rows = []
+        rows: list[list[float]] = []
         for observation in observations:
             # A variable added by an amendment has its default in earlier observations.
             given = [
                 variable.encode(observation.given.get(name, variable.default or 0.0))
                 for name, variable in experiment.given.items()
-            ] + [observation.run] * bool(space.series)
-            if space.has_lists:
-                settings = space.point_rows(space.encode([observation.design])).tolist()
-            else:
-                settings = [[encode(observation.design[name]) for name in space.names]]
-            for setting, point in zip(settings, observation.points(), strict=True):
-                row = setting + given
-                for name in responses:
-                    row += split(point[name]) if name in point else (MISSING, 0.0)
-                if point or not space.series:
-                    rows.append(row)
+            ]
+            if not space.has_lists:
+                setting = [encode(observation.design[name]) for name in space.names]
+                rows.append(_row(setting + given, observation.responses, responses))
+                continue
+            given += [observation.run] * bool(space.series)
+            settings = space.point_rows(space.encode([observation.design])).tolist()
+            points = zip(settings, observation.points(), strict=True)
+            rows += [_row(setting + given, point, responses) for setting, point in points if point]
         variables = (*space.settings, *experiment.given, *[RUN] * bool(space.series))
         table = np.array(rows, dtype=float).reshape(len(rows), len(variables) + 2 * len(responses))
         return cls(variables, responses, table, bool(space.series), experiment.time_columns)
@@ -142,6 +143,12 @@ class Part:
     # One row for each distinct setting, and which of them each row of `data` has.
     distinct: Data
     setting_of_row: Array | None
+
+
+def _row(row: list[float], readings: Mapping[str, Reading], names: Sequence[str]) -> list[float]:
+    for name in names:
+        row += split(readings[name]) if name in readings else (MISSING, 0.0)
+    return row
 
 
 def _starts(ordered: Array) -> Array:

@@ -1,5 +1,7 @@
 """The log probability of readings: exact, rounded, censored or missing; alone or together."""
 
+import math
+
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
@@ -11,17 +13,18 @@ from tiebreak_server.modeling.responses import Prediction, Source, picked
 from tiebreak_server.predictive.data import MISSING, Data
 
 # No reading that is more probable than this has lost digits to a probability near 0 or 1.
-_SUSPECT = np.log(1e-9)
+_SUSPECT = math.log(1e-9)
+_least = np.minimum.reduce
 
 
 def log_probability(prediction: Prediction, data: Data) -> Array:
     """Return log p(row | particle), broadcastable to (rows, particles)."""
     prediction, total = _given_parents(prediction, data), None
+    readings, source = data.readings, prediction.source
     for name, distribution in _given_correlated(prediction, data).items():
-        side, y = data.readings[name]
-        term = log_reading(distribution, side, y)
-        if isinstance(distribution, Discrete) and prediction.source:
-            term = _unrounded(term, distribution, side, y, prediction.source, name)
+        term = log_reading(distribution, *readings[name])
+        if source and isinstance(distribution, Discrete) and not _least(term, None) > _SUSPECT:
+            term = _unrounded(term, distribution, *readings[name], source, name)
         total = term if total is None else total + term
     assert total is not None
     return total
@@ -74,8 +77,6 @@ def _unrounded(
 ) -> Array:
     """Mend `term` where a probability has rounded to 0 or 1. There, nearly all the chance of a
     censored count is at the outcome next to its limit."""
-    if not np.fmin.reduce(term, None) < _SUSPECT:
-        return term
     k = np.where(side == BELOW, np.ceil(y) - 1, np.where(side == ABOVE, np.floor(y) + 1, y))
     if not np.any(lost := counts.rounded_away(k)):
         return term
@@ -114,8 +115,9 @@ def conditionals(prediction: Prediction, data: Data) -> dict[str, Distribution]:
 
 
 def _given_parents(prediction: Prediction, data: Data) -> Prediction:
-    awaited = prediction.awaited
-    return prediction.given({n: data.readings[n][1] for n in awaited}) if awaited else prediction
+    if not (prediction.source and prediction.source.responses.read):
+        return prediction
+    return prediction.given({name: data.readings[name][1] for name in prediction.awaited})
 
 
 def _given_correlated(prediction: Prediction, data: Data) -> dict[str, Distribution]:
