@@ -176,3 +176,29 @@ def test_a_surprise_under_a_safety_constraint_is_not_asked_for_again():
     with pytest.raises(InvalidArgument, match="Observation 2 is very improbable"):
         state.reserve(2)
     assert state.retract([2])[0].step().design
+
+
+def test_an_amendment_cannot_change_what_recorded_pieces_mean():
+    model = 'ode = { time = "t", initial.s = 0, rates.s = "a * u" }\n' + model_of(
+        "normal(s, 1)", a="normal(1, 1)"
+    )
+    experiment = experiment_of(
+        {"m": model}, "t = { min = 0, max = 4 }\nu = { min = 0, max = 1, pieces = 2 }"
+    )
+    state = fitted(experiment, [Observation({"t": 4, "u": [1, 0]}, {"y": 2.0})])
+
+    with pytest.raises(InvalidArgument, match="its max cannot change"):
+        state.amend(experiment.text.replace("max = 4", "max = 8"))
+
+
+def test_an_amendment_cannot_feed_a_state_with_a_limit():
+    state = fitted(line(), [Observation({"x": 0}, {"y": "<0.5"})])
+    text = (
+        state.experiment.text.replace("a + b", "last + b")
+        + '\nstate.last = { initial = 0, update = "y" }'
+    )
+
+    with pytest.raises(
+        InvalidArgument, match=r"observation 1\. Response y: must be given as a number"
+    ):
+        state.amend(text)

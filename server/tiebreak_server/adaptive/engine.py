@@ -128,9 +128,7 @@ class State:
         """Count held or flagged observations, or restore retracted ones."""
         entry = log.Accepted(self.record.check_numbers(numbers, unless="counted"))
         # An amendment since the retraction may have made one impossible.
-        data = Data.of(self.experiment, [self.record.observations[n - 1] for n in entry.numbers])
-        numbers = intake.numbers_by_row(data, entry.numbers)
-        admission.check(self.experiment, data, lambda row: f"Observation {numbers[row]}: ")
+        amendment.check_stored(self.experiment, self.record, entry.numbers, "Observation {}: ")
         return self.apply(entry), entry
 
     @quiet

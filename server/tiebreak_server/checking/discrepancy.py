@@ -144,7 +144,8 @@ class Hypotheses:
         # Far below any odds that are acted on, yet no ratio overflows.
         weights = np.exp(np.maximum(self.log_weights, -600))
         self.sound = weights[:, 0, :_TOLERABLE].sum()
-        self.noisy = weights[:, :, _TOLERABLE:].sum(axis=(0, 2))
+        # With less spread between groups, more noise may only be the same scatter by another name.
+        self.noisy = weights[[k.spread == 1 for k in self.kernels], 0, _TOLERABLE:].sum()
         # The weight of a large discrepancy under tolerable noise, by kernel.
         self.discrepant = weights[:, 1:, :_TOLERABLE].sum(axis=(1, 2))
 
@@ -297,4 +298,4 @@ class Discrepancy:
     def noise_odds(self) -> Array:
         """Return the odds for noise that is too large, by response."""
         every = self.responses.values()
-        return np.array([own.noisy[0] / own.sound for own in every])
+        return np.array([own.noisy / own.sound for own in every])
