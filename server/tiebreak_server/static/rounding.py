@@ -31,7 +31,7 @@ def whole_runs(criterion: Criterion, design: Scored, runs: int) -> tuple[Array, 
     counts, starts = apportion(design.weights, runs), design.dual
     for _ in range(3):
         draft = _score(criterion, design, counts, starts)
-        for _ in range(_MOVES + criterion.exchanges):
+        for _ in range(_MOVES + criterion.exchanges if design.value else 0):
             if not (better := _moved(criterion, design, counts, draft, starts)):
                 break
             counts, draft = better

@@ -47,7 +47,7 @@ def result(
     return StaticDesign(
         points=_points(criterion, design),
         criterion=criterion.reported(design.value)[0],
-        sampling_error=criterion.sampling_error(design.dual),
+        sampling_error=criterion.sampling_error(design.dual) if design.value else 0.0,
         efficiency_bound=efficiency_bound(design.value, best.upper),
         reason="evaluated" if own else best.reason,
         message=" ".join([*said, *criterion.notes]),
