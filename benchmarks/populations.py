@@ -160,7 +160,7 @@ def calibration(seeds):
 def borrowing(seeds, precision=0.25, most=40):
     """Each participant is measured until the sd of their log_k is below `precision`."""
     text = examples.text("delay_discounting").partition("[models.exponential]")[0]
-    needed = np.zeros((2 * seeds, 20))
+    needed = np.zeros((8 * seeds, 20))
     for seed in range(len(needed)):
         study = Study(f'targets = ["log_k"]\n{text}', seed)
         for group in range(20):
@@ -181,7 +181,7 @@ PARTS = {part.__name__: part for part in (evidence, trials, calibration, borrowi
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     arguments = parser.parse_args()
     with threadpool_limits(1):
         for part in arguments.parts or PARTS:

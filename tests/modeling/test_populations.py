@@ -21,6 +21,9 @@ from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 
 WHO, FEW = "given.who = {}", "particles = 512\n"
 
+# The benchmark has six effects too, which take seconds.
+QUICK = [p for p in populations.PROBLEMS if p is not populations.linear_with_six_effects]
+
 
 def assert_exact(state, exact):
     found = state.standing()
@@ -31,11 +34,9 @@ def assert_exact(state, exact):
     )
 
 
-@pytest.mark.parametrize("problem", populations.PROBLEMS, ids=lambda problem: problem.__name__)
+@pytest.mark.parametrize("problem", QUICK, ids=lambda problem: problem.__name__)
 def test_the_evidence_of_a_table_is_exact(problem):
-    text, rows, exact = problem(
-        groups=3 if problem is not populations.linear_with_six_effects else 1
-    )
+    text, rows, exact = problem(groups=3)
 
     assert_exact(fitted(Experiment(FEW + text), rows), exact)
 

@@ -37,17 +37,36 @@ def _log(y: Array) -> Array:
     return np.log(np.maximum(y, 0.0))
 
 
-class Normal(Continuous):
-    name = "normal"
-    domains: ClassVar = {"mean": REAL, "sd": SCALE}
-    gaussian = True
+class Standardised(Continuous):
+    """A family whose density depends on an outcome only through its distance in scales."""
 
     def support(self) -> Support:
         return -np.inf, np.inf
 
     def _score(self, y: Array) -> Array:
-        mean, sd = self.arguments
-        return (y - mean) * (1 / sd)
+        location, scale = self.arguments
+        return (y - location) * (1 / scale)
+
+
+class OnLogAxis(Standardised):
+    """Put before such a family, it gives the family of the outcome's exp."""
+
+    axis = LOG
+
+    def support(self) -> Support:
+        return 0.0, np.inf
+
+    def _score(self, y: Array) -> Array:
+        return super()._score(_log(y))
+
+    def log_density(self, y: Array) -> Array:
+        return self._inside(y, super().log_density(y) - np.log(y), np.greater(y, 0))
+
+
+class Normal(Standardised):
+    name = "normal"
+    domains: ClassVar = {"mean": REAL, "sd": SCALE}
+    gaussian = True
 
     def log_density(self, y: Array) -> Array:
         result = self._score(y)
@@ -84,19 +103,9 @@ class Normal(Continuous):
         return self.arguments[0] + self.arguments[1] * z
 
 
-class LogNormal(Normal):
+class LogNormal(OnLogAxis, Normal):
     name = "lognormal"
     domains: ClassVar = {"log_mean": LOG_SCALE, "log_sd": SCALE}
-    axis = LOG
-
-    def support(self) -> Support:
-        return 0.0, np.inf
-
-    def _score(self, y: Array) -> Array:
-        return super()._score(_log(y))
-
-    def log_density(self, y: Array) -> Array:
-        return self._inside(y, super().log_density(y) - np.log(y), np.greater(y, 0))
 
     def mean_sd(self) -> tuple[Array, Array]:
         log_mean, log_sd = self.arguments
@@ -138,17 +147,11 @@ class StudentT(Continuous):
         return location + scale * np.copysign(special.stdtrit(df, special.ndtr(-abs(z))), z)
 
 
-class Laplace(Continuous):
+class Laplace(Standardised):
     """Laplace on its axis, which makes `LogLaplace` a change of axis."""
 
     name = "laplace"
     domains: ClassVar = {"location": REAL, "scale": SCALE}
-
-    def support(self) -> Support:
-        return -np.inf, np.inf
-
-    def _score(self, y: Array) -> Array:
-        return (y - self.arguments[0]) / self.arguments[1]
 
     def log_density(self, y: Array) -> Array:
         return -abs(self._score(y)) - np.log(2 * self.arguments[1])
@@ -179,19 +182,9 @@ class Laplace(Continuous):
         return self.axis.inverse(self.arguments[0] + self.arguments[1] * score)
 
 
-class LogLaplace(Laplace):
+class LogLaplace(OnLogAxis, Laplace):
     name = "log_laplace"
     domains: ClassVar = {"log_location": LOG_SCALE, "log_scale": SCALE}
-    axis = LOG
-
-    def support(self) -> Support:
-        return 0.0, np.inf
-
-    def _score(self, y: Array) -> Array:
-        return super()._score(_log(y))
-
-    def log_density(self, y: Array) -> Array:
-        return self._inside(y, super().log_density(y) - np.log(y), np.greater(y, 0))
 
     def mean_sd(self) -> tuple[Array, Array]:
         # From a scale of 0.5 the variance is infinite.
