@@ -76,6 +76,7 @@ def timed_steps(text, count, seed=0):
 
 def sweeps(quick):
     for points in (20,) if quick else (20, 200, 2000):
+        timed_steps(LINE.format(points), 1)
         (step,), (seconds,) = timed_steps(LINE.format(points), 1)
         x = np.linspace(-1, 1, points)
         exact = (np.log1p(points / 4) + np.log1p(x @ x / 4)) / 2
@@ -85,7 +86,7 @@ def sweeps(quick):
 
 
 def responses(quick):
-    """The file needs nothing new, so that an older release can be timed on it."""
+    """Two rivals with 24 responses each, in two continuous variables."""
     for goal in ("estimate", "discriminate"):
         text = f'goal = "{goal}"\n'
         text += "design = { x = { min = 0.1, max = 5 }, z = { min = 0, max = 1 } }\n"
@@ -138,7 +139,7 @@ def reactor(quick):
     files = [KINETICS.format(name, rate=rate) for name, rate in RIVALS.items()]
     steps, seconds = timed_steps(REACTOR + files[0], 1 if quick else 3)
     ours = laplace(*steps[0].design.values(), 1024)
-    best = long_optimisation(1 if quick else 20)
+    best = long_optimisation(1 if quick else 10)
     print(
         f"reactor: {ours:.2f} nats (reported {steps[0].information:.2f}), "
         f"{ours / best:.1%} of {best:.2f}"

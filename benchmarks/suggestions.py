@@ -146,6 +146,8 @@ def judged(state, step, rng):
     if len(readings) > 1 and judge.joint(readings)[1] > MOST_RESOLVED:
         return np.nan, np.nan
     found = [judge.information([design]) for design in [step.design, *nominees(state, rng)]]
+    if max(found) < 1e-12:  # No design tells the models apart yet.
+        return np.nan, np.nan
     return 1 - found[0] / max(found), abs(step.information - found[0]) / max(found)
 
 

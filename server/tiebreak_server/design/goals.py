@@ -42,7 +42,7 @@ class Goal(Utility):
         # has several peaks, a prior's may have any shape, and latent values add sampling error.
         predictive = self.predictive
         models, count = [p.model for p in predictive.posteriors], len(predictive.posteriors[0].data)
-        if any(m.oscillates or m.effects or count < len(m.parameters) for m in models):
+        if any(m.oscillates or m.effects or m.state or count < len(m.parameters) for m in models):
             return False
         families = [family for model in models for family in model.families.values()]
         return bool(predictive.outcomes) or all(family.gaussian for family in families)
@@ -68,7 +68,10 @@ class Goal(Utility):
         if self.costly:
             # Fisher information ranks designs with less noise than a coarse score does.
             return self.about_parameters
-        return screens_exactly(self.predictive, count)
+        plain = count == 1 or not any(
+            p.model.state or p.model.effects for p in self.predictive.posteriors
+        )
+        return plain and screens_exactly(self.predictive, count)
 
     def batch(self, candidates: Array, rng: np.random.Generator) -> Batch:
         return Fantasies(
