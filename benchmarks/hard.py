@@ -16,6 +16,8 @@ import json
 import signal
 import time
 import warnings
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from typing import NamedTuple
 
 import numpy as np
@@ -163,7 +165,12 @@ def run_peer(peer, case, seconds):
     started = time.process_time()
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        # dynesty prints a traceback when it is stopped.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(None),
+            redirect_stderr(StringIO()),
+        ):
             off = peer(log_likelihood, density.d) - case.reference
         return f"off by {off:+.3f} after {time.process_time() - started:.1f} s"
     except OutOfTime:

@@ -73,12 +73,21 @@ def evidence(log_weights: Array, top: float) -> tuple[float, Array, float, float
 class Cloud:
     """Immutable. A NaN log likelihood counts as -inf: that particle gets no weight."""
 
-    __slots__ = ("error", "ess", "log_evidence", "log_likelihood", "points", "weights")
+    __slots__ = (
+        "error",
+        "ess",
+        "had_undefined",
+        "log_evidence",
+        "log_likelihood",
+        "points",
+        "weights",
+    )
 
     def __init__(self, points: Points, log_likelihood: Array) -> None:
         log_weights = points.log_ratio + log_likelihood
         top = np.maximum.reduce(log_weights)
-        if not top < np.inf:
+        self.had_undefined = not top < np.inf
+        if self.had_undefined:
             log_likelihood = np.where(log_weights < np.inf, log_likelihood, -np.inf)
             log_weights = points.log_ratio + log_likelihood
             top = log_weights.max()

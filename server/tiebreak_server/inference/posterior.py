@@ -5,7 +5,7 @@ renewed, and the evidence is taken afresh from the new weights, so errors do not
 """
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -38,6 +38,27 @@ class Posterior:
     upkeep: Upkeep
     # The largest share of the weight that an update found undefined.
     undefined: float = 0.0
+    predictive: PredictiveModel = field(init=False)
+    # The standard error of the log evidence, before that of integrating group effects.
+    _sampling_error: float = field(init=False)
+    # The share of its effective size that the cloud has kept; less if its error has grown faster.
+    _freshness: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        """Work out once what a step asks for many times."""
+        cloud, upkeep, findings = self.cloud, self.upkeep, self.upkeep.findings
+        # Mass that was missed multiplies the evidence by 1 + its share.
+        error = cloud.error + math.log1p(tuning.UNSEEN * findings.missed + findings.unseen)
+        # A hard posterior's cloud is large and dear, so it is used for longer.
+        enough = min(upkeep.ess, self.particles) if findings.hard else upkeep.ess
+        # The error of Sobol points grows about as the share to the power -0.4.
+        kept = min(cloud.ess / (enough or 1), (upkeep.error / (cloud.error + 1e-100)) ** 2.5)
+        known, predictive = vars(self), predictive_model(self.model)
+        known["predictive"], known["_sampling_error"] = predictive, error
+        known["_freshness"] = kept if cloud.weights.size > 1 else 1.0
+        doubted = findings.divergence or findings.search_doubt or error > tuning.MOST_ERROR
+        if not (doubted or predictive.integrates):
+            known["error"], known["unreliable"] = error, None
 
     @classmethod
     @quiet
@@ -84,15 +105,12 @@ class Posterior:
         tables += self.upkeep.findings.components.nbytes
         return 2 * 8 * len(points) * (2 * len(points.scores) + 3) + tables
 
-    @property
+    @cached
     def error(self) -> float:
         """The standard error of the log evidence."""
-        # Mass that was missed multiplies the evidence by 1 + its share.
-        findings = self.upkeep.findings
-        sampling = self.cloud.error + math.log1p(tuning.UNSEEN * findings.missed + findings.unseen)
-        return math.hypot(sampling, self._integration[0])
+        return math.hypot(self._sampling_error, self._integration[0])
 
-    @property
+    @cached
     def unreliable(self) -> str | None:
         """Why the evidence cannot be trusted, and what to do about it; None if it can."""
         findings = self.upkeep.findings
@@ -102,22 +120,14 @@ class Posterior:
             return doubts.imprecise(self.model, self.cloud, self.error)
         return None
 
-    @property
-    def _integration(self) -> tuple[float, str]:
-        """The error that integrating group effects adds, and why it failed if it did."""
-        return (
-            self._integration_error if self.predictive.integrates and self.cloud.alive else (0, "")
-        )
-
     @cached
     @quiet
-    def _integration_error(self) -> tuple[float, str]:
+    def _integration(self) -> tuple[float, str]:
+        """The error that integrating group effects adds, and why it failed if it did."""
         cloud = self.cloud
+        if not cloud.alive:
+            return 0.0, ""
         return self.predictive.integration_error(cloud.points.values, cloud.weights, self.data)
-
-    @property
-    def predictive(self) -> PredictiveModel:
-        return predictive_model(self.model)
 
     def log_increment(self, new: Data) -> Array:
         """Return log p(new | particle, data), for the particles of `self.settled`."""
@@ -138,7 +148,7 @@ class Posterior:
         start = self.settled
         increment = start.log_increment(new) if increment is None else increment
         cloud, undefined = start.cloud.reweight(increment), start.undefined
-        if math.isnan(np.maximum.reduce(increment)):
+        if cloud.had_undefined:
             undefined = max(undefined, float(start.cloud.weights[np.isnan(increment)].sum()))
         reweighted = start._with(both, cloud, start.upkeep, undefined)
         if not reweighted._needs_renewal(table):
@@ -181,7 +191,7 @@ class Posterior:
     @property
     def settled(self) -> "Posterior":
         """This posterior after any upkeep that could wait until the answer had been sent."""
-        due = self._has_low_ess(tuning.RENEW_SOON) and self.cloud.alive
+        due = self._freshness < tuning.RENEW_SOON and self.cloud.alive
         return self._refreshed if due and not self.upkeep.findings.hard else self
 
     @quiet
@@ -214,17 +224,11 @@ class Posterior:
         return part.update(new[~first], both, table=table)
 
     def _needs_renewal(self, table: bool) -> bool:
-        if self._has_low_ess(tuning.RENEW_NOW) or self.upkeep.findings.divergence:
+        upkeep = self.upkeep
+        if self._freshness < tuning.RENEW_NOW or upkeep.findings.divergence:
             return True
-        outgrown = self.upkeep.has_outgrown_search(len(self.data)) and len(self.cloud) > 1
-        return outgrown and (table or self.upkeep.findings.hard) and not self.upkeep.rough
-
-    def _has_low_ess(self, share: float) -> bool:
-        cloud, upkeep = self.cloud, self.upkeep
-        # A hard posterior's cloud is large and dear, so it is used for longer.
-        enough = min(upkeep.ess, self.particles) if upkeep.findings.hard else upkeep.ess
-        low = cloud.ess < share * enough or cloud.error * share**0.4 > upkeep.error
-        return low and len(cloud) > 1
+        watched = (table or upkeep.findings.hard) and not upkeep.rough and len(self.cloud) > 1
+        return watched and upkeep.has_outgrown_search(len(self.data))
 
     def _renewal(self, purpose: int, table: bool = False) -> Renewal:
         rng = stream(self.seed, self.model, len(self.data), purpose)
