@@ -5,12 +5,14 @@ from collections.abc import Mapping
 
 from tiebreak.results import Fit
 from tiebreak_server.reports import plotting
-from tiebreak_server.reports.layout import Section, Table, number, probability
+from tiebreak_server.reports.layout import Section, Table, probability
 from tiebreak_server.reports.plotting import Figure
 from tiebreak_server.reports.scene import MOST_FIGURES, Scene
 
 # Residuals are drawn for this many of the most probable models, and for this many latest points.
 _MOST_MODELS, _MOST_POINTS = 3, 600
+# The residuals of a model less probable than this can be large enough to flatten the others.
+_PLAUSIBLE = 1e-3
 _FEW_POINTS = 60
 # Of a right model's normal scores, 95% lie within the first distance of 0. The axis reaches
 # the second at least.
@@ -23,20 +25,20 @@ def fit_section(scene: Scene) -> Section | None:
         return None
     fits, odds = scene.fits, scene.standing.probabilities
     rows = [
-        [name, fit.check, number(fit.distance, 2), number(fit.noise, 2), fit.message]
+        [name, fit.check, f"{fit.distance:.2f}", f"{fit.noise:.2f}", fit.message]
         for name, fit in fits.items()
     ]
     header = ["Model", "Check", "Misfit (noise sds)", "Scatter (noise sds)", "Finding"]
     table = Table(header, rows, [_MARKS.get(fit.check, "") for fit in fits.values()])
     leading = sorted(fits, key=odds.__getitem__, reverse=True)[:_MOST_MODELS]
-    drawn = {name: fit for name, fit in fits.items() if name in leading}
+    drawn = {name: fit for name, fit in fits.items() if name in leading and odds[name] > _PLAUSIBLE}
     figures = [_residuals(scene, drawn, name) for name in scene.experiment.responses[:MOST_FIGURES]]
     caption = (
         "A probability only compares the rivals; this compares each with the readings. If a model "
         "is right, its residuals show no pattern, and 95% of them lie in the grey band."
     )
     if len(drawn) < len(fits):
-        caption += f" The {_MOST_MODELS} most probable models are drawn."
+        caption += " Only the most probable models are drawn."
     if any(len(fit.numbers) > _MOST_POINTS for fit in drawn.values()):
         caption += f" Only the latest {_MOST_POINTS} residuals are drawn."
     return Section("fit", "Does each model fit?", caption, figures, table)

@@ -38,8 +38,8 @@ def information_section(scene: Scene) -> Section | None:
         return None
     figures, layout, notes = (_scatters if scene.space.has_equality else _slices)(scene)
     if all(map(_is_flat, figures)) and not (scene.step and scene.step.information > _ROUNDING):
-        text = " ".join(["No setting would teach anything measurable now.", *_choice(scene)])
-        return Section("information", _TITLE, text)
+        text = f"No setting would teach anything measurable about {_goal(scene)} now."
+        return Section("information", _TITLE, " ".join([text, *_choice(scene)]))
     caption = " ".join(filter(None, [_meaning(scene), layout, *_choice(scene)]))
     return Section("information", _TITLE, caption, figures, notes=notes)
 
@@ -49,10 +49,13 @@ def _is_flat(figure: Figure) -> bool:
     return not any(map(any, drawn.get("z", [drawn["y"]])))
 
 
-def _meaning(scene: Scene) -> str:
+def _goal(scene: Scene) -> str:
     sought = "the targets" if scene.experiment.has_targets else "the parameters"
-    goal = _GOALS[scene.experiment.goal].format(sought)
-    text = f"What one more reading should teach about {goal}"
+    return _GOALS[scene.experiment.goal].format(sought)
+
+
+def _meaning(scene: Scene) -> str:
+    text = f"What one more reading should teach about {_goal(scene)}"
     text += ", for its cost." if scene.space.has_cost else "."
     if scene.step and scene.step.information >= NEGLIGIBLE:
         text += " Settling a 50:50 question takes 0.69 nats."

@@ -102,8 +102,8 @@ def axis(title: str, kind: str = "linear", **more: Any) -> dict[str, Any]:
         "zeroline": False,
         "exponentformat": "power",
         **({"hoverformat": ".4~g"} if kind != "category" else {}),
-        # Otherwise 0.3 and 3 are both labelled 3.
-        **({"tickformat": ".10~g"} if kind == "log" else {}),
+        # Otherwise 0.3 and 3 are both labelled 3. Full labels need room, so there are few.
+        **({"tickformat": ".10~g", "nticks": 3} if kind == "log" else {}),
         **more,
     }
 
