@@ -185,9 +185,7 @@ def long_record(rows):
             state.step()
             times.append(time.process_time() - started)
         kind = "confirming" if confirm else "ordinary"
-        print(
-            f"After {rows:,} rows: {len(times)} {kind} steps of {np.median(times) * 1e3:.1f} ms"
-        )
+        print(f"After {rows:,} rows: {len(times)} {kind} steps of {np.median(times) * 1e3:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -195,7 +195,9 @@ def test_information_about_a_normal_mean_has_its_closed_form(sd):
     "case", [c for c in reference_cases() if "information" in c], ids=lambda c: c["spec"]
 )
 def test_information_meets_the_reference_values(case):
-    experiment = Experiment("stop.confirm = false\n" + case_text(case["spec"].removesuffix(".toml")))
+    experiment = Experiment(
+        "stop.confirm = false\n" + case_text(case["spec"].removesuffix(".toml"))
+    )
     state = fitted(experiment, reference_observations(case, experiment))
     columns, expected = case["information"]["designs"], np.array(case["information"]["nats"])
     designs = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -268,10 +268,12 @@ def test_readings_too_coarse_to_show_the_noise_still_decide():
     )
 
 
-def test_a_response_that_is_never_measured_does_not_hold_up_a_verdict():
+@pytest.mark.parametrize("first", [{"y": 0.0}, {"y": 0.0, "z": 0.1}])
+def test_a_response_that_is_not_being_measured_does_not_hold_up_a_verdict(first):
     experiment = Experiment(rivals().text + '\n[shared]\nresponses.z = "normal(a, 1)"')
+    x = np.linspace(0, 1, 40)
 
-    assert loop(experiment, lambda rng, x: rng.normal(x, 0.1)).verdict() == "decided"
+    assert fitted(experiment, [Observation({"x": 0}, first), *table(x, x)]).verdict() == "decided"
 
 
 def test_a_free_spread_between_runs_does_not_hide_a_misfit_between_their_designs():
@@ -288,3 +290,19 @@ def test_a_free_spread_between_runs_does_not_hide_a_misfit_between_their_designs
     ]
 
     assert fitted(experiment, runs).fit()["line"].check == "failed"
+
+
+def test_coarse_readings_do_not_hide_a_misfit_of_several_steps():
+    experiment = rivals("normal({}, 0.005)", top="readings.y.resolution = 0.1")
+    state = loop(experiment, lambda rng, x: round(x + 0.4 * np.sin(2 * np.pi * x), 1))
+
+    assert state.verdict() == "no_model_fits"
+
+
+def test_many_labels_do_not_keep_a_true_model_waiting():
+    labels = [f"{name}.values = {[f'v{i}' for i in range(n)]}" for name, n in (("u", 8), ("v", 6))]
+    experiment = rivals(design="\n".join(["x = { min = 0, max = 1 }", *labels]))
+
+    assert (
+        loop(experiment, lambda rng, x, u, v: rng.normal(x, 0.1), steps=60).verdict() == "decided"
+    )

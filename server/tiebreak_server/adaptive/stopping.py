@@ -23,6 +23,8 @@ MOST_HELD = 3
 # their log odds by less than these: through the shape of the noise, and through their predictions.
 _SHAPE_NATS, _PREDICTION_NATS = 1.0, 0.05
 _SCREENING_ERROR = 4e-3
+# The models are compared closely at about this many designs, or points of runs.
+_MOST_COMPARED = 32
 _LEAST_HORIZON, _LEAST_OBSERVATIONS = 1_000, 8
 
 
@@ -135,7 +137,7 @@ def are_indistinguishable(
         apart = moments.divergences(mean, spread + noise / horizon + 1e-18 * mean**2 + 1e-300)
         if not np.nanmax(apart, initial=0) < slack * _PREDICTION_NATS:
             return False
-    some = designs[:: -(-len(designs) // 32)]
+    some = designs[:: -(-len(designs) * predictive.experiment.space.points // _MOST_COMPARED)]
     # Models can agree at each design by chance, and still tie the designs together differently.
     if moments.joint_divergence(predictive, some, 2048, horizon) > _PREDICTION_NATS:
         return False

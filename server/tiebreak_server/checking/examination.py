@@ -31,6 +31,8 @@ _SURVIVED, _UNSUSPECTED = 1 / 45, 1.0
 _EXPLORED, _FEW_SETTINGS, _DESIGNS_PER_VARIABLE = 0.85, 3, 5
 # Nor may any variable have a value further than this share of its range from a measured one.
 _WIDEST_GAP = 0.36
+# A response that is in none of this many last readings, nor this share of all, is not awaited.
+_LATELY, _OFTEN = 10, 0.25
 # The odds for too much noise must be below this.
 _QUIET = 0.35
 # A model passes if its misfit is below the first size, in noise sds, and fails if it is above the
@@ -157,9 +159,16 @@ class Examination:
         return np.where(abs(share) < 1e3, share, 0.0)
 
     @cached
+    def _awaited(self) -> Array:
+        """Whether each response is still being measured. The test cannot wait for the others."""
+        measured = np.array([own.precision > 0 for own in self.model.residuals.values()])
+        lately = measured[:, -_LATELY * self.experiment.space.points :].any(axis=1)
+        return lately | (measured.mean(axis=1) > _OFTEN)
+
+    @cached
     def region_odds(self) -> Array:
         """The odds for a misfit anywhere in the region, (responses, kernels)."""
-        return self.across_designs.odds(self._region_sizes, _PASSABLE)
+        return self.across_designs.odds(self._region_sizes, _PASSABLE) * self._awaited[:, None]
 
     @cached
     def _region_sizes(self) -> list[list[Size]]:
@@ -256,7 +265,7 @@ class Examination:
     def passed(self) -> bool:
         if self.region_odds.sum(axis=1).mean() >= _SURVIVED or not self._is_explored():
             return False
-        noisy = self.across_designs.noise_odds().mean()
+        noisy = (self.across_designs.noise_odds() * self._awaited).mean()
         return bool(noisy < _QUIET and self._odds_to_block < _UNSUSPECTED and not self.failed)
 
     def unvisited(self, points: Array, visited: Array | None = None) -> Array:
@@ -265,13 +274,15 @@ class Examination:
         return abs(points[:, None] - visited).min(axis=1) * len(self._varying) ** 0.5 > _WIDEST_GAP
 
     def _is_explored(self) -> bool:
-        unknown = np.mean([max(size.unknown for size in own) for own in self._region_sizes])
+        unknown = np.mean(
+            [max(size.unknown for size in own) for own in self._region_sizes] * self._awaited
+        )
         space, varying = self.experiment.space, self._varying
         if self.unvisited(self._region_points).any():
             return False
         if unknown <= _EXPLORED**2:
             return True
-        if sum(v.count if v.kind == "pieces" else 1 for v in varying) <= _FEW_SETTINGS:
+        if self._points.shape[1] <= _FEW_SETTINGS:
             return False
         # The points of a run are one design.
         designs = self.settings[:, [name != space.series for name in space.settings]]

@@ -66,7 +66,7 @@ class Exposure(Utility):
         points = coordinates.of_points(space, settings)
         responses = examination.predict(settings, self.predictive.given)
         # Where no misfit is left to find, the designs still have to be ranked.
-        odds = examination.region_odds + 1e-9 * examination.across_designs.odds()
+        odds = examination.region_odds + 1e-9 * np.minimum(examination.across_designs.odds(), 1)
         hypotheses, found = list(examination.across_designs.responses.items()), []
         for chosen in np.argsort(-odds, axis=None)[:_MOST_PURSUED].tolist():
             r, kernel = divmod(chosen, odds.shape[1])

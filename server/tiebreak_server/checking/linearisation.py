@@ -95,6 +95,15 @@ def _parts(name: str, distribution: Distribution) -> list[Part]:
     ]
 
 
+def _rounding(distribution: Distribution) -> float:
+    """Return the typical variance of a reading as it is rounded, over that of the noise."""
+    if not (distribution.instrument and (step := distribution.instrument.resolution)):
+        return 1.0
+    return (
+        1 + float(np.nanmedian(step / np.maximum(distribution.mean_sd()[1], 1e-6 * step))) ** 2 / 12
+    )
+
+
 def _as_trial(side: Array, y: Array, outcome: int) -> tuple[Array, Array]:
     return np.where((side == EXACT) & (y >= outcome), EXACT, MISSING), 1.0 * (y == outcome)
 
@@ -165,17 +174,19 @@ class Linearisation:
         ]
         # By response, or by outcome for one with several categories.
         self.residuals: dict[str, Residuals] = {}
+        self.units: dict[str, float] = {}
         for name in self._measured:
             side, y = rows.readings[name]
             for part in _parts(name, self._distributions[name]):
                 reading = (side, y) if part.outcome is None else _as_trial(side, y, part.outcome)
-                self.residuals[part.name] = self._residuals(part.distribution, *reading)
-        # Where groups have few readings each, their effects are part of the noise. A misfit is
-        # measured in these units, which are the sd of both over that of the noise alone.
-        self.units = {
-            name: float(np.mean(self._left_by_effects(own)) ** -0.5) if self.effects.size else 1.0
-            for name, own in self.residuals.items()
-        }
+                self.residuals[part.name] = own = self._residuals(part.distribution, *reading)
+                self.units[part.name] = self._unit(own, _rounding(part.distribution))
+
+    def _unit(self, residuals: Residuals, rounding: float) -> float:
+        """Rounding is part of the noise, and so are the effects of groups with few readings each.
+        Return the sd of them all over that of the noise alone: the unit of a misfit."""
+        left = np.mean(self._left_by_effects(residuals)) if self.effects.size else 1.0
+        return float((rounding / left) ** 0.5)
 
     def _left_by_effects(self, residuals: Residuals) -> Array:
         """Return about 1 less each reading's leverage on its own group's effects."""
@@ -252,8 +263,6 @@ class Linearisation:
         if limits:
             edges = np.array(limits.on(distribution.axis))
             inside = np.diff(special.ndtr((edges - location[:, :1]) / scale[:, :1]))
-            sd = np.atleast_2d(distribution.mean_sd()[1])[:, :1]
-            seen = np.fmin(1 / (1 + (limits.resolution / sd) ** 2 / 12), 1)
         information = (np.fmax(information * inside, LEAST_PRECISION) * np.fmax(seen, 1e-9))[:, 0]
         return Response(information, slopes[:, :parameters], slopes[:, parameters:], location[:, 0])
 
@@ -270,6 +279,7 @@ class Linearisation:
         score, precision, side = found[:, :, 0]
         measured = (side != MISSING) & np.isfinite(score)
         information = response.information if distribution.discrete else precision
+        least = min(LEAST_PRECISION, 0.5 / _rounding(best))
         graded = (side == EXACT) & (information > _GRADED)
-        score, precision = np.where(measured, score, 0.0), np.fmax(precision, LEAST_PRECISION)
+        score, precision = np.where(measured, score, 0.0), np.fmax(precision, least)
         return Residuals(score, precision * measured, graded & measured, response)
