@@ -69,7 +69,7 @@ class Lab:
         progress: Callable[[Progress], None] | None = None,
         timeout: float | None = None,
     ) -> StaticDesign:
-        """Return the BKL_r-optimal design, to an efficiency bound of `target`.
+        """Return the optimal design for the file's goal, to an efficiency bound of `target`.
 
         With `runs`, its `plan` is in that many whole runs. `draws` is the number of atoms to draw
         from each continuous prior. `evaluate`, a list of {"design": ..., "weight": ...}, scores

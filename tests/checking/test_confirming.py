@@ -306,3 +306,14 @@ def test_many_labels_do_not_keep_a_true_model_waiting():
     assert (
         loop(experiment, lambda rng, x, u, v: rng.normal(x, 0.1), steps=60).verdict() == "decided"
     )
+
+
+def test_a_winner_is_reported_as_passed_for_as_long_as_it_is_the_winner():
+    state = loop(rivals(), lambda rng, x: rng.normal(x, 0.1))
+    rng, checks = np.random.default_rng(3), set()
+    for x in rng.random(30):
+        state = state.observe([Observation({"x": x}, {"y": rng.normal(x, 0.12)})])[0]
+        if state.verdict() == "decided":
+            checks.add(state.fit()["line"].check)
+
+    assert checks == {"passed"}

@@ -335,7 +335,7 @@ class TiebreakServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SolveStatic(self, request, context):
-        """Finds the BKL_r-optimal static design, or scores a given one. It streams progress, then the
+        """Finds the best static design for the goal, or scores a given one. It streams progress, then the
         result, and stops when the call is cancelled or its deadline passes. Nothing is stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -275,7 +275,7 @@ class State:
         belief = self.belief
         numbers = intake.numbers_by_row(belief.data, self.record.counted_numbers())
         return {
-            p.model.name: findings.fit(belief.examine(m), numbers)
+            p.model.name: findings.fit(belief.examine(m), numbers, m == belief.fit.survivor)
             if numbers
             else findings.no_data()
             for m, p in enumerate(work.steps(belief.posteriors, "Checking the fit"))

@@ -35,6 +35,8 @@ class FitCheck:
     doubt: str = ""
     misfit: str = ""
     vagueness: str = ""
+    # The leader, if it has survived its test.
+    survivor: int | None = None
 
     @property
     def allows_verdict(self) -> bool:
@@ -81,7 +83,10 @@ def check(
     would_win = confirm and goal_is_met and GOALS[experiment.goal].about_model
     vagueness = priors.owed_to_width(posteriors, log_prob) if would_win else ""
     confirming = would_win and not (vagueness or misfit or examine(leader).passed)
-    return FitCheck(rows, leader, goal_is_met, confirming, worried, doubt, misfit, vagueness)
+    survivor = leader if would_win and not (confirming or vagueness or doubt) else None
+    return FitCheck(
+        rows, leader, goal_is_met, confirming, worried, doubt, misfit, vagueness, survivor
+    )
 
 
 def _misfit(

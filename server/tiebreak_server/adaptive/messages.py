@@ -6,6 +6,7 @@ from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.results import Standing, Suggestion
+from tiebreak_server.checking.findings import chance_in_words
 from tiebreak_server.design.goals import GOALS
 
 # A message names at most this many observations, and any larger share that was undefined.
@@ -54,7 +55,7 @@ def _verdict(belief: Belief, standing: Standing, reason: Reason | None) -> str:
     experiment, count, fit = belief.experiment, standing.observations, belief.fit
     leader = experiment.models[belief.leader].name
     probability = standing.probabilities[leader]
-    odds = "probability above 0.9999" if probability > 0.9999 else f"probability {probability:.4g}"
+    odds = chance_in_words(probability)
     so_far = f"after {count} observation{'s' * (count != 1)}"
     if reason == "no_model_fits":
         return (

@@ -160,10 +160,11 @@ class Examination:
 
     @cached
     def _awaited(self) -> Array:
-        """Whether each response is still being measured. The test cannot wait for the others."""
+        """Each response's weight: 0 unless it is still being measured, and 1 on average."""
         measured = np.array([own.precision > 0 for own in self.model.residuals.values()])
         lately = measured[:, -_LATELY * self.experiment.space.points :].any(axis=1)
-        return lately | (measured.mean(axis=1) > _OFTEN)
+        awaited = lately | (measured.mean(axis=1) > _OFTEN)
+        return awaited / awaited.mean() if awaited.any() else np.ones(len(awaited))
 
     @cached
     def region_odds(self) -> Array:
@@ -175,10 +176,14 @@ class Examination:
         levels = [self.level(name, response) for name, response in self._region.items()]
         joint = np.column_stack([self._region_points, np.transpose(levels) / len(levels) ** 0.5])
         rows = _evenly(joint, max(_REFERENCE_POINTS, 3 * len(self.model.prior_pull)))
+        responses = [Response(*(part[rows] for part in own)) for own in self._region.values()]
         gauges = self.across_designs.gauges(
             [np.column_stack([self._region_points, level])[rows] for level in levels],
             np.full(len(rows), 1 / len(rows)),
-            [Response(*(part[rows] for part in own)) for own in self._region.values()],
+            [
+                own if awaited else own._replace(information=1e-9 * own.information)
+                for own, awaited in zip(responses, self._awaited, strict=True)
+            ],
         )
         return self.across_designs.sizes(gauges)
 

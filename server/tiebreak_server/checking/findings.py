@@ -47,25 +47,33 @@ def _likeliest(suspicions: Sequence[Suspicion]) -> Suspicion:
     return top if clear else first
 
 
+def chance_in_words(probability: float) -> str:
+    return "probability above 0.9999" if probability > 0.9999 else f"probability {probability:.4g}"
+
+
+def _about(size: float) -> str:
+    return f"{float(f'{size:.2g}'):,g}"
+
+
 def where(examination: Examination) -> str:
     """Say how the readings depart from the model, as the end of a sentence."""
     suspicion = _likeliest(examination.suspicions)
     response, discrepancy = suspicion.response, suspicion.discrepancy
     values, distance, noise = _misfit(discrepancy, response)
     if suspicion.cause == "noise":
-        return f"{response} scatters about {noise:.2g} times as much as its stated noise allows"
+        return f"{response} scatters about {_about(noise)} times as much as its stated noise allows"
     rows = discrepancy.centre_rows
     if suspicion.cause == "drift":
         change = np.polyfit(rows / len(examination.rows), values, 1, w=discrepancy.counts**0.5)[0]
-        trend = f", {'up' if change > 0 else 'down'} by {abs(change):.2g} in all"
+        trend = f", {'up' if change > 0 else 'down'} by {_about(abs(change))} in all"
         return (
-            f"{response} drifts over the order of the runs, by {distance:.2g} noise sds (RMS)"
+            f"{response} drifts over the order of the runs, by {_about(distance)} noise sds (RMS)"
             f"{trend if abs(change) > 2 * distance else ''}"
         )
     worst, gap = _worst_cell(discrepancy.responses[response])
     place = _place(examination, suspicion.variable, rows[worst])
     return (
-        f"{response} is {distance:.2g} noise sds off (RMS), and {abs(gap):.2g} "
+        f"{response} is {_about(distance)} noise sds off (RMS), and {_about(abs(gap))} "
         f"{'above' if gap > 0 else 'below'} the model at {place}"
     )
 
@@ -93,8 +101,9 @@ def no_data() -> Fit:
     return Fit("untested", 1.0, "", 0.0, 1.0, "No observation counts yet.", [], {})
 
 
-def fit(examination: Examination, numbers: Sequence[int]) -> Fit:
-    """`numbers` has the observation that each row of the posterior's data belongs to."""
+def fit(examination: Examination, numbers: Sequence[int], has_won: bool) -> Fit:
+    """`numbers` has the observation that each row of the posterior's data belongs to. A model
+    that `has_won` passed at an earlier reading, and stays passed until there is cause for doubt."""
     posterior, odds = examination.posterior, examination.odds
     suspicion = _likeliest(examination.suspicions)
     _, distance, noise = _misfit(examination.across_designs, suspicion.response)
@@ -109,7 +118,7 @@ def fit(examination: Examination, numbers: Sequence[int]) -> Fit:
         failed = examination.failed
         found.check, found.cause = "failed" if failed else "doubtful", suspicion.cause
         found.message = f"It {'does' if failed else 'may'} not fit: {where(examination)}."
-    elif examination.passed:
+    elif has_won or examination.passed:
         found.check, found.message = "passed", "The readings rule out a misfit that would matter."
     else:
         found.message = "No misfit shows, but the readings do not yet rule one out."

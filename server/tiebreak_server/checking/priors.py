@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from tiebreak.results import Sensitivity, Variation
+from tiebreak_server.checking.findings import chance_in_words
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array
@@ -133,7 +134,7 @@ def sensitivity(posteriors: Sequence[Posterior], log_prob: Sequence[float]) -> S
     if variations:
         worst = min(variations, key=lambda variation: variation.probabilities[leader])
         message = owed_to_width(posteriors, log_prob) or (
-            f"{leader} has probability {worst.probabilities[leader]:.4g} at the least, when the "
+            f"{leader} has {chance_in_words(worst.probabilities[leader])} at the least, when the "
             f"prior of {worst.parameter} is {worst.factor:g} times as wide."
         )
     fractional = probabilities([excess_width(posterior) for posterior in posteriors])
