@@ -10,11 +10,13 @@ import sys
 MAIN = [["features"], ["peers"], ["service", "latency"]]
 OTHERS = [
     "accuracy",
+    "hard",
     "behaviour",
     "ode_speed",
     "ode_loop",
     "static_accuracy",
     "static_speed",
+    "static_corners",
     "studies",
     "page",
     "long_calls",

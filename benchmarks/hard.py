@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special
 from threadpoolctl import threadpool_limits
 
 from benchmarks.posteriors import PROBLEMS
@@ -117,11 +117,19 @@ def boehm(seeds):
         result, posterior = fit(case, seed)
         density = Density(posterior.model, posterior.data, Budget(np.inf))
         best = posterior.cloud.points.scores.T[np.argsort(posterior.cloud.log_likelihood)[-8:]]
-        optimum = density.log_likelihood(least_squares.climb(density, best, until=1.0)).max()
+        modes = least_squares.climb(density, best, until=1.0)
+        at_modes = density.log_likelihood(modes)
+        # The prior pulls the mode away from the best fit, which a climb without it then finds.
+        optimum = -optimize.minimize(
+            lambda z, own=density: -own.log_likelihood(z[None])[0],
+            modes[at_modes.argmax()],
+            method="Powell",
+        ).fun
         print(
             f"log evidence {result.off:.3f} +- {result.error:.3f}, log likelihood "
-            f"{posterior.cloud.log_likelihood.max():.2f} at the best particle and {optimum:.2f} at "
-            f"the mode (published best -138.22), {result.seconds:.1f} s",
+            f"{posterior.cloud.log_likelihood.max():.2f} at the best particle, "
+            f"{at_modes.max():.2f} at the mode and {optimum:.2f} at the best fit beside it "
+            f"(published -138.22), {result.seconds:.1f} s",
             posterior.unreliable or "",
         )
 

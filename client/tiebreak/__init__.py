@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tiebreak.results import StaticDesign, Step
     from tiebreak.session import Session
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AlreadyExists",
     "Busy",

@@ -91,7 +91,7 @@ class Exposure(Utility):
 
 def _total(contrasts: list[Contrast], unvisited: Array, designs: int) -> Array:
     novelty = _NEW_VALUE * unvisited.reshape(designs, -1).any(axis=1)
-    return sum((contrast.score(designs) for contrast in contrasts), novelty)
+    return np.sum([novelty, *(contrast.score(designs) for contrast in contrasts)], axis=0)
 
 
 class _Probes:

@@ -53,7 +53,8 @@ class Mixture(Composite, listed=False):
 
     @staticmethod
     def of(parts: list[tuple[Array, Distribution]]) -> Distribution:
-        family = mixture(tuple((type(part), len(part.arguments)) for _, part in parts))
+        kinds: Any = tuple((type(part), len(part.arguments)) for _, part in parts)
+        family = mixture(kinds)
         arguments = [argument for _, part in parts for argument in part.arguments]
         return family.unchecked(*(weight for weight, _ in parts), *arguments)
 

@@ -48,7 +48,7 @@ def split_distribution(formula: Formula, scope: Scope) -> tuple[type[Distributio
     return family, [Formula(argument, formula.place) for argument in arguments]
 
 
-def _split(call: Node, place: str, scope: Scope) -> tuple[type[Distribution], tuple[Node, ...]]:
+def _split(call: Node, place: str, scope: Scope) -> tuple[Any, tuple[Node, ...]]:
     match call:
         case Call(function="truncated", arguments=(base, low, high)):
             family, arguments = _split(base, place, scope)
@@ -127,7 +127,7 @@ class Marginal:
         reach = _REACH if abs(z).max(initial=0) < _REACH else _FAR
         if reach == _FAR:
             z = np.clip(z, -_FAR, _FAR - 1e-9)
-        table, rises = _quantile_table(self.family, reach, *self._constants)
+        table, rises = _quantile_table(self.family, reach, *self._constants)  # type: ignore[arg-type]
         steps = z * _PER_UNIT
         whole = np.floor(steps)
         cell = whole.astype(np.intp) + reach * _PER_UNIT

@@ -40,7 +40,8 @@ class DesignSpace:
             raise problem(
                 f"design.{series[1].name}", "only one variable may have a sweep or samples."
             )
-        self.series, self.points = (series[0].name, series[0].count) if series else (None, 1)
+        self.series: str | None = series[0].name if series else None
+        self.points: int = series[0].count if series else 1
         # The axes of the unit cube that a search moves in.
         self.coordinates = tuple(c for variable in variables for c in variable.coordinates)
         # Each variable's axes of the cube, and its columns of a design.
