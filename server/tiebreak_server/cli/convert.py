@@ -45,7 +45,7 @@ def convert(
 
         text, rows = conversion.convert(sources, nominal, observe or (), ranges, until)
     except ModuleNotFoundError as error:
-        remedy = "Install it with: pip install 'tiebreak[sbml]'"
+        remedy = "In Tiebreak's folder, run: pip install '.[sbml]'"
         raise InvalidArgument(f"convert needs the package {error.name}. {remedy}") from None
     from tiebreak_server.tables import write_csv
 
