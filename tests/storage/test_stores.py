@@ -3,6 +3,9 @@
 import os
 import sqlite3
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
@@ -168,3 +171,30 @@ def test_a_backup_of_a_database_in_use_goes_on_alike_and_is_never_overwritten(
     with embedded(tmp_path / "copy.db") as restored:
         assert restored.open("run").export() == session.export()
         assert recall(restored.open("run"), 5, 10) == recall(session, 5, 10)
+
+
+class HesitantLock:
+    """Each thread lets the others run as it leaves, as it might on a busy machine."""
+
+    def __init__(self):
+        self._lock = threading.Lock()
+
+    def __enter__(self):
+        self._lock.acquire()
+
+    def __exit__(self, *_):
+        self._lock.release()
+        time.sleep(0)
+
+
+def test_threads_that_append_at_once_each_store_every_entry(tmp_path):
+    def fill(name):
+        session = store.create(HEADER._replace(name=name))
+        for revision in range(1, 201):
+            store.append(store.head(name), row(revision))
+        return len(store.rows(session, 0, 200))
+
+    with closing(open_store(str(tmp_path / "lab.db"))) as store, ThreadPoolExecutor(8) as pool:
+        store._lock = HesitantLock()
+
+        assert list(pool.map(fill, "abcdefgh")) == [200] * 8

@@ -128,7 +128,9 @@ class SqliteStore(Store):
 
     def _write(self, sql: str, *parameters: Sequence[Any]) -> None:
         run = self._do if len(parameters) == 1 else self._transaction
-        run(lambda: self._connection.executemany(sql, parameters))
+        # A cursor resets its statement when it goes. Outside the lock, that could be another
+        # thread's statement by then.
+        run(lambda: self._connection.executemany(sql, parameters).close())
 
     def create(self, header: Header, rows: Sequence[Row] = ()) -> int:
         def insert() -> int:
