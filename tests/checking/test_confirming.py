@@ -317,3 +317,12 @@ def test_a_winner_is_reported_as_passed_for_as_long_as_it_is_the_winner():
             checks.add(state.fit()["line"].check)
 
     assert checks == {"passed"}
+
+
+def test_very_precise_readings_of_a_product_of_parameters_can_be_checked():
+    priors = dict.fromkeys("abc", "normal(0, 1)")
+    models = {"product": model_of("normal(a * b * x + c, 1e-11)", **priors)}
+    experiment = experiment_of(models, "x = { min = 0, max = 1 }")
+    state = fitted(experiment, [Observation({"x": 0.2}, {"y": 0.2})])
+
+    assert state.fit()["product"].check in ("untested", "unreliable")

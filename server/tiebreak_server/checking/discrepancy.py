@@ -78,6 +78,11 @@ class Pooled(NamedTuple):
     log_determinant: float
 
 
+def _definite(precision: Array) -> Array:
+    """Beside very precise readings, rounding loses the prior, which alone may fix a direction."""
+    return precision * (1 + 1e-10 * np.eye(precision.shape[-1]))
+
+
 def _pooled(model: Linearisation, name: str, cell: Array, spread: float) -> Pooled:
     """Woodbury's identity removes the effects one group at a time."""
     score, precision, _, (_, slopes, effect_slopes, _) = model.residuals[name]
@@ -91,7 +96,7 @@ def _pooled(model: Linearisation, name: str, cell: Array, spread: float) -> Pool
     weighted = (spread * effect_slopes * precision[:, None])[:, :, None]
     products = weighted * np.hstack([spread * effect_slopes, columns])[:, None]
     own, shared = np.split(np.add.reduceat(products[order], starts), [count], axis=2)
-    own = own + np.eye(count)
+    own = _definite(own + np.eye(count))
     gram -= np.einsum("gei,gej->ij", shared, np.linalg.solve(own, shared))
     return Pooled(gram, np.linalg.slogdet(own)[1].sum())
 
@@ -136,7 +141,7 @@ class Hypotheses:
     def weigh(self, others: Array) -> None:
         """Integrate over u. `others` is the quadratic form of the prior and the other responses."""
         form = self.form + others
-        self._precision, pull = form[..., :-1, :-1], form[..., :-1, -1:]
+        self._precision, pull = _definite(form[..., :-1, :-1]), form[..., :-1, -1:]
         self._shift = np.linalg.solve(self._precision, pull)[..., 0]
         deviance = form[..., -1, -1] - (self._shift * pull[..., 0]).sum(axis=-1)
         deviance += self._log_determinant + np.linalg.slogdet(self._precision)[1]
@@ -195,7 +200,7 @@ class Gauge(NamedTuple):
     @classmethod
     def of(cls, points: Array, weight: Array, slopes: Array, price: Array) -> "Gauge":
         root = np.sqrt(weight)
-        ridge = np.linalg.cholesky(price + 1e-10 * np.eye(len(price))).T
+        ridge = np.linalg.cholesky(_definite(price) + 1e-10 * np.eye(len(price))).T
         basis = np.linalg.qr(np.vstack([slopes * root[:, None], ridge]))[0]
         projection = np.eye(len(basis), len(root)) - basis @ basis[: len(root)].T
         return cls(points, projection * root)
