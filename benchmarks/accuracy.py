@@ -22,23 +22,12 @@ TYPE_II = {
 }
 
 
-def information_errors(states, reference):
-    """Return the worst RMS error as a share of the largest value, and the mean share given up."""
+def information_error(states, reference):
+    """Return the worst RMS error as a share of the largest value."""
     columns, expected = reference["designs"], np.array(reference["nats"])
     designs = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    space = states[0].experiment.space
-    if space.size < np.inf:
-        axes = np.meshgrid(*(variable.levels for variable in space.variables))
-        everywhere = np.stack(axes, axis=-1).reshape(-1, len(axes))
-    else:
-        everywhere = space.from_unit(np.linspace(0, 1, 101)[:, None])
-    everywhere = [space.decode(design) for design in everywhere]
     errors = [state.information(designs) - expected for state in states]
-    # Each suggestion is judged by the mean over all the seeds.
-    suggested = [state.step().design for state in states]
-    judged = np.mean([state.information(suggested + everywhere) for state in states], axis=0)
-    worst = np.sqrt(np.mean(np.square(errors), axis=0)).max() / expected.max()
-    return worst, 1 - judged[: len(states)].mean() / judged.max()
+    return np.sqrt(np.mean(np.square(errors), axis=0)).max() / expected.max()
 
 
 def report(case, seeds, table):
@@ -57,7 +46,7 @@ def report(case, seeds, table):
         f"{np.mean(abs(errors) < 3 * stated + REFERENCE_ERROR):8.0%}"
     )
     if "information" in case:
-        line += "{:8.1%}{:8.2%}".format(*information_errors(states, case["information"]))
+        line += f"{information_error(states, case['information']):8.1%}"
     print(line, flush=True)
 
 
@@ -82,7 +71,7 @@ def main(arguments=None):
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(arguments)
     names, seeds = (["retention"], 2) if options.quick else (options.cases, options.seeds)
-    print(f"{'':29}    RMSE  stated  in 3 se  or ref.  inform.  lost")
+    print(f"{'':29}    RMSE  stated  in 3 se  or ref.  inform.")
     for case in reference_cases():
         if not names or case["spec"].removesuffix(".toml") in names:
             try:

@@ -1,6 +1,6 @@
 """Closed loops on costly models: one in closed form and as a differential equation, and rate_laws.
 
-Run: python benchmarks/ode_loop.py [--quick]
+Run: python -m benchmarks.ode_loop [--quick]
 """
 
 import argparse

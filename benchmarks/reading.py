@@ -1,6 +1,6 @@
 """CPU seconds to read and check a long table, as CSV and as a workbook.
 
-Run: python benchmarks/reading.py [--rows N]
+Run: python -m benchmarks.reading [--rows N]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Log evidence for published tables under several seeds, which should agree within their errors.
 
-Run: python benchmarks/real_tables.py FOLDER [--seeds N] [--quick]
+Run: python -m benchmarks.real_tables FOLDER [--seeds N] [--quick]
 FOLDER holds the tables, which have their own licences, named like the files in tests/cases/real.
 """
 

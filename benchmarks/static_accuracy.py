@@ -1,6 +1,6 @@
 """Static designs against the shared references, and against an independent check on hard problems.
 
-Run: python benchmarks/static_accuracy.py [--quick] [--seeds N] [NAME ...]
+Run: python -m benchmarks.static_accuracy [--quick] [--seeds N] [NAME ...]
 """
 
 import argparse

@@ -3,19 +3,18 @@
 Times are CPU seconds of one solve, after one that loads the compiled code. To compare with another
 version, run the parts `slow` and `breaks` with that version on PYTHONPATH.
 
-Run: python benchmarks/static_corners.py [--quick] [--seeds N] [estimate] [slow] [breaks]
+Run: python -m benchmarks.static_corners [--quick] [--seeds N] [estimate] [slow] [breaks]
 """
 
 import argparse
 import contextlib
 import statistics
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from problems import curves
 
+from benchmarks.problems import curves
 from tiebreak.errors import Error
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.static import solve
@@ -100,7 +99,6 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     options = parser.parse_args()
-    sys.path.insert(0, str(ROOT / "tests"))
     for name in options.parts or (["estimate"] if options.quick else parts):
         parts[name](1 if options.quick else options.seeds)
 

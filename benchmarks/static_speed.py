@@ -3,7 +3,7 @@
 Each time is the median, over fresh processes, of the CPU time of the first solve. rodd is run only
 if R already has it; the paper's algorithm is stopped after a few seconds.
 
-Run: python benchmarks/static_speed.py [--quick]
+Run: python -m benchmarks.static_speed [--quick]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Simulated studies: the published benchmarks, throughput, and the table in docs/simulate.md.
 
-Run: python benchmarks/studies.py [rate_laws | kinetics | throughput | table]... [--quick]
+Run: python -m benchmarks.studies [rate_laws | kinetics | throughput | table]... [--quick]
 """
 
 import argparse
