@@ -57,7 +57,8 @@ def embedded(job):
 
 
 def accuracy(job):
-    ours = state_of(job).step()
+    # A design that tests the winner is not meant to be informative.
+    ours = state_of(job, "stop.confirm = false\n" + job.text).step()
     exact = state_of(job, "particles = 32768\n" + job.text.split("\n", 1)[1], seed=2)
     space, evidence = exact.experiment.space, exact.standing().log_evidence
     designs = map(space.decode, space.from_unit(np.linspace(0, 1, 40)[:, None]))
