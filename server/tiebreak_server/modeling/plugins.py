@@ -1,6 +1,5 @@
 """An operator's own functions and distributions, checked as they are called."""
 
-import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -30,8 +29,8 @@ class Plugin:
     """A user's function. It gets its own 1-D arrays of one length, and returns another."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self._name, self._function, self._calls = name, function, itertools.count(1)
-        self._largest_checked = 0
+        self._name, self._function = name, function
+        self._calls = self._largest_checked = 0
 
     def __call__(self, *arguments: Array) -> Array:
         columns = np.broadcast_arrays(*arguments)
@@ -39,7 +38,8 @@ class Plugin:
         result = self._call(flat)
         # Calls 1, 2, 4, 8 and so on are checked, and any that is far larger than those were. That
         # costs next to nothing in the long run.
-        due = (number := next(self._calls)) & (number - 1) == 0
+        self._calls += 1
+        due = self._calls.bit_count() == 1
         if result.size > (0 if due else 8 * self._largest_checked):
             self._largest_checked = max(self._largest_checked, result.size)
             self._check_repeats(flat, result)

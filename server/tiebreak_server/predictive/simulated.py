@@ -1,6 +1,5 @@
 """An instrument that follows a model, for rehearsals, demonstrations and tests."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -83,7 +82,7 @@ class Instrument:
     ) -> None:
         self.experiment, self.model, self.rng = experiment, model, rng
         self._values = {name: scalar(value) for name, value in parameters.items()}
-        self._runs = itertools.count()
+        self._runs = 0
         self._memory: dict[Any, Any] = {}
 
     @quiet
@@ -94,7 +93,8 @@ class Instrument:
         experiment, space = self.experiment, self.experiment.space
         values = self._values | experiment.encode_given(experiment.check_given(given or {}))
         if space.series:
-            values |= space.columns(space.encode([design])) | {RUN: scalar(next(self._runs))}
+            values |= space.columns(space.encode([design])) | {RUN: scalar(self._runs)}
+            self._runs += 1
         else:
             values |= zip(space.settings, space.encode([design])[0], strict=True)
         predictive = predictive_model(self.model)
