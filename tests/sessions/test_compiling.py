@@ -1,6 +1,8 @@
 """The disk cache of compiled kernels is expendable, and a command says when it is compiling."""
 
 import importlib
+import os
+import subprocess
 import sys
 
 import numba
@@ -53,3 +55,21 @@ def test_a_silent_command_shows_its_stage_and_that_it_is_compiling(capsys, monke
         work.report("Fitting model a", 2, 5000)
         assert numba.njit(lambda x: held_up(x))(1) == 1
         await_line("Fitting model a: 2 of 5,000 (")
+
+
+def test_code_that_was_cached_for_other_arguments_is_not_run(tmp_path):
+    """Two processes that compile at once can write the same file of the cache."""
+    (tmp_path / "adding.py").write_text(
+        "import numpy as np\n"
+        "from tiebreak_server.modeling.compiling import cached_njit\n"
+        "@cached_njit()\n"
+        "def second(x): return x[1]\n"
+        "print(second(np.arange(4.0)), second(np.arange(4.0)[::2]))\n"
+    )
+    command = [sys.executable, tmp_path / "adding.py"]
+    cache = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run(command, env=cache, check=True)
+    contiguous, strided = sorted(tmp_path.rglob("*.nbc"))
+    strided.write_bytes(contiguous.read_bytes())
+
+    assert subprocess.check_output(command, env=cache, text=True).split() == ["1.0", "2.0"]

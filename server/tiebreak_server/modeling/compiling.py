@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
 from tiebreak_server.modeling.work import Work
@@ -32,8 +32,25 @@ class _CompileCounter(event.Listener):
 event.register("numba:compile", _CompileCounter())
 
 
+class _LabelledFiles(IndexDataCacheFile):
+    """A kill, or two processes that save at once, can leave the index pointing at code for other
+    arguments or an older source. That would give wrong numbers, so each file says what it is."""
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, ((self._source_stamp, key), data))
+
+    def load(self, key: Any) -> Any:
+        found = super().load(key)
+        return found[1] if found and found[0] == (self._source_stamp, key) else None
+
+
 class _ExpendableCache(FunctionCache):
     """Numba's own cache fails a call if a power cut has emptied a file, or if the disk is full."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _LabelledFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
