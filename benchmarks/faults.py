@@ -181,6 +181,10 @@ def run(kills, postgres, seed):
                     if (count + 1) % 50 == 0:
                         print(f"{count + 1} kills so far.", flush=True)
                 clients.await_progress(futures)
+            except tiebreak.Error:
+                logs = [line for server in servers for line in server.log().splitlines()]
+                print(*(line for line in logs if "Traceback" in line), sep="\n")
+                raise
             finally:
                 clients.stop.set()
         for future in futures:

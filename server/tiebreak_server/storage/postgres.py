@@ -90,6 +90,11 @@ class PostgresStore(Store):
                 connection = self._take()
                 try:
                     yield connection
+                except psycopg.Error as error:
+                    # libpq's own reports of a lost connection carry no code, and so no class.
+                    if connection.broken:
+                        raise psycopg.OperationalError(str(error)) from error
+                    raise
                 finally:
                     if not connection.closed:
                         self._idle.append(connection)

@@ -64,6 +64,7 @@ def test_a_setting_is_shown_in_full_and_stored_as_typed(page, site, lab, grid, c
     enter(page, f=typed, y=0)
     if float(typed) < 6834682000 < centre:
         press(page, "Record it as typed")
+    says(page, "#receipt", "Reading 2 recorded")
     expect(rows(page).first).to_contain_text(typed)
     assert [r.design["f"] for r in session.history()] == [float(shown), float(typed)]
 
