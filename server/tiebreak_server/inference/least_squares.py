@@ -25,6 +25,8 @@ _LONGEST_STEP = 1.5
 _HELD_FOR = 4
 # Progress is judged over this many iterations. Less than _STALLED nats in them is convergence.
 _WINDOW, _STALLED = 6, 0.02
+# So is a point that a full Gauss-Newton step would raise by less than this, once a step bears it out.
+_ARRIVED = 0.002
 # A start is given up if this many more windows at its present pace would leave it far behind.
 _PATIENCE = 25
 # A relative width below this is only a few steps of a float.
@@ -104,15 +106,16 @@ def climb(density: Density, z: Array, until: float, held: Array | None = None) -
     height, damping = _merit(density, z), np.full(count, 1e-2 if held is None else 1e-5)
     # Levenberg's damping suits parameters of like scale, and Marquardt's the others.
     marquardt = (np.arange(count) % 2 == 0) | (held is not None)
-    active, earlier = np.arange(count), height.copy()
+    active, earlier, arrived = np.arange(count), height.copy(), np.zeros(count, dtype=bool)
     for iteration in range(1, tuning.MOST_ITERATIONS + 1):
         for batch in density.batches(len(active)):
             k = active[batch]
             fixed = discrete | (held[k] if held is not None and iteration <= _HELD_FOR else False)
-            tried = _steps(density, z[k], damping[k], marquardt[k], ~fixed)
+            tried, expected = _steps(density, z[k], damping[k], marquardt[k], ~fixed)
             heights = _merit(density, tried)
             best, reached = heights.argmax(axis=1), heights.max(axis=1)
             rose = reached > height[k]
+            arrived[k] = np.maximum(expected, abs(reached - height[k])) < _ARRIVED
             z[k[rose]], height[k[rose]] = tried[rose, best[rose]], reached[rose]
             damping[k] = np.clip(damping[k] * np.where(rose, _DAMPINGS[best], 30.0), 1e-18, 1e6)
         if iteration % _WINDOW == 0:
@@ -120,6 +123,7 @@ def climb(density: Density, z: Array, until: float, held: Array | None = None) -
             # Far from any fit the height rises by factors, and its pace says little.
             hopeful = (_PATIENCE * pace > behind) | (height < _IMPOSSIBLE)
             active, earlier = np.flatnonzero((pace > _STALLED) & hopeful), height.copy()
+        active = active[~arrived[active]]
         if not len(active) or (density.budget.used > until and iteration >= _WINDOW):
             break
     return z
@@ -133,8 +137,10 @@ def _merit(density: Density, z: Array) -> Array:
     return height
 
 
-def _steps(density: Density, z: Array, damping: Array, marquardt: Array, free: Array) -> Array:
-    """Return the points to try next, (points, trials, d)."""
+def _steps(
+    density: Density, z: Array, damping: Array, marquardt: Array, free: Array
+) -> tuple[Array, Array]:
+    """Return the points to try next, (points, trials, d), and the rise that Gauss-Newton expects."""
     local = Linearised.at(density, z)
     slope, d = local.location_slope, density.d
     gradient = np.matvec(slope, local.residual) - z
@@ -154,7 +160,8 @@ def _steps(density: Density, z: Array, damping: Array, marquardt: Array, free: A
     unforeseen = tidy(reached - local.residual[:, None] + step @ slope)
     bend = solve(damped, unforeseen @ slope.mT * moving)
     modest = np.linalg.norm(bend, axis=2) < np.linalg.norm(step, axis=2)
-    return z[:, None] + np.nan_to_num(step + np.where(modest[..., None], bend, 0.0))
+    tried = z[:, None] + np.nan_to_num(step + np.where(modest[..., None], bend, 0.0))
+    return tried, np.vecdot(gradient, solve(precision, gradient)) / 2
 
 
 def _scale_score(density: Density, residual: Array) -> Array:

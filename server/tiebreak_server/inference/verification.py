@@ -23,6 +23,8 @@ _PARTICLE_STARTS = 4
 _CURVED = 0.5
 # A posterior within this many nats (KL) of one normal distribution goes back to the fast path.
 _NEAR_NORMAL = 0.5
+# A peak is as good as normal if Laplace's approximation has its evidence to within this many nats.
+_AS_LAPLACE = 0.05
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,11 @@ class Verification:
     def _audit(self, candidate: Population, optima: Normals) -> Estimate:
         density, cloud, proposal = self.density, candidate.cloud, candidate.proposal
         assert proposal
+        # In a plane, the prior's draws and the proposal's tails leave no blind spot beside a peak
+        # that is as good as normal.
+        alone = len(optima) == 1 and density.d <= 2
+        if alone and abs(optima.log_masses[0] - cloud.log_evidence) < _AS_LAPLACE:
+            return Estimate(cloud, 0.0)
         heaviest = cloud.points.scores.T[np.argsort(-cloud.weights)[: tuning.SCOUTS // 2]]
         suspects = optima + diagnostics.scout(density, proposal, heaviest, self.rng)
         missed = diagnostics.missed_share(density, proposal, cloud, suspects, self.rng)

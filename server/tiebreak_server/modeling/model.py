@@ -28,6 +28,7 @@ from tiebreak_server.modeling.state import StateRules
 # What tells the runs apart, where each has several points. An effect may vary by it.
 RUN = "run"
 _PERIODIC = ("sin", "cos", "tan", "sinc", "%", "bessel_j0", "bessel_j1")
+_STEPPED = ("<", "<=", ">", ">=", "==", "!=", "floor", "ceil", "round", "sign", "%")
 
 
 def check_name(name: str, place: str, taken: Collection[str] = ()) -> None:
@@ -203,6 +204,8 @@ class Model:
         self.reads = tuple(name for name in self.readable if name in self.all_inputs)
         # A periodic function of a parameter usually gives the posterior many modes.
         self.oscillates = self.program.applies(_PERIODIC, to=self.parameters)
+        # Whether a prediction may jump as the parameters change.
+        self.jumps = self.program.applies(_STEPPED, to=self.program.inputs.keys() - self.variables)
         self.effects_oscillate = self.program.applies(_PERIODIC, to=self.effects)
 
     def _correlations(self) -> dict[tuple[str, str], Formula]:

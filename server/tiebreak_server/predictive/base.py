@@ -9,10 +9,13 @@ from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import BLOCK, Array, Values, blocks
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive.data import Data, Part
+from tiebreak_server.predictive.interpolation import interpolated
 from tiebreak_server.predictive.readings import log_probability
 
 # The solver of differential equations runs this many particles side by side.
 _LANES = 256
+# From this many rows, the likelihood is dear enough, and the posterior narrow enough, to interpolate.
+_LONG_TABLE = 400
 
 
 class PredictiveModel:
@@ -44,6 +47,15 @@ class PredictiveModel:
                 self.model.predict({**values, **data.inputs(self.model)}), data
             )
             return result if result.shape == (size,) else np.full(size, result)
+        if len(data) < _LONG_TABLE or self.model.jumps or not values:
+            return self._summed(values, size, data)
+
+        def exact(chosen: Array) -> Array:
+            return self._summed({n: x[chosen] for n, x in values.items()}, len(chosen), data)
+
+        return interpolated(np.array(list(values.values())), exact)
+
+    def _summed(self, values: Values, size: int, data: Data) -> Array:
         total = np.zeros(size)
         for part in data.parts if len(data) else ():
             for block, chosen in particle_blocks(values, size, self._width(part)):
