@@ -1,6 +1,6 @@
 """One table: every feature, by interface, response family and size, with accuracy beside it.
 
-Run: python -m benchmarks.features [--quick] [interfaces] [families] [sizes]
+Run: python -m benchmarks.features [--quick] [interfaces] [families] [sizes] [kinds]
 
 Memory is the peak that Python and NumPy allocate during the call, in a separate embedded run.
 Accuracy is against a fit with 16 times the particles: the largest error of a log evidence, and the
@@ -30,6 +30,9 @@ from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 from tiebreak_server.reports.session import state_report
 
 USUAL = {"particles": 2048, "designs": 200, "models": 3, "observations": 20}
+# The sizes that make another kind of problem, each with the figure that is then multiplied by ten.
+KINDS = {"parameters": 2, "variables": 1, "points": 20, "groups": 4}
+READINGS_PER_GROUP = 5
 HEADER = (
     "problem             interface feature      mean ms   p99 ms      MB   error    lost"
     "    time  memory"
@@ -37,18 +40,26 @@ HEADER = (
 NAMES = (f"run-{number}" for number in itertools.count())
 
 
+def some_designs(space, rng, count):
+    return list(map(space.decode, space.from_unit(rng.random((count, len(space.coordinates))))))
+
+
 def job_for(family, size, seed, steps, folder, planning):
-    text = curves(family, size["models"], size["designs"], size["particles"])
+    text = curves(family, **{key: n for key, n in size.items() if key != "observations"})
     experiment, rng = Experiment(text), np.random.default_rng(seed)
     model, space = experiment.models[seed % size["models"]], experiment.space
     instrument = Instrument(experiment, model, draw_parameters(model, rng), rng)
-    designs = map(space.decode, space.from_unit(rng.random((size["observations"], 1))))
-    rows = [(design, instrument.measure(design)) for design in designs]
+    count, rows = READINGS_PER_GROUP * size.get("groups", 0) or size["observations"], []
+    for i, design in enumerate(some_designs(space, rng, 2 if space.series else count)):
+        given = {"batch": f"batch {i // READINGS_PER_GROUP}"} if "groups" in size else {}
+        rows.append(
+            {"design": design, "responses": instrument.measure(design, given), "given": given}
+        )
     return interfaces.Job(next(NAMES), text, instrument, rows, steps, folder, planning)
 
 
 def state_of(job, text=None, seed=1):
-    return fitted(Experiment(text or job.text), [Observation(*row) for row in job.rows], seed)
+    return fitted(Experiment(text or job.text), [Observation(**row) for row in job.rows], seed)
 
 
 def embedded(job):
@@ -61,8 +72,9 @@ def accuracy(job):
     ours = state_of(job, "stop.confirm = false\n" + job.text).step()
     exact = state_of(job, "particles = 32768\n" + job.text.split("\n", 1)[1], seed=2)
     space, evidence = exact.experiment.space, exact.standing().log_evidence
-    designs = map(space.decode, space.from_unit(np.linspace(0, 1, 40)[:, None]))
-    information = exact.information([ours.design, *designs])
+    information = exact.information(
+        [ours.design, *some_designs(space, np.random.default_rng(0), 40)]
+    )
     best = information.max()
     errors = [abs(z - ours.log_evidence[m]) for m, z in evidence.items() if z > -np.inf]
     return max(errors), (best - information[0]) / max(best, 1e-300)
@@ -100,7 +112,7 @@ def measure(label, interface, run, make_job, repeats, baseline=None):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["interfaces", "families", "sizes"])
+    parser.add_argument("parts", nargs="*", default=["interfaces", "families", "sizes", "kinds"])
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(arguments)
     repeats, steps = (1, 2) if options.quick else (3, 15)
@@ -136,7 +148,13 @@ def main(arguments=None):
             measure(family, "embedded", embedded, jobs(family, planning=not options.quick), 1)
         for key in list(USUAL)[-1 if options.quick else 0 :] if "sizes" in options.parts else ():
             larger = jobs(planning=not options.quick, **{key: 10 * USUAL[key]})
-            measure(f"10x {key}", "embedded", embedded, larger, 1, usual)
+            measure(f"10x {key}", "embedded", embedded, larger, repeats, usual)
+        for key in list(KINDS)[-1 if options.quick else 0 :] if "kinds" in options.parts else ():
+            small, large = (
+                jobs(planning=not options.quick, **{key: n * KINDS[key]}) for n in (1, 10)
+            )
+            base = measure(f"{key}: {KINDS[key]}", "embedded", embedded, small, repeats)
+            measure(f"10x {key}", "embedded", embedded, large, repeats, base)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Job:
     name: str
     text: str
     instrument: Instrument
-    # A table to import, as (design, responses) pairs, and the steps of the loop that follows.
+    # A table to import, as `observe_many` takes it, and the steps of the loop that follows.
     rows: list
     steps: int
     folder: Path
@@ -39,10 +39,11 @@ def sdk(job, lab):
     session = lab.open(job.name)
     yield "import", partial(session.observe_many, job.rows)
     for _ in range(job.steps):
-        design = session.suggest().design
-        yield "observe", partial(session.observe, design, job.instrument.measure(design))
+        step = session.suggest()
+        reading = job.instrument.measure(step.design, step.given)
+        yield "observe", partial(session.observe, step.design, reading, given=step.given)
     # A suggestion with no request is already known, so these make it search again.
-    yield "suggest", partial(session.suggest, candidates=[design for design, _ in job.rows[:20]])
+    yield "suggest", partial(session.suggest, candidates=[row["design"] for row in job.rows[:20]])
     yield "retract", partial(session.retract, 1)
     yield "batch", partial(session.reserve, BATCH)
     # A static design is refused where a rival's possible outcomes move with its parameters.
@@ -55,7 +56,7 @@ def embedded(job):
     with tiebreak_server.embedded(path) as lab:
         yield from sdk(job, lab)
     with tiebreak_server.embedded(path) as lab:
-        yield "resume", lambda: lab.open(job.name).information([job.rows[0][0]])
+        yield "resume", lambda: lab.open(job.name).information([job.rows[0]["design"]])
     if job.planning:
         options = {"runs": RUNS, "steps": 10, "stop": 1, "seed": 1, "workers": 1}
         yield "simulation", partial(tiebreak_server.simulate, job.instrument.experiment, **options)
@@ -76,13 +77,15 @@ def http(job, port):
 
     on_session = partial(call, name=job.name)
     yield "open", lambda: (on_session("open_session", spec=job.text, seed=1), on_session("suggest"))
-    rows = [{"design": design, "responses": responses} for design, responses in job.rows]
-    yield "import", partial(on_session, "observe_many", observations=rows)
+    yield "import", partial(on_session, "observe_many", observations=job.rows)
     for _ in range(job.steps):
         design = on_session("suggest")["design"]
         reading = job.instrument.measure(design)
         yield "observe", partial(on_session, "observe", design=design, responses=reading)
-    yield "suggest", partial(on_session, "suggest", candidates=[row["design"] for row in rows[:20]])
+    yield (
+        "suggest",
+        partial(on_session, "suggest", candidates=[row["design"] for row in job.rows[:20]]),
+    )
     yield "retract", partial(on_session, "retract", numbers=[1])
     yield "batch", partial(on_session, "reserve", count=BATCH)
     if job.planning:
@@ -93,7 +96,7 @@ def http(job, port):
 def command_line(job):
     spec, table, database = (job.folder / f"{job.name}.{kind}" for kind in ("toml", "csv", "db"))
     spec.write_text(job.text)
-    table.write_text(write_csv([design | responses for design, responses in job.rows]))
+    table.write_text(write_csv([row["design"] | row["responses"] for row in job.rows]))
     commands = {
         "open": ["check", spec],
         "suggest": ["next", spec, "--data", table],

@@ -25,10 +25,32 @@ FAMILIES = {
 }
 
 
-def curves(family="normal", models=3, designs=200, particles=2048):
-    """Return the file. Model m approaches its ceiling as a reaction of order 1 + m / 2 would."""
+def curves(
+    family="normal", models=3, designs=200, particles=2048, parameters=2, variables=0, points=0,
+    groups=0,
+):  # fmt: skip
+    """Return the file. Model m approaches its ceiling as a reaction of order 1 + m / 2 would.
+
+    Further `parameters` add ripples to the curve. With `variables`, x is a blend of so many
+    continuous ranges; with `points`, a run sweeps them up to x; with `groups`, each has its ceiling.
+    """
     spare = ', s = "lognormal(0, 0.3)"' if re.search(r"\bs\b", FAMILIES[family]) else ""
-    text = f"particles = {particles}\ndesign.x = {{ min = 0.1, max = 30, points = {designs} }}\n"
+    spare += "".join(f', b{j} = "normal(0, 0.02)"' for j in range(2, parameters))
+    ripples = "".join(f" + b{j} * cos({j} * x / 10)" for j in range(2, parameters))
+    text, grid = f"particles = {particles}\n", f"{{ min = 0.1, max = 30, points = {designs} }}\n"
+    if variables:
+        text += "".join(f"design.x{j} = {{ min = 0.1, max = 30 }}\n" for j in range(variables))
+        blend = " * ".join(
+            f"x{j}^{2 * (j + 1) / variables / (variables + 1)}" for j in range(variables)
+        )
+        text += f'shared.define.x = "{blend}"\n'
+    elif points:
+        text += f"design.share = {{ min = 0.01, max = 1, points = {points}, sweep = true }}\n"
+        text += f'design.end = {grid}shared.define.x = "share * end"\n'
+    else:
+        text += f"design.x = {grid}"
+    if groups:
+        text += 'given.batch.default = "new"\nshared.groups.batch.own = "lognormal(0, 0.1)"\n'
     for m in range(models):
         order = 1.01 + 2 * m / models
         text += f"[models.m{m}]\n"
@@ -37,5 +59,6 @@ def curves(family="normal", models=3, designs=200, particles=2048):
             text += f'ode = {{ time = "x", initial.left = 1, rates.left = "-k * left^{order}" }}\n'
         else:
             text += f'define.left = "(1 + {order - 1} * k * x)^{1 / (1 - order)}"\n'
-        text += f'define.level = "top * (1 - left)"\nresponses = {{ {FAMILIES[family]} }}\n'
+        text += f'define.level = "{"own * " * bool(groups)}top * (1 - left){ripples}"\n'
+        text += f"responses = {{ {FAMILIES[family]} }}\n"
     return text

@@ -12,7 +12,7 @@ from tiebreak_server.adaptive.results import Request
 from tiebreak_server.design import information
 from tiebreak_server.design.candidates import Candidates, spread
 from tiebreak_server.design.goals import GOALS
-from tiebreak_server.design.information import FINE
+from tiebreak_server.design.information import EASY_FINAL, FINE
 from tiebreak_server.design.planner import Planner
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.design.restrictions import Restrictions
@@ -111,9 +111,10 @@ class Adviser:
         )
         return designs[restrictions.permits(designs, None)] if restrictions else designs
 
-    def information(self, designs: Array) -> Array:
+    def information(self, designs: Array, sketch: bool = False) -> Array:
         """Return the information about the goal at each design, in nats."""
-        return np.fmax(self.goal.score(designs, FINE) * self.goal.discount, 0.0)
+        resolution = EASY_FINAL if sketch and self.goal.slow else FINE
+        return np.fmax(self.goal.score(designs, resolution) * self.goal.discount, 0.0)
 
     def _options(self) -> Candidates | Array:
         request, experiment = self.request, self.experiment

@@ -228,15 +228,18 @@ class State:
         return self._adviser(Request(given or {})), rows
 
     @quiet
-    def information(self, designs: Sequence[Design], given: Design | None = None) -> Array:
-        """Return the information about the goal at each design, in nats."""
+    def information(
+        self, designs: Sequence[Design], given: Design | None = None, sketch: bool = False
+    ) -> Array:
+        """Return the information about the goal at each design, in nats. A `sketch`, for a figure,
+        uses fewer particles where information is slow to compute."""
         adviser, rows = self._scoring(designs, given)
         if not len(rows):
             return np.zeros(0)
         if not (defined := admission.defined(self.experiment, rows, adviser.given)).all():
             admission.refuse_undefined(self.experiment, rows[defined.argmin()], adviser.given)
         work.report("Scoring the designs")
-        return adviser.information(rows)
+        return adviser.information(rows, sketch)
 
     @quiet
     def predict(

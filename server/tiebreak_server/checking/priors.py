@@ -22,13 +22,17 @@ _FACTORS = (0.1, 0.5, 2.0, 10.0)
 _WINDFALL, _BARE_LEAD = 2.0, 2.0
 # Particles that would move by less than this many sds are only reweighted.
 _SMALL_MOVE = 0.1
-# Only so many are moved where each likelihood is an integral.
-_FEW = 256
+# At most so many are moved; fewer where each likelihood is an integral.
+_MOST, _FEW = 2048, 256
 # A score with more than this posterior variance has its tails, beyond so many sds, sampled apart.
 _LOOSELY_KNOWN, _CORE = 0.02, 2.0
 
 
-def _moments(posterior: Posterior) -> tuple[Array, Array]:
+# The mean and covariance of a posterior's scores.
+Moments = tuple[Array, Array]
+
+
+def _moments(posterior: Posterior) -> Moments:
     scores, weights = posterior.cloud.points.scores, posterior.cloud.weights
     offsets = scores - (mean := scores @ weights)[:, None]
     return mean, (offsets * weights) @ offsets.T
@@ -72,7 +76,9 @@ def _vaguest(rival: Posterior, leader: Posterior) -> str:
     return max(theirs, key=lambda name: theirs[name] - ours.get(name, 0.0))
 
 
-def _log_evidence_change(posterior: Posterior, parameter: str, factor: float) -> float:
+def _log_evidence_change(
+    posterior: Posterior, moments: Moments, parameter: str, factor: float
+) -> float:
     """Return the change in log Z if one score's prior were N(0, factor^2), by importance sampling.
 
     The particles are first shifted and stretched as a normal posterior would be, so that they cover
@@ -81,13 +87,13 @@ def _log_evidence_change(posterior: Posterior, parameter: str, factor: float) ->
     cloud, names = posterior.cloud, posterior.model.prior.names
     if parameter not in names or not (cloud.alive and len(posterior.data)):
         return 0.0
-    j, (mean, covariance) = names.index(parameter), _moments(posterior)
+    j, (mean, covariance) = names.index(parameter), moments
     variance = min(covariance[j, j], 1.0) + 1e-300
     stretch = (1 + variance * (factor**-2 - 1)) ** -0.5
-    own, log_weights = _moved(posterior, j, factor, mean[j] * stretch**2, stretch)
+    own, log_weights = _moved(posterior, moments, j, factor, mean[j] * stretch**2, stretch)
     if factor > 1 and variance > _LOOSELY_KNOWN:
         # The likelihood may level off on one side. The tails then stretch as far as the prior does.
-        far, log_far = _moved(posterior, j, factor, mean[j], factor / math.sqrt(variance))
+        far, log_far = _moved(posterior, moments, j, factor, mean[j], factor / math.sqrt(variance))
         reach = _CORE * stretch * math.sqrt(variance)
         core, tails = (abs(z - mean[j] * stretch**2) < reach for z in (own, far))
         log_weights = np.concatenate([log_weights[core], log_far[~tails]])
@@ -95,17 +101,18 @@ def _log_evidence_change(posterior: Posterior, parameter: str, factor: float) ->
 
 
 def _moved(
-    posterior: Posterior, j: int, factor: float, centre: float, stretch: float
+    posterior: Posterior, moments: Moments, j: int, factor: float, centre: float, stretch: float
 ) -> tuple[Array, Array]:
     """Stretch and centre the cloud along score j. Return that score, and the log weights."""
-    cloud, (mean, covariance) = posterior.cloud, _moments(posterior)
+    cloud, (mean, covariance) = posterior.cloud, moments
     scores, weights, log_likelihood = cloud.points.scores, cloud.weights, cloud.log_likelihood
     move = centre - mean[j] + (stretch - 1) * (scores[j] - mean[j])
     moves = move**2 @ weights > _SMALL_MOVE**2 * covariance[j, j]
-    if moves and posterior.predictive.integrates:
-        few = cloud.resample(_FEW)
+    count = _FEW if posterior.predictive.integrates else _MOST
+    if moves and len(cloud) > count:
+        few = cloud.resample(count)
         scores, log_likelihood, move = scores[:, few], log_likelihood[few], move[few]
-        weights = np.full(_FEW, 1 / _FEW)
+        weights = np.full(count, 1 / count)
     moved, log_weights = scores, np.log(weights)
     if moves:
         moved = scores + (covariance[j] / covariance[j, j])[:, None] * move
@@ -124,8 +131,9 @@ def sensitivity(posteriors: Sequence[Posterior], log_prob: Sequence[float]) -> S
         return dict(zip(models, softmax(np.add(log_prob, changes)).tolist(), strict=True))
 
     parameters = list(dict.fromkeys(n for p in posteriors for n in p.model.prior.names))
+    fitted = [(posterior, _moments(posterior)) for posterior in posteriors]
     variations = [
-        Variation(name, c, probabilities([_log_evidence_change(p, name, c) for p in posteriors]))
+        Variation(name, c, probabilities([_log_evidence_change(*own, name, c) for own in fitted]))
         for name in work.steps(parameters, "Varying the priors")
         for c in _FACTORS
     ]

@@ -95,7 +95,9 @@ class Renewal:
                 self.upkeep.error < tuning.MOST_ERROR and not self.upkeep.findings.search_doubt
             )
             return self._verified([cloud], search=covered and cloud.ess < tuning.UPSET * before.ess)
-        return self._fast(self._bridge(population, target) if old else None, cloud)
+        # A survey would only draw as many particles from the prior again.
+        bridged = old or not (self.searchable or self.model.oscillates)
+        return self._fast(self._bridge(population, target) if bridged else None, cloud)
 
     def _fast(self, cloud: Cloud | None, reweighted: Cloud) -> tuple[Cloud, Upkeep]:
         """Refresh `cloud`; with none, start from the prior."""

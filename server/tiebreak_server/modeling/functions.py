@@ -14,6 +14,8 @@ from tiebreak_server.modeling.arrays import Array
 Plugins = Mapping[str, Any]
 
 CONSTANTS = {"pi": np.pi, "inf": np.inf}
+# Up to this many elements, one call is quicker than several, however slow its loop.
+_FEW = 512
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,26 @@ def _fold(pair: Callable[..., Array]) -> Function:
     return Function(lambda *arguments: reduce(pair, arguments), 2, np.inf)
 
 
+def _expit(x: Array) -> Array:
+    """SciPy's own loop has no SIMD, and takes three times as long on a table."""
+    return 1 / (1 + np.exp(-x)) if np.size(x) > _FEW else special.expit(x)
+
+
+def _exprel(x: Array) -> Array:
+    if np.size(x) > _FEW and np.isfinite((ratio := np.expm1(x) / x).sum()):
+        return ratio
+    return special.exprel(x)
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    """NumPy multiplies out only squares, and uses no SIMD where the base is a scalar."""
+    if np.ndim(exponent):
+        return np.power(base if np.ndim(base) else np.full(exponent.shape, base), exponent)
+    if exponent in (3, 4):
+        return (square := base * base) * (base if exponent == 3 else square)
+    return np.power(base, exponent)
+
+
 _UNARY = {
     "negative": np.negative, "not": _test(np.logical_not), "square": np.square,
     "exp": np.exp, "expm1": np.expm1, "log": np.log, "ln": np.log, "log1p": np.log1p,
@@ -41,7 +63,7 @@ _UNARY = {
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
     "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh,
     "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
-    "expit": special.expit, "logit": special.logit, "exprel": special.exprel,
+    "expit": _expit, "logit": special.logit, "exprel": _exprel,
     "softplus": lambda x: np.logaddexp(0.0, x),
     "normal_cdf": special.ndtr, "normal_quantile": special.ndtri,
     "erf": special.erf, "erfc": special.erfc, "log_gamma": special.gammaln,
@@ -50,7 +72,7 @@ _UNARY = {
 }  # fmt: skip
 _BINARY = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.mod,
-    "^": np.power, "pow": np.power, "atan2": np.arctan2, "hypot": np.hypot,
+    "^": _power, "pow": _power, "atan2": np.arctan2, "hypot": np.hypot,
     "<": _test(np.less), "<=": _test(np.less_equal), "==": _test(np.equal),
     ">": _test(np.greater), ">=": _test(np.greater_equal), "!=": _test(np.not_equal),
 }  # fmt: skip

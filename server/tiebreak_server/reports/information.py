@@ -138,7 +138,7 @@ def _worth(scene: Scene, designs: Sequence[Mapping[str, Value]]) -> Array:
     allowed = np.flatnonzero(defined & space.allows(encoded, given, previous)).tolist()
     worth = np.full(len(designs), np.nan)
     if allowed:
-        information = scene.state.information([designs[i] for i in allowed], scene.given)
+        information = scene.state.information([designs[i] for i in allowed], scene.given, True)
         information = np.where(information < _ROUNDING, 0.0, information)
         worth[allowed] = information / space.cost(encoded[allowed], given, previous)
     return worth

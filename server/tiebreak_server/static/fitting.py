@@ -23,6 +23,8 @@ _RESIDUAL_SCALE = 100
 _MOST_OFFSET = 1e3
 # A detour is damped enough to go straight down the valley's side, and has at most so many steps.
 _DETOUR_DAMPING, _LONGEST_DETOUR = 1e-2, 6
+# Up to this many parameters, a call of BLAS for each fit costs more than it saves.
+_FEW_PARAMETERS = 6
 
 
 class Fits(NamedTuple):
@@ -90,7 +92,11 @@ def difference_steps(inner: InnerProblem, theta: Array, reach: Array) -> Array:
 
 def gram(tangents: Array, weights: Array) -> Array:
     """Return the Fisher information of a design, (parameters, parameters, fits)."""
-    return np.einsum("kmin,kmjn->ijn", tangents * weights[:, None, None, None], tangents)
+    weighted, shape = tangents * weights[:, None, None, None], tangents.shape[2:]
+    if shape[0] <= _FEW_PARAMETERS:
+        return np.einsum("kmin,kmjn->ijn", weighted, tangents)
+    left, right = (np.ascontiguousarray(a.reshape(-1, *shape).T) for a in (weighted, tangents))
+    return (left @ right.mT).transpose(1, 2, 0)
 
 
 def _expand(
@@ -125,7 +131,7 @@ def _expand(
 
 
 def eliminate(matrix: Array, right: Array) -> Array:
-    """Solve positive definite systems, (p, p, fits), for (p, columns, fits), by Gauss-Jordan.
+    """Solve positive definite systems, (p, p, fits), for (p, columns, fits), by elimination.
 
     For small p this is quicker than LAPACK, and one bad system spoils only its own answer.
     """
@@ -133,8 +139,10 @@ def eliminate(matrix: Array, right: Array) -> Array:
     work = np.concatenate([matrix, right], axis=1)
     for i in range(count):
         row = work[i, i + 1 :] / work[i, i]
-        work[:, i + 1 :] -= work[:, i, None] * row
+        work[i + 1 :, i + 1 :] -= work[i + 1 :, i, None] * row
         work[i, i + 1 :] = row
+    for i in range(count - 1, 0, -1):
+        work[:i, count:] -= work[:i, i, None] * work[i, count:]
     return work[:, count:]
 
 

@@ -15,8 +15,9 @@ from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
 
-# Outcomes for one reading and for several, and the fewest from each model.
-_OUTCOMES, _MORE_OUTCOMES, _LEAST_OUTCOMES = 128, 256, 32
+# Outcomes for one reading and for several, and the fewest from each model. Models whose predictions
+# overlap share their outcomes.
+_OUTCOMES, _MORE_OUTCOMES, _LEAST_OUTCOMES = 128, 256, 8
 # The outcomes resolve the noise if a typical particle spreads over this many of them.
 _LEAST_SPREAD = 8
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiebreak_server.design.detection import Limits
+from tiebreak_server.design.information.forecast import average
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
@@ -14,6 +15,8 @@ from tiebreak_server.modeling.distribution import Axis, Distribution
 
 # Counts pile up at their limits, so the counts there have small cells of their own.
 _NEAR_LIMIT = np.array([0.0, 1.0, 2.0, 4.0])
+# So many models share the usual cells. Each further one that predicts something else adds some.
+_SHARING, _CELLS_EACH = 4, 4
 
 
 class Marginal(NamedTuple):
@@ -49,7 +52,8 @@ def cell_edges(marginals: list[Marginal], cells: int, axis: Axis) -> Array:
         if most.max() < cells + 8:
             return np.minimum(np.arange(most.max() + 2), most + 1) - 0.5
     tails = _tails(cells)
-    cells += 4 * max(len(marginals) - 4, 0)
+    if len(marginals) > _SHARING:
+        cells += _CELLS_EACH * max(_distinct_models(marginals) - _SHARING, 0)
     each = cells * -(-8 // len(marginals))
     outcomes = np.empty((designs, len(marginals), each))
     for m, (_, location, scale, weights) in enumerate(marginals):
@@ -63,6 +67,19 @@ def cell_edges(marginals: list[Marginal], cells: int, axis: Axis) -> Array:
     top = np.where(most < np.inf, most + 1 - _NEAR_LIMIT, edges[:, -1:])
     edges = np.hstack([edges, top, np.tile(_NEAR_LIMIT, (designs, 1))])
     return np.sort(np.clip(np.rint(edges), 0, most + 1), axis=1) - 0.5
+
+
+def _distinct_models(marginals: list[Marginal]) -> int:
+    """Return how many predictives need cells of their own, at the design where most do."""
+    means, spreads = zip(*(average(m.location, m.weights) for m in marginals), strict=True)
+    noises = [average(m.scale**2, m.weights)[0] for m in marginals]
+    order = np.argsort(means, axis=0)
+    mean, sd = (np.take_along_axis(np.array(a), order, 0) for a in (means, np.add(spreads, noises)))
+    sd = np.sqrt(sd) + 1e-200
+    apart = np.diff(mean, axis=0) / np.minimum(sd[1:], sd[:-1]) / 2 + abs(
+        np.diff(np.log(sd), axis=0)
+    )
+    return 1 + math.ceil(np.fmin(apart, 1).sum(axis=0).max())
 
 
 def as_reported(edges: Array, limits: Limits, axis: Axis, discrete: bool) -> tuple[Array, Array]:
