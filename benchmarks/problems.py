@@ -32,7 +32,7 @@ def curves(
     """Return the file. Model m approaches its ceiling as a reaction of order 1 + m / 2 would.
 
     Further `parameters` add ripples to the curve. With `variables`, x is a blend of so many
-    continuous ranges; with `points`, a run sweeps them up to x; with `groups`, each has its ceiling.
+    continuous ranges; with `points`, a run sweeps them up to x; with `groups`, ceilings vary.
     """
     spare = ', s = "lognormal(0, 0.3)"' if re.search(r"\bs\b", FAMILIES[family]) else ""
     spare += "".join(f', b{j} = "normal(0, 0.02)"' for j in range(2, parameters))

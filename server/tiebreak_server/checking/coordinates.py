@@ -62,12 +62,15 @@ def squared_distances(first: Array, second: Array) -> Array:
     return squares - 2 * first @ second.T
 
 
-@kernel
 def farthest_points(points: Array, most: int) -> tuple[Array, Array]:
     """Cluster by farthest-first traversal. Return the rows that are centres, and each row's."""
-    size, dimensions = points.shape
-    centres, cell = np.zeros(most, dtype=np.intp), np.zeros(size, dtype=np.intp)
-    nearest = np.full(size, np.inf)
+    centres, cell = np.zeros(most, dtype=np.intp), np.zeros(len(points), dtype=np.intp)
+    return centres[: _traverse(points, centres, cell, np.full(len(points), np.inf))], cell
+
+
+@kernel
+def _traverse(points: Array, centres: Array, cell: Array, nearest: Array) -> int:
+    (size, dimensions), most = points.shape, len(centres)
     for k in range(most):
         farthest, greatest = 0, 1e-8
         for n in range(size):
@@ -81,4 +84,4 @@ def farthest_points(points: Array, most: int) -> tuple[Array, Array]:
         if farthest == 0 or k == most - 1:
             break
         centres[k + 1] = farthest
-    return centres[: k + 1], cell
+    return k + 1

@@ -213,14 +213,13 @@ def printable(value: object) -> str:
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     """Print rows under their keys, with no cell cut short or wrapped."""
-    from rich.console import Console
-    from rich.table import Table
+    from rich.cells import cell_len, set_cell_size
 
     headings = list(dict.fromkeys(key for row in rows for key in row))
-    table = Table(*map(printable, headings), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(printable(row.get(heading, "")) for heading in headings))
-    Console(markup=False, emoji=False, highlight=False, width=100_000).print(table)
+    columns = [[printable(h), *(printable(row.get(h, "")) for row in rows)] for h in headings]
+    widths = [max(map(cell_len, column)) for column in columns]
+    for cells in zip(*columns, strict=True):
+        print("  ".join(map(set_cell_size, cells, widths)).rstrip())
 
 
 def write_output(path: Path, text: str, kind: re.Pattern[bytes] | None = None) -> None:

@@ -12,7 +12,6 @@ from tiebreak.errors import Unavailable
 from tiebreak_server.cli import progress
 from tiebreak_server.cli.common import DbOption, PluginOption, load_plugins, say
 from tiebreak_server.sessions.limits import CACHE_MEGABYTES
-from tiebreak_server.storage.location import locate
 
 # Apple's systems refuse a certificate that is valid for over 825 days, its backdating included.
 _LONGEST_DAYS = 822
@@ -50,6 +49,7 @@ def serve(
     # Given a name, gRPC would be content with any one of its addresses, and could share the port.
     access = Access.load("127.0.0.1" if host == "localhost" else host, credentials)
     from tiebreak_server.api import server
+    from tiebreak_server.storage.location import locate
 
     gc.freeze()
     gc.enable()
@@ -63,6 +63,7 @@ def backup(
 ) -> None:
     """Copy the database to an SQLite file, even while it is serving."""
     from tiebreak_server.storage.backup import backup
+    from tiebreak_server.storage.location import locate
 
     count = backup(locate(db), target)
     print(f"Copied {count} session(s) to {target}. To use the copy: tiebreak serve --db {target}")

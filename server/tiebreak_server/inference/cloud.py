@@ -165,11 +165,16 @@ def quantiles(values: Array, weights: Array, levels: Array) -> Array:
     return np.array([np.take_along_axis(ordered, place, axis=-1)[..., 0] for place in places])
 
 
-@kernel
 def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
     """Return each row's mean and variance, leaving out undefined values."""
+    mean, variance = np.empty(len(values)), np.empty(len(values))
+    _moments(values, weights, mean, variance)
+    return mean, variance
+
+
+@kernel
+def _moments(values: Array, weights: Array, mean: Array, variance: Array) -> None:
     rows, size = values.shape
-    mean, variance = np.empty(rows), np.empty(rows)
     total, typical = 0.0, 0
     for n in range(size):
         total += weights[n]
@@ -194,13 +199,16 @@ def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
                     second += weights[n] * (values[row, n] - centre) ** 2
         mean[row] = centre + first / kept
         variance[row] = abs(second / kept - (first / kept) ** 2)
-    return mean, variance
+
+
+def weighted_mean(values: Array, weights: Array) -> Array:
+    """Return the mean of each row, leaving out undefined values. The weights sum to 1."""
+    _mean(values, weights, mean := np.empty(len(values)))
+    return mean
 
 
 @kernel
-def weighted_mean(values: Array, weights: Array) -> Array:
-    """Return the mean of each row, leaving out undefined values. The weights sum to 1."""
-    mean = np.empty(len(values))
+def _mean(values: Array, weights: Array, mean: Array) -> None:
     for row in range(len(values)):
         first = 0.0
         for n in range(values.shape[1]):
@@ -213,4 +221,3 @@ def weighted_mean(values: Array, weights: Array) -> Array:
                     total += weights[n]
                     first += weights[n] * values[row, n]
         mean[row] = first / total
-    return mean

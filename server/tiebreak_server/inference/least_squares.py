@@ -25,7 +25,7 @@ _LONGEST_STEP = 1.5
 _HELD_FOR = 4
 # Progress is judged over this many iterations. Less than _STALLED nats in them is convergence.
 _WINDOW, _STALLED = 6, 0.02
-# So is a point that a full Gauss-Newton step would raise by less than this, once a step bears it out.
+# So is a rise of less than this in one step, if a full Gauss-Newton step promises no more.
 _ARRIVED = 0.002
 # A start is given up if this many more windows at its present pace would leave it far behind.
 _PATIENCE = 25
@@ -140,7 +140,7 @@ def _merit(density: Density, z: Array) -> Array:
 def _steps(
     density: Density, z: Array, damping: Array, marquardt: Array, free: Array
 ) -> tuple[Array, Array]:
-    """Return the points to try next, (points, trials, d), and the rise that Gauss-Newton expects."""
+    """Return the next points to try, (points, trials, d), and the most that a step promises."""
     local = Linearised.at(density, z)
     slope, d = local.location_slope, density.d
     gradient = np.matvec(slope, local.residual) - z

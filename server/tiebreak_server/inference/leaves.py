@@ -5,25 +5,38 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array, kernel
 
 
-@kernel
 def leaf_moments(scores: Array, weights: Array, leaf: Array, count: int) -> tuple[Array, ...]:
     """Return each leaf's mass, effective size, mean and covariance."""
     d, size = scores.shape
+    found = np.empty(count), np.empty(count), np.empty((count, d)), np.empty((count, d, d))
+    _sum_up(scores, weights, leaf, np.zeros(count + 2, np.intp), np.empty((d + 1, size)), *found)
+    return found
+
+
+@kernel
+def _sum_up(
+    scores: Array,
+    weights: Array,
+    leaf: Array,
+    starts: Array,
+    rows: Array,
+    mass: Array,
+    ess: Array,
+    mean: Array,
+    covariance: Array,
+) -> None:
+    (d, size), count = scores.shape, len(mass)
     # Sorting by leaf lets every sum run over adjacent numbers, which vectorises.
-    starts = np.zeros(count + 2, dtype=np.intp)
     for n in range(size):
         starts[leaf[n] + 2] += 1
     for k in range(count):
         starts[k + 2] += starts[k + 1]
-    rows = np.empty((d + 1, size))
     for n in range(size):
         place = starts[leaf[n] + 1]
         starts[leaf[n] + 1] += 1
         rows[d, place] = weights[n]
         for i in range(d):
             rows[i, place] = scores[i, n]
-    mass, ess = np.empty(count), np.empty(count)
-    mean, covariance = np.empty((count, d)), np.empty((count, d, d))
     for k in range(count):
         # Unsigned indices spare Numba its check for negative ones.
         members = range(np.uint64(starts[k]), np.uint64(starts[k + 1]))
@@ -47,4 +60,3 @@ def leaf_moments(scores: Array, weights: Array, leaf: Array, count: int) -> tupl
                 covariance[k, i, j] = covariance[k, j, i] = second / total
             # Keeps a factorisation sound where the particles lie on a line or a point.
             covariance[k, i, i] = covariance[k, i, i] * (1 + 1e-12) + 1e-34
-    return mass, ess, mean, covariance

@@ -66,11 +66,11 @@ class Proposal:
         """Return quasi-random scores, (d, size), and log(prior / proposal) for each."""
         d = self.means.shape[1]
         unit = sobol.uniform(d + 1, size, rng)
-        noise = special.ndtri(unit[:d])
+        chart = special.ndtri(unit[:d])
         work.checkpoint()
         edges = np.concatenate([[0.0], np.cumsum(self.shares)])
         # The last coordinate picks the component and the radius; past the last edge, the prior.
-        chart = _place(noise, unit[d], edges, _radii(d), self.means, self.factors)
+        _place(chart, unit[d], edges, _radii(d), self.means, self.factors)
         if not self.flat:
             return chart, self._log_ratio(chart)
         from_prior = unit[d] >= edges[-1]
@@ -146,7 +146,8 @@ def _radii(d: int) -> Array:
 @kernel
 def _place(
     noise: Array, picks: Array, edges: Array, radii: Array, means: Array, factors: Array
-) -> Array:
+) -> None:
+    """Turn normal `noise` into draws from the components, in place."""
     d, size = noise.shape
     for n in range(size):
         if picks[n] >= edges[-1]:
@@ -161,7 +162,6 @@ def _place(
             for j in range(i + 1):
                 total += factors[k, i, j] * noise[j, n]
             noise[i, n] = means[k, i] + radius * total
-    return noise
 
 
 def fewest_particles(d: int) -> int:

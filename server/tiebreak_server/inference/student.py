@@ -14,7 +14,6 @@ _BITS = 10
 NEARLY_NORMAL = 2 ** (_BITS - 1)
 
 
-@kernel
 def add_densities(
     points: Array, heights: Array, means: Array, factors: Array, power: int, out: Array
 ) -> None:
@@ -23,8 +22,23 @@ def add_densities(
     points: (mixtures, d, size). heights, means, factors: (mixtures, components, ...).
     out: (mixtures, components, size), or (mixtures, 1, size) for the sum over the components.
     """
+    scratch = np.empty((points.shape[1], _CHUNK)), np.empty(_CHUNK), np.empty(_CHUNK)
+    _add(points, heights, means, factors, power, out, *scratch)
+
+
+@kernel
+def _add(
+    points: Array,
+    heights: Array,
+    means: Array,
+    factors: Array,
+    power: int,
+    out: Array,
+    white: Array,
+    base: Array,
+    term: Array,
+) -> None:
     mixtures, d, size = points.shape
-    white, base, term = np.empty((d, _CHUNK)), np.empty(_CHUNK), np.empty(_CHUNK)
     df = 2.0 * power - d
     for m in range(mixtures):
         for start in range(0, size, _CHUNK):

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.arrays import Array, helper, kernel
 
 # A split must gain this many nats a particle, net of its own cost. Halving a normal gains -0.19.
 _LEAST_GAIN = -0.17
@@ -19,7 +19,6 @@ def grow(scores: Array, weights: Array, depth: int, fewest: float) -> tuple[Arra
     if not depth:
         return leaf, 1
     # Each leaf owns a stretch of `order`. Its members are copied to `rows`, so that sums vectorise.
-    # These are made here, since each kind of allocation in a kernel slows its compilation.
     d, size = scores.shape
     order, bounds = np.arange(size), np.zeros((2**depth, 3), dtype=np.intp)
     scratch = np.empty((d + 1, size)), np.empty(size), np.empty((d + 1, d))
@@ -65,7 +64,7 @@ def _grow(
     return count
 
 
-@kernel
+@helper
 def _best_cut(
     rows: Array, members: int, side: Array, work: Array, fewest: float
 ) -> tuple[int, float]:
@@ -98,7 +97,7 @@ def _best_cut(
     return best_axis, best_cut
 
 
-@kernel
+@helper
 def _spread(rows: Array, members: int, weights: Array, work: Array) -> tuple[float, float, float]:
     """Return the mass, effective size and log sqrt det covariance. The mean goes to work[-1]."""
     d = len(rows) - 1

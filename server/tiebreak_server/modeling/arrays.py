@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tiebreak_server.modeling.compiling import cached_njit
+from tiebreak_server.modeling.compiling import cached_njit, inner_njit
 
 # A NumPy scalar stands in for an array of no dimensions.
 Array: TypeAlias = np.ndarray
@@ -19,9 +19,13 @@ Values: TypeAlias = Mapping[str, Array]
 quiet = np.errstate(all="ignore")
 
 # Fixed loops. Sums may be reordered to use SIMD, but NaN and infinity keep their meaning.
-kernel: Any = cached_njit(
-    nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
-)
+_LOOPS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+}
+kernel: Any = cached_njit(nogil=True, **_LOOPS)
+# A part of a kernel, which Python never calls.
+helper: Any = inner_njit(**_LOOPS)
 
 # Elements per temporary array: small enough that a formula's temporaries stay in the CPU's cache.
 BLOCK = 32_768

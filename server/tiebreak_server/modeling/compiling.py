@@ -8,7 +8,6 @@ from typing import Any
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.runtime import rtsys
 
 from tiebreak_server.modeling.work import Work
 
@@ -47,16 +46,16 @@ class _LabelledFiles(IndexDataCacheFile):
 class _ExpendableCache(FunctionCache):
     """Numba's own cache fails a call if a power cut has emptied a file, or if the disk is full."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
+        # Numba looks only at the kernel's own file, though its options are set in others.
+        stamp = self._impl.locator.get_source_stamp(), options
         self._cache_file = _LabelledFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             # Numba would first import its whole compiler, and SciPy's linear algebra with it. That
-            # takes longer than all the rest, and cached code needs only the runtime.
-            rtsys.initialize(context)
+            # takes longer than all the rest, and cached code needs none of it.
             return self._load_overload(signature, context)
         except Exception:
             # Unpickling damaged bytes can raise anything. An empty index replaces the old one.
@@ -69,15 +68,26 @@ class _ExpendableCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
+def inner_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile a function that only kernels call. It needs no wrappers, and is cached with them."""
+    return numba.njit(**options, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
 def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Like `numba.njit(cache=True, **options)`, but no fault of the cache can fail a call."""
+    """Like `numba.njit(cache=True, **options)`, but no fault of the cache can fail a call.
+
+    A kernel cannot make arrays: its caller passes them in. It then needs none of Numba's runtime,
+    and is quicker to compile, to load and to call.
+    """
+
+    # No kernel is passed as a C function, and each wrapper takes time to compile.
+    options |= {"no_cfunc_wrapper": True, "_nrt": False}
 
     def decorate(function: Callable[..., Any]) -> Any:
-        # No kernel is passed as a C function, and each wrapper takes time to compile.
-        dispatcher: Any = numba.njit(**{"no_cfunc_wrapper": True, **options})(function)
+        dispatcher: Any = numba.njit(**options)(function)
         # Numba raises this if there is no folder that it may write to.
         with suppress(RuntimeError):
-            dispatcher._cache = _ExpendableCache(function)
+            dispatcher._cache = _ExpendableCache(function, options)
         return dispatcher
 
     return decorate

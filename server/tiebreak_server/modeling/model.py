@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from tiebreak_server.modeling.distribution import scalar
 from tiebreak_server.modeling.formula import NAME, WORDS, Call, Formula, Name, parse
 from tiebreak_server.modeling.functions import CONSTANTS, FUNCTIONS
 from tiebreak_server.modeling.model_schema import ModelSection, ReadingsSection
-from tiebreak_server.modeling.ode import Dynamics
 from tiebreak_server.modeling.population import Population
 from tiebreak_server.modeling.prior import (
     Prior,
@@ -24,6 +23,9 @@ from tiebreak_server.modeling.program import Program, Scope
 from tiebreak_server.modeling.responses import Prediction, Responses
 from tiebreak_server.modeling.space import DesignSpace
 from tiebreak_server.modeling.state import StateRules
+
+if TYPE_CHECKING:
+    from tiebreak_server.modeling.ode.dynamics import Dynamics
 
 # What tells the runs apart, where each has several points. An effect may vary by it.
 RUN = "run"
@@ -46,7 +48,7 @@ def check_name(name: str, place: str, taken: Collection[str] = ()) -> None:
 class Quantities:
     """Formulas in a model's scope, which may read the states of its differential equations."""
 
-    def __init__(self, program: Program, dynamics: Dynamics | None, pinned: Values) -> None:
+    def __init__(self, program: Program, dynamics: "Dynamics | None", pinned: Values) -> None:
         self.program, self._dynamics, self._pinned = program, dynamics, pinned
         # The names of the parameters, variables and other values that they depend on.
         self.inputs = {*program.inputs, *(dynamics.inputs if dynamics else ())}
@@ -171,9 +173,12 @@ class Model:
         design = [*self._space.names, *self._space.settings]
         return StateRules(self.section.state, self, self._given_labels, design)
 
-    def _dynamics(self, scope: Scope) -> Dynamics | None:
+    def _dynamics(self, scope: Scope) -> "Dynamics | None":
         if not self.section.ode:
             return None
+        # Most files have no equations, and their commands need not load the solver.
+        from tiebreak_server.modeling.ode.dynamics import Dynamics
+
         return Dynamics(self.section.ode, scope, self._space.names, f"{self.place}.ode")
 
     def _compile_responses(

@@ -14,7 +14,7 @@ from tiebreak_server.predictive.readings import log_probability
 
 # The solver of differential equations runs this many particles side by side.
 _LANES = 256
-# From this many rows, the likelihood is dear enough, and the posterior narrow enough, to interpolate.
+# From this many rows, the likelihood is dear and the posterior narrow enough to interpolate.
 _LONG_TABLE = 400
 
 

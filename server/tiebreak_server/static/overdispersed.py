@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from tiebreak_server.modeling import discrete
-from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.arrays import Array, helper, kernel
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.static.divergence import (
     NEGLIGIBLE,
@@ -36,7 +36,7 @@ _NEAR = 1e-4
 _LEAST = 1e-100
 
 
-@kernel
+@helper
 def _stirling_error(x: float) -> tuple[float, float, float]:
     """Return log Gamma(x) - (x - 1/2) log x + x - log sqrt(2 pi), and its two derivatives."""
     value = slope = bend = 0.0
@@ -55,7 +55,7 @@ def _stirling_error(x: float) -> tuple[float, float, float]:
     return value, slope, bend + r * q * (1 / 6 - q * (1 / 30 - q / 42))
 
 
-@kernel
+@helper
 def _rising(counts: Array, weights: Array, s: float) -> tuple[float, float, float]:
     """Return R(s) and its two derivatives."""
     own, own_slope, own_bend = _stirling_error(s)
@@ -74,8 +74,7 @@ def _rising(counts: Array, weights: Array, s: float) -> tuple[float, float, floa
 
 
 @kernel
-def _each_rising(counts: Array, weights: Array, rows: Array, s: Array) -> Array:
-    result = np.empty(s.shape)
+def _each_rising(counts: Array, weights: Array, rows: Array, s: Array, result: Array) -> None:
     for i in range(s.shape[0]):
         for j in range(s.shape[2]):
             row, first = rows[i, 0, j], s[i, 0, j]
@@ -86,14 +85,14 @@ def _each_rising(counts: Array, weights: Array, rows: Array, s: Array) -> Array:
                     result[i, v, j] = value + step * (slope + step * bend / 2)
                 else:
                     result[i, v, j] = _rising(counts[row], weights[row], s[i, v, j])[0]
-    return result
 
 
 def _rising_mean(counts: Array, weights: Array, rows: Array, s: Array) -> Array:
     """Return R(s) for the `rows` of a table of counts and weights, (rows, outcomes)."""
     designs, variants, atoms = np.broadcast_shapes(rows.shape, s.shape)
     rows, s = rows + np.zeros((designs, 1, atoms), int), s + np.zeros((designs, variants, atoms))
-    return _each_rising(counts, weights, rows, s)
+    _each_rising(counts, weights, rows, s, result := np.empty(s.shape))
+    return result
 
 
 def _heavy_nodes(truth: Distribution) -> Rule:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 
-import chardet
+import charset_normalizer
 
 from tiebreak_server.modeling.limits import Limit
 from tiebreak_server.modeling.problems import problem
@@ -18,7 +18,7 @@ CELLS = Limit("cells in a table file", 10_000_000)
 
 _SEPARATORS = "\t;, "
 # A table has too few words to choose among more: with all of them, "°C" passes for Thai.
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1250", "cp1251", "cp1252"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1250", "cp1251", "cp1252"]
 
 # Only a workbook has cells that are known to be numbers.
 Cell = str | float
@@ -56,11 +56,10 @@ def is_blank(cells: list[Cell] | None) -> bool:
 
 
 def text_sheets(data: bytes, filename: str) -> list[Sheet]:
-    encoding = chardet.detect(data, max_bytes=FILE_SIZE.most, include_encodings=_ENCODINGS)
-    if not encoding["encoding"]:
-        cause = "has control characters, so it is neither text nor a workbook."
-        raise problem(filename, f"{cause} Remove them, or save it as CSV or .xlsx.")
-    text = data.decode(encoding["encoding"], errors="replace")
+    if not (decoded := charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()):
+        cause = "has stray or control characters, so it is neither text nor a workbook."
+        raise problem(filename, f"{cause} Remove them, or save it as CSV in UTF-8, or as .xlsx.")
+    text = str(decoded)
     LINES.check(max(map(text.count, "\r\n")), filename)
     CELLS.check(max(map(text.count, _SEPARATORS.strip(" "))), filename)
     raw = io.StringIO(text, newline=None).readlines()

@@ -87,7 +87,6 @@ def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clu
         width = np.sqrt(variance + 1e-4) * (5 / classes)
     represent = not is_normal(marginal, axis)
     (designs, size), bins = location.shape, (edges.shape[1] - 1) * classes
-    # A kernel that makes no arrays compiles in a fraction of the time.
     found = np.zeros((5, designs, bins)), np.zeros((2, designs, bins), dtype=np.intp)
     scratch = (
         np.empty((bins, 6)),

@@ -28,7 +28,7 @@ def measure(
     for m, sample in enumerate(samples):
         build = partial(_masses, predictive.experiment, sample, designs, joint)
         each = sample.table(designs, build) if keep else build()
-        _average(each, sample.weights, masses[m])
+        _complete(weighted_mean(each.reshape(-1, len(sample)), sample.weights), masses[m])
         if parameters and (scores := predictive.target_scores(particles)[m]) is not None:
             learnt += predictive.shares[m] * _about_targets(each, sample.weights, scores)
         elif parameters:
@@ -47,15 +47,19 @@ def _about_targets(each: Array, weights: Array, scores: Array) -> Array:
     return np.where(np.isnan(each).all(axis=(1, 2)), np.nan, np.maximum(found, 0.0))
 
 
-@kernel
 def discrete_information(probabilities: Array, masses: Array) -> Array:
     """Return I(M; Y | d) = sum_m P(m) sum_y f_m(y | d) log(f_m(y | d) / f(y | d)), in nats.
 
     masses: f_m(y | d), (models, designs, outcomes); f is their mean weighted by P(m). Unlike a
     difference of entropies, this form keeps its digits when a probability is tiny.
     """
+    _add_information(probabilities, masses, result := np.zeros(masses.shape[1]))
+    return result
+
+
+@kernel
+def _add_information(probabilities: Array, masses: Array, result: Array) -> None:
     models, designs, outcomes = masses.shape
-    result = np.zeros(designs)
     for d in range(designs):
         for y in range(outcomes):
             mixture = 0.0
@@ -67,14 +71,12 @@ def discrete_information(probabilities: Array, masses: Array) -> Array:
                     result[d] += share * math.log(masses[m, d, y] / mixture)
         if result[d] < 0:
             result[d] = 0.0
-    return result
 
 
 @kernel
-def _average(each: Array, weights: Array, out: Array) -> None:
+def _complete(mean: Array, out: Array) -> None:
     """Write the predictive, (designs, outcomes). The first outcome takes what the others leave."""
-    designs, others, size = each.shape
-    mean = weighted_mean(each.reshape(designs * others, size), weights)
+    designs, others = len(out), out.shape[1] - 1
     for d in range(designs):
         out[d, 0] = 1.0
         for k in range(others):

@@ -54,7 +54,9 @@ class Leaves:
 
     def draw(self, points: Array, quasi: bool) -> tuple[Array, list[Array]]:
         """Return the normal responses, (designs, responses, outcomes), and a list of the others."""
-        normal, leaf = _draw(self.weight, self.mean, self.factor, points)
+        (designs, _, d), size = self.mean.shape, points.shape[1]
+        normal, leaf = np.empty((designs, d, size)), np.empty((designs, size), dtype=np.intp)
+        _draw(self.weight, self.mean, self.factor, points, normal, leaf)
         at, others = (np.arange(len(leaf))[:, None], leaf), []
         for r, distribution in enumerate(self.exact, normal.shape[1]):
             own, z = distribution.map(lambda a: a[at]), np.broadcast_to(points[r], leaf.shape)
@@ -90,11 +92,12 @@ class Leaves:
 
 
 @kernel
-def _draw(weight: Array, mean: Array, factor: Array, points: Array) -> tuple[Array, Array]:
-    """Share the points out among the leaves by weight. Return them, and the leaf of each."""
+def _draw(
+    weight: Array, mean: Array, factor: Array, points: Array, normal: Array, leaf: Array
+) -> None:
+    """Share the points out among the leaves by weight. Write them, and the leaf of each."""
     designs, leaves, d = mean.shape
     size = points.shape[1]
-    normal, leaf = np.empty((designs, d, size)), np.empty((designs, size), dtype=np.intp)
     for design in range(designs):
         k, reached = 0, weight[design, 0]
         for s in range(size):
@@ -107,7 +110,6 @@ def _draw(weight: Array, mean: Array, factor: Array, points: Array) -> tuple[Arr
                 for j in range(i + 1):
                     total += factor[design, k, i, j] * points[j, s]
                 normal[design, i, s] = total
-    return normal, leaf
 
 
 def _features(forecast: Forecast) -> tuple[Array, Array]:

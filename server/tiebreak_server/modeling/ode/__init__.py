@@ -11,7 +11,3 @@ records one round of a solve on them:
 `assembly` lays that record out for `machine` to interpret, and `sharing` finds the solves that a
 call needs.
 """
-
-from tiebreak_server.modeling.ode.dynamics import Dynamics
-
-__all__ = ["Dynamics"]

@@ -8,17 +8,15 @@ Nothing here depends on the model, so it is compiled once, and a formula is only
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.compiling import cached_njit
+from tiebreak_server.modeling.compiling import cached_njit, inner_njit
 
 # Sums are not reordered, so a lane's result does not depend on its place among the others.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _kernel: Any = cached_njit(nogil=True, **_OPTIONS)
-_INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_helper: Any = numba.njit(**_OPTIONS, **_INTERNAL, forceinline=True)
+_helper: Any = inner_njit(**_OPTIONS, forceinline=True)
 
 # The first registers. A round's outcome is 0 to go on, or one of the three below.
 _OUTCOME, _STOP, _HORIZON, TIME = range(4)

@@ -204,14 +204,15 @@ class _Estimates:
 def _summary(log_weights: Array, marks: Array) -> tuple[Array, Array]:
     """Return each row's log mean weight and its relative variance, and the node at which its
     cumulative weight passes the mark. `log_weights` is used up."""
-    tops = _subtract_tops(log_weights)
-    return _summarise(np.exp(log_weights, out=log_weights), tops, marks)
+    found, places = np.empty((2, len(marks))), np.empty(len(marks), dtype=np.intp)
+    _subtract_tops(log_weights, found[0])
+    _summarise(np.exp(log_weights, out=log_weights), marks, found, places)
+    return found, places
 
 
 @kernel
-def _subtract_tops(log_weights: Array) -> Array:
+def _subtract_tops(log_weights: Array, tops: Array) -> None:
     """A node at which the model is undefined has no weight, and a row of them has a NaN top."""
-    tops = np.empty(len(log_weights))
     for i in range(len(tops)):
         row, top, defined = log_weights[i], -np.inf, False
         for j in range(len(row)):
@@ -220,23 +221,21 @@ def _subtract_tops(log_weights: Array) -> Array:
         for j in range(len(row)):
             row[j] = row[j] - top if -300 < row[j] - top <= 0 else -300.0
         tops[i] = top if defined else np.nan
-    return tops
 
 
 @kernel
-def _summarise(weights: Array, tops: Array, marks: Array) -> tuple[Array, Array]:
+def _summarise(weights: Array, marks: Array, found: Array, places: Array) -> None:
     """The variance comes from the differences between neighbouring strata, taken in pairs."""
     rows, count = weights.shape
-    found, places = np.empty((2, rows)), np.empty(rows, dtype=np.intp)
     for i in range(rows):
         row, total, differences = weights[i], 0.0, 0.0
         for j in range(0, count, 2):
             total += row[j] + row[j + 1]
             differences += (row[j] - row[j + 1]) ** 2
-        found[0, i], found[1, i] = tops[i] + np.log(total / count), differences / total**2
+        found[0, i] += np.log(total / count)
+        found[1, i] = differences / total**2
         place, left = 0, marks[i] * total - row[0]
         while left > 0 and place < count - 1:
             place += 1
             left -= row[place]
         places[i] = place
-    return found, places
