@@ -14,6 +14,7 @@ import itertools
 import json
 import os
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -143,11 +144,13 @@ def roadrunner(case):
 
     def solve(parameters, rtol, atol):
         runner.integrator.relative_tolerance, runner.integrator.absolute_tolerance = rtol, atol
-        out = np.empty((len(parameters), len(case.times)))
+        out = np.full((len(parameters), len(case.times)), np.nan)
         for row, (a, b) in zip(out, parameters.tolist(), strict=True):
             runner.reset()
             runner.model["a"], runner.model["b"] = a, b
-            row[:] = runner.simulate(times=times)[1:, 0]
+            # At a loose tolerance it may fail to converge.
+            with suppress(RuntimeError):
+                row[:] = runner.simulate(times=times)[1:, 0]
         return out
 
     yield "CVODE", solve

@@ -278,12 +278,22 @@ class Wrapper(Shape):
         return self.inner.decode(getattr(value, self.name))
 
 
+_CONTAINERS = (list, dict, tuple)
+
+
 class Struct(Shape):
     def __init__(self, message: Any) -> None:
         self.fields = {field.name: _shape(field) for field in message.fields}
         self._absent = {name: shape.absent for name, shape in self.fields.items()}
-        self._optional = {field.name for field in message.fields if field.has_presence}
         self._build = getattr(results, message.name, dict)
+        self._nested = [(f.name, self.fields[f.name]) for f in message.fields if f.message_type]
+        self._decoders = {f: (f.name, self.fields[f.name].decode) for f in message.fields}
+        # What each field decodes to if it is not on the wire. A list or a dict must be a new one.
+        self._unset = {
+            name: None if field.has_presence else decode(field.default_value)
+            for field, (name, decode) in self._decoders.items()
+        }
+        self._containers = [(n, type(x)) for n, x in self._unset.items() if type(x) in _CONTAINERS]
 
     def check(self, value: Any) -> dict[str, Any]:
         checked = self._absent.copy()
@@ -303,17 +313,20 @@ class Struct(Shape):
 
     def encode(self, value: Any) -> dict[str, Any]:
         content = value if isinstance(value, dict) else vars(value)
-        return {
-            name: shape.encode(item)
-            for name, shape in self.fields.items()
-            if (item := content[name]) is not None
-        }
+        encoded = {name: content[name] for name in self.fields}
+        for name, shape in self._nested:
+            if (item := encoded[name]) is not None:
+                empty = type(item) in _CONTAINERS and not item and shape.absent is not None
+                encoded[name] = None if empty else shape.encode(item)
+        return encoded
 
     def decode(self, value: Any) -> Any:
-        content = {name: shape.decode(getattr(value, name)) for name, shape in self.fields.items()}
-        for name in self._optional:
-            if not value.HasField(name):
-                content[name] = None
+        content = self._unset.copy()
+        for name, empty in self._containers:
+            content[name] = empty()
+        for field, item in value.ListFields():
+            name, decode = self._decoders[field]
+            content[name] = decode(item)
         return self._build(**content)
 
 

@@ -1,5 +1,7 @@
 """A winner must survive a test. benchmarks/verdicts.py measures the rates on many more runs."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,17 @@ def test_textbook_truths_outside_the_list_are_seldom_crowned(name):
     reasons = [end(experiment, world, m, seed).verdict() for m in world.models for seed in range(3)]
 
     assert reasons.count("no_model_fits") >= len(reasons) - 1
+
+
+def test_a_verdict_bounds_the_misfit_that_its_test_has_missed():
+    def bound(rows, ripple):
+        x = np.linspace(0, 1, rows)
+        step = fitted(rivals(), table(x, x + ripple * 0.1 * 2**0.5 * np.cos(4 * np.pi * x))).step()
+        assert step.reason == "decided"
+        return float(re.search(r"rule out a misfit above (\S+) noise sds", step.message)[1])
+
+    assert 0.5 < bound(32, 0) < 1.5
+    assert bound(400, 0) < 0.25 < bound(400, 0.25) < 0.5
 
 
 def test_two_ends_do_not_decide_but_a_covered_region_does():

@@ -82,6 +82,20 @@ def test_information_about_a_target_of_counts_agrees_with_brute_force(response, 
     assert abs(state.information(XS) - expected).max() < 0.08 * expected.max()
 
 
+@pytest.mark.parametrize("spacing", [0.02, 0.3, 30])
+def test_information_about_twenty_rivals_agrees_with_brute_force(spacing):
+    models = {
+        f"m{m}": model_of(f"normal(a + {spacing * m} * x, {0.1 * 1.1**m})", a="normal(0, 0.1)")
+        for m in range(20)
+    }
+    state = State.start(experiment_of(models), 0)
+    judge = Judge(state, 256, cells=1024)
+
+    expected = [judge.information([design]) for design in XS]
+
+    assert state.information(XS) == pytest.approx(expected, rel=0.02)
+
+
 def test_a_reading_that_leaves_two_values_of_a_target_still_counts():
     model = model_of("normal(x * b^2 + c, 0.2)", b="normal(0, 1)", c="normal(0, 0.1)")
     state = fitted(experiment_of({"m": model}, top='targets = ["b"]'), [])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 from tiebreak.errors import InvalidArgument, LimitExceeded
 from tiebreak_server.modeling.formula import parse
@@ -32,6 +33,22 @@ def value(source, **inputs):
 )
 def test_a_formula_means_what_a_scientist_expects(source, expected):
     assert value(source) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "reference"),
+    [
+        ("expit(x)", special.expit),
+        ("exprel(x)", special.exprel),
+        ("x^3 - x^4", lambda x: math.prod([x] * 3) * (1 - x)),
+        ("1.5^x", lambda x: np.exp(x * math.log(1.5))),
+    ],
+)
+@pytest.mark.parametrize("extremes", [[], [0.0, 1e-300, -800.0, 720.0]])
+def test_a_function_of_a_long_array_keeps_its_digits(source, reference, extremes):
+    x = np.append(np.random.default_rng(0).normal(0, 20, 2000), extremes)
+
+    assert value(source, x=x) == pytest.approx(reference(x), rel=1e-12, abs=0)
 
 
 def test_names_that_python_reserves_are_ordinary_variables():

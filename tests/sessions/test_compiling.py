@@ -73,3 +73,21 @@ def test_code_that_was_cached_for_other_arguments_is_not_run(tmp_path):
     strided.write_bytes(contiguous.read_bytes())
 
     assert subprocess.check_output(command, env=cache, text=True).split() == ["1.0", "2.0"]
+
+
+def test_code_that_was_cached_under_other_options_is_not_run(tmp_path):
+    """An upgrade can change a kernel's options without touching its file."""
+    (tmp_path / "dividing.py").write_text(
+        "import sys\n"
+        "from tiebreak_server.modeling.compiling import cached_njit\n"
+        "@cached_njit(error_model=sys.argv[1])\n"
+        "def inverse(x): return 1 / x\n"
+        "print(inverse(float(sys.argv[2])))\n"
+    )
+
+    def run(*arguments):
+        command = [sys.executable, tmp_path / "dividing.py", *arguments]
+        cache = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output(command, env=cache, text=True).strip()
+
+    assert [run("python", "2"), run("numpy", "0")] == ["0.5", "inf"]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tiebreak.errors import InvalidArgument
 from tiebreak_server.adaptive import stopping
@@ -12,6 +12,7 @@ from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.posterior import Posterior
 from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.predictive.data import Data
 
@@ -30,7 +31,7 @@ def log_probabilities(experiment: Experiment, posteriors: Sequence[Posterior]) -
     return [value - top - total for value in joint]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable()
 class Belief:
     experiment: Experiment
     posteriors: tuple[Posterior, ...]

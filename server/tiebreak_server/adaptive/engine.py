@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -31,7 +30,7 @@ from tiebreak_server.checking import findings, priors
 from tiebreak_server.checking.exposure import Exposure
 from tiebreak_server.modeling import limits, work
 from tiebreak_server.modeling.arrays import Array, Values, quiet
-from tiebreak_server.modeling.caching import cached
+from tiebreak_server.modeling.caching import cached, immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.observation import Observation
@@ -45,7 +44,7 @@ _NO_REQUEST = Request()
 _BYTES_PER_OBSERVATION = 700
 
 
-@dataclass(frozen=True, eq=False)
+@immutable()
 class State:
     """A session after some log entries. Immutable: any thread may use it, and a failed call
     leaves it as it was. Inputs come unchecked; a mistake raises `InvalidArgument`."""

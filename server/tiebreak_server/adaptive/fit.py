@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from tiebreak_server.checking import adequacy, findings, priors
 from tiebreak_server.checking.examination import Examination
 from tiebreak_server.design.goals import GOALS
 from tiebreak_server.inference.posterior import Posterior
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 
 # A model less probable than this is neither checked nor held to a target precision.
@@ -20,7 +20,7 @@ _FIRST_CHECK, _USUALLY, _ONCE_MET, _IF_WORRIED = 12, 1.7, 1.2, 1.02
 _WORRYING_ODDS, _WORRYING_P = 2.0, 0.05
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class FitCheck:
     """The latest check. It is repeated when there is cause, not at every step."""
 
@@ -35,8 +35,9 @@ class FitCheck:
     doubt: str = ""
     misfit: str = ""
     vagueness: str = ""
-    # The leader, if it has survived its test.
+    # The leader, if it has survived its test, and how large a misfit that may have missed.
     survivor: int | None = None
+    room: float = 0.0
 
     @property
     def allows_verdict(self) -> bool:
@@ -84,8 +85,9 @@ def check(
     vagueness = priors.owed_to_width(posteriors, log_prob) if would_win else ""
     confirming = would_win and not (vagueness or misfit or examine(leader).passed)
     survivor = leader if would_win and not (confirming or vagueness or doubt) else None
+    room = 0.0 if survivor is None else examine(leader).room
     return FitCheck(
-        rows, leader, goal_is_met, confirming, worried, doubt, misfit, vagueness, survivor
+        rows, leader, goal_is_met, confirming, worried, doubt, misfit, vagueness, survivor, room
     )
 
 

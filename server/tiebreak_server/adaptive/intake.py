@@ -61,7 +61,7 @@ def checked(experiment: Experiment, record: Record, observations: Sequence[Obser
         except InvalidArgument as error:
             raise type(error)(f"{_place(observations, i)}{error}") from None
     rows = Rows(tuple(stored), Data.of(experiment, stored), first)
-    if any(model.correlated for model in experiment.models):
+    if experiment.has_correlations:
         admission.check_censoring(experiment, rows.data, rows.place)
     return rows
 

@@ -9,7 +9,6 @@ from tiebreak_server.adaptive import log, reservations, runs, surprise
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.intake import Rows
 from tiebreak_server.adaptive.record import Record
-from tiebreak_server.inference.cloud import weighted_mean
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.experiment import Experiment
@@ -19,6 +18,7 @@ from tiebreak_server.predictive.data import Data
 
 # A held reading waits for its repeat for at most this many further observations.
 _PATIENCE = 500
+_FEW = 256
 
 
 def take_live(belief: Belief, record: Record, rows: Rows) -> tuple[log.Observed, Belief | None]:
@@ -29,11 +29,10 @@ def take_live(belief: Belief, record: Record, rows: Rows) -> tuple[log.Observed,
     for number, observation in enumerate(stored, len(record.observations) + 1):
         data = rows.data if len(stored) == 1 else Data.of(experiment, [observation])
         call.take(number, observation, data, lambda _, n=number: rows.name(n))  # type: ignore[misc]
-    released = tuple(n for n in call.released if n <= len(record.observations))
     entry = log.Observed(
         stored,
-        tuple(n for n in call.held if n not in call.released),
-        released,
+        tuple(n for n in call.held if n not in call.released) if call.held else (),
+        tuple(n for n in call.released if n < rows.first) if call.released else (),
         tuple(call.flagged),
         reservations.completed(experiment, record, stored),
         held_points=tuple(call.held_points),
@@ -52,7 +51,7 @@ class _Call:
         self.flagged: list[int] = []
         self.held_points: list[tuple[int, int]] = []
         # Where readings move a state, no repeat can restore it. A surprise is then only flagged.
-        self.ordered = any(posterior.predictive.ordered for posterior in belief.posteriors)
+        self.ordered = self.experiment.ordered
         self.holds = self.experiment.file.stop.hold and not self.ordered
 
     def take(
@@ -64,8 +63,10 @@ class _Call:
             reading = runs.typical_point(belief, data)
         else:
             reading, increments = data, [p.log_increment(data) for p in belief.posteriors]
-            if not all(each[0] > -np.inf or np.fmax.reduce(each) > -np.inf for each in increments):
-                admission.check(experiment, data, place)
+            for each in increments:
+                if not (each[0] > -np.inf or np.fmax.reduce(each) > -np.inf):
+                    admission.check(experiment, data, place)
+                    break
         repeats = [
             n for n, held in self.waiting.items() if _same_setting(experiment, observation, held)
         ]
@@ -98,10 +99,10 @@ class _Call:
 
 def _is_ordinary(belief: Belief, reading: Data, increments: Sequence[Array]) -> bool:
     leader = belief.posteriors[m := belief.leader]
-    if increments and all(family.discrete for family in leader.model.families.values()):
-        # An outcome's tail is at least as probable as the outcome itself.
-        mass = weighted_mean(np.exp(increments[m])[None], leader.settled.cloud.weights)[0]
-        if mass * math.exp(belief.log_prob[m]) > 100 * surprise.THRESHOLD:
+    if increments and leader.model.discrete:
+        # An outcome's tail is at least as probable as a few particles make the outcome itself.
+        mass = np.exp(increments[m][:_FEW]) @ leader.settled.cloud.weights[:_FEW]
+        if mass * math.exp(belief.log_prob[m]) > surprise.THRESHOLD:
             return True
     return not surprise.is_surprising(belief.posteriors, belief.log_prob, reading)
 

@@ -7,14 +7,17 @@ replay never decides again. Observations and reservations are numbered from 1 in
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from pydantic_core import to_json
+
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.variables import Value
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Observed:
     observations: tuple[Observation, ...]
     # The observations of this entry that were too surprising to count.
@@ -33,30 +36,30 @@ class Observed:
     failure: str = ""
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Retracted:
     numbers: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Accepted:
     """These held, flagged or retracted observations count, on the user's word."""
 
     numbers: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Amended:
     text: str
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Reserved:
     designs: tuple[Mapping[str, Value], ...]
     given: Mapping[str, Value] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Abandoned:
     numbers: tuple[int, ...]
 
@@ -72,7 +75,6 @@ _KINDS: dict[str, type[Entry]] = {
     "abandoned": Abandoned,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_ENCODER = json.JSONEncoder(separators=(",", ":"))
 _INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 
 
@@ -89,7 +91,7 @@ def dumps(entry: Entry) -> str:
             {key: value for key in Observation.__slots__ if (value := getattr(observation, key))}
             for observation in entry.observations
         ]
-    return strict_json(_ENCODER.encode(content))
+    return strict_json(to_json(content).decode())
 
 
 def loads(text: str) -> Entry:

@@ -6,7 +6,7 @@ from tiebreak_server.adaptive import stopping
 from tiebreak_server.adaptive.belief import Belief
 from tiebreak_server.adaptive.record import Record
 from tiebreak_server.adaptive.results import Standing, Suggestion
-from tiebreak_server.checking.findings import chance_in_words
+from tiebreak_server.checking.findings import chance_in_words, ruled_out
 from tiebreak_server.design.goals import GOALS
 
 # A message names at most this many observations, and any larger share that was undefined.
@@ -75,6 +75,8 @@ def _verdict(belief: Belief, standing: Standing, reason: Reason | None) -> str:
         sentence = f"{done if reason == 'decided' else 'Estimating the parameters'} {so_far}."
     else:
         sentence = f"{leader} {'wins' if reason == 'decided' else 'leads'} with {odds} {so_far}."
+    if reason == "decided" and fit.room:
+        sentence += f" {ruled_out(fit.room)}"
     if fit.doubt:
         sentence += f" The fit of {leader} is doubtful: {fit.doubt}."
     if fit.confirming:

@@ -1,12 +1,13 @@
 """What a session's log amounts to, without any numerics: it can be read with no plugin at hand."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from tiebreak.errors import InvalidArgument
 from tiebreak.results import Status
 from tiebreak_server.adaptive import log
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.modeling.problems import brief
 from tiebreak_server.modeling.variables import Value
@@ -18,13 +19,13 @@ def numbered(observation: Observation, number: int) -> Observation:
     return replace(observation, run=number) if is_run else observation
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Reservation:
     design: Mapping[str, Value]
     given: Mapping[str, Value]
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Record:
     # The latest experiment file.
     text: str

@@ -1,13 +1,14 @@
 """What the engine is asked, and what it answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.variables import Value
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Request:
     """What shapes one suggestion, without being logged."""
 
@@ -18,7 +19,7 @@ class Request:
     candidates: Sequence[Mapping[str, Value]] = ()
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Standing:
     """Where the experiment stands. The dicts are by model, in the order of the file."""
 

@@ -6,13 +6,14 @@ import os
 import secrets
 import ssl
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tiebreak.errors import AlreadyExists, InvalidArgument, PermissionDenied, Unauthenticated
 from tiebreak.remote import is_loopback
 from tiebreak.spec import read_text
+from tiebreak_server.modeling.caching import immutable
 
 TOKEN, READ_TOKEN, CERTIFICATE, KEY = "token", "read-token", "certificate.pem", "key.pem"
 _SHORTEST_TOKEN = 16
@@ -21,7 +22,7 @@ _BACKDATED_DAYS = 2
 _WARNING_DAYS = 60
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Access:
     """With no credentials, anyone on this machine may do anything, and no one else can connect."""
 

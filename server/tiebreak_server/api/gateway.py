@@ -84,7 +84,7 @@ class Gateway:
         try:
             if self.service.draining.is_set():
                 raise Unavailable("The server is shutting down.")
-            with self._capacity.slot(), _NetworkCall(self.service, method, is_waiting):
+            with self._capacity, _NetworkCall(self.service, method, is_waiting):
                 yield
         except Error as error:
             self._errors.labels(method, type(error).__name__).inc()

@@ -189,6 +189,11 @@ class Size(NamedTuple):
         rate = self.mean / self.variance
         return float(special.gammaincc(self.mean * rate, root_mean_square**2 * rate))
 
+    def at_most(self, confidence: float) -> float:
+        """Return an upper bound on the root mean square."""
+        rate = self.mean / self.variance
+        return float(special.gammaincinv(self.mean * rate, confidence) / rate) ** 0.5
+
 
 class Gauge(NamedTuple):
     """Measures a misfit at some points: its root mean square, once the parameters are refitted."""

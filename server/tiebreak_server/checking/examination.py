@@ -38,6 +38,8 @@ _QUIET = 0.35
 # A model passes if its misfit is below the first size, in noise sds, and fails if it is above the
 # second. The overlap lets every test end.
 _PASSABLE, _MATERIAL = 0.5, 0.38
+# The confidence of the bound on a misfit that a test may have missed.
+_CONFIDENCE = 0.95
 # The prior shares of the kinds of misfit.
 _SHARES: dict[Cause, float] = {"designs": 0.4, "given": 0.1, "noise": 0.25, "drift": 0.25}
 # A misfit may be smooth in the design, and change fastest where the prediction does. Or the model
@@ -272,6 +274,12 @@ class Examination:
             return False
         noisy = (self.across_designs.noise_odds() * self._awaited).mean()
         return bool(noisy < _QUIET and self._odds_to_block < _UNSUSPECTED and not self.failed)
+
+    @property
+    def room(self) -> float:
+        """The largest misfit over the region, in noise sds, that the readings leave room for."""
+        pairs = zip(self._region_sizes, self._awaited, strict=True)
+        return max(size.at_most(_CONFIDENCE) for own, awaited in pairs if awaited for size in own)
 
     def unvisited(self, points: Array, visited: Array | None = None) -> Array:
         """Return which coordinates of `points` are far from all the measured or `visited` ones."""

@@ -55,6 +55,10 @@ def _about(size: float) -> str:
     return f"{float(f'{size:.2g}'):,g}"
 
 
+def ruled_out(room: float) -> str:
+    return f"The readings rule out a misfit above {_about(room)} noise sds (RMS), but not a smaller one."
+
+
 def where(examination: Examination) -> str:
     """Say how the readings depart from the model, as the end of a sentence."""
     suspicion = _likeliest(examination.suspicions)
@@ -119,7 +123,7 @@ def fit(examination: Examination, numbers: Sequence[int], has_won: bool) -> Fit:
         found.check, found.cause = "failed" if failed else "doubtful", suspicion.cause
         found.message = f"It {'does' if failed else 'may'} not fit: {where(examination)}."
     elif has_won or examination.passed:
-        found.check, found.message = "passed", "The readings rule out a misfit that would matter."
+        found.check, found.message = "passed", ruled_out(examination.room)
     else:
         found.message = "No misfit shows, but the readings do not yet rule one out."
     return found

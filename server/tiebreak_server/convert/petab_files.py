@@ -3,7 +3,6 @@
 import logging.handlers
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import sympy
 from petab.v1.math import sympify_petab
 
 from tiebreak_server.convert.formulas import UNDEFINED, call, elementary, fold, piecewise
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.formula import Node
 from tiebreak_server.modeling.problems import problem
 
@@ -20,7 +20,7 @@ Row = dict[str, Any]
 _FOLDS = {"Add": "+", "Mul": "*", "And": "and", "Or": "or", "Min": "min", "Max": "max"}
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Tables:
     document: Any
     # These three are keyed by their ids.

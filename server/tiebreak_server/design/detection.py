@@ -56,10 +56,10 @@ class Limits(NamedTuple):
 
 def limits_in_force(experiment: Experiment, data: Data) -> dict[str, Limits]:
     """Return the limits of the responses that have any: as stated, or else as last reported."""
+    if not (experiment.readings or data.inexact):
+        return {}
     start = len(data.variables)
     sides = data.rows[:, start::2]
-    if not (experiment.readings or np.count_nonzero(sides)):
-        return {}
     found = {}
     for name, side, values in zip(
         data.responses, sides.T, data.rows[:, start + 1 :: 2].T, strict=True

@@ -68,9 +68,8 @@ class Goal(Utility):
         if self.costly:
             # Fisher information ranks designs with less noise than a coarse score does.
             return self.about_parameters
-        plain = count == 1 or not any(
-            p.model.state or p.model.effects for p in self.predictive.posteriors
-        )
+        experiment = self.predictive.experiment
+        plain = count == 1 or not (experiment.ordered or experiment.has_effects)
         return plain and screens_exactly(self.predictive, count)
 
     def batch(self, candidates: Array, rng: np.random.Generator) -> Batch:

@@ -55,15 +55,16 @@ class PosteriorPredictive:
     ) -> None:
         self.experiment, self.given = experiment, given
         ranked = sorted(range(len(log_prob)), key=log_prob.__getitem__, reverse=True)
-        ranked = [m for m in ranked if log_prob[m] > -math.inf]
         runner_up = log_prob[ranked[:2][-1]]
+        runner_up = log_prob[ranked[0]] if runner_up == -math.inf else runner_up
         ranked = [m for m in ranked if log_prob[m] >= runner_up + _NEGLIGIBLE]
         self.posteriors = [posteriors[m] for m in ranked]
         lift = max(math.log(_LEAST_DOUBT) - runner_up, 0.0)
         shares = [math.exp(log_prob[m] + lift * (m != ranked[0])) for m in ranked]
-        self.probabilities = np.array(shares) / sum(shares)
+        total = sum(shares)
+        self.probabilities = np.array([share / total for share in shares])
         # 1 when the leader is as likely as not, and 0 when it is certain.
-        self.doubt = 4 * shares[0] * sum(shares[1:]) / sum(shares) ** 2
+        self.doubt = 4 * shares[0] * sum(shares[1:]) / total**2
         # Information about the model, found with `probabilities`, times this is the true amount.
         self.discount = math.exp(-lift)
         # The latest screening of a region, with and without information about the parameters.

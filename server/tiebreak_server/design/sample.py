@@ -64,7 +64,7 @@ def thin(posterior: Posterior, given: Values, count: int | None = None) -> Sampl
     if count is not None and count < size:
         if ess > _EVEN_ENOUGH * size:
             # The leading points of a Sobol sequence are evenly spread, and stay put until renewed.
-            weights = weights[:count] / np.add.reduce(weights[:count])
+            weights = (leading := weights[:count]) * (1 / np.add.reduce(leading))
         else:
             chosen = systematic(weights[: sobol.power_of_two(int(count * size / ess))], count)
             weights, cache = np.full(count, 1 / count), None

@@ -5,7 +5,7 @@ the finalists are scored with many particles. Each stage checks the one before, 
 disagree, more designs get the better score.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from tiebreak_server.design.region import Region
 from tiebreak_server.design.shortlist import bear_out, leaders, samples, shortlist, top
 from tiebreak_server.design.utility import Objective
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 
 # Finalists: how many of the best, how many more from other peaks, and the share of the best coarse
 # score that each must have. Predictives far from normal take the next row, as does a second try.
@@ -37,7 +38,7 @@ _DIGITS = ((2, 3, 4), (5, 6, 7, 9, 12))
 _NOTHING = 1e-12
 
 
-@dataclass(frozen=True)
+@immutable()
 class Choice:
     design: Array
     score: float

@@ -1,6 +1,5 @@
 """The interface between what a measurement is for and the search for the best one."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +8,7 @@ from tiebreak_server.design.information import COARSE, Resolution
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.design.restrictions import Restrictions
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.caching import immutable
 
 
 class Batch(Protocol):
@@ -71,7 +71,7 @@ class Utility:
         return None
 
 
-@dataclass(frozen=True)
+@immutable()
 class Objective:
     """What a search maximises: a utility per unit cost, or -inf at a design that will not do."""
 

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.arrays import Array, helper, kernel
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.model import Model
 
 # The evidence's standard error comes from the spread among this many runs of consecutive points.
 _RUNS = 16
 
 
-@dataclass(frozen=True, eq=False)
+@immutable()
 class Points:
     """Where the particles are. Clouds share one of these until the particles are next renewed."""
 
@@ -56,6 +57,13 @@ def _normalise(weights: Array, runs: int) -> tuple[float, float, float]:
     return total, total * total / squares, math.sqrt(max(variance, 0.0))
 
 
+@kernel
+def _lower(log_weights: Array, top: float) -> None:
+    for i in range(len(log_weights)):
+        # Denormal numbers would slow every later sum by a factor of ten or more.
+        log_weights[i] = log_weights[i] - top if log_weights[i] - top > -500 else -500.0
+
+
 def evidence(log_weights: Array, top: float) -> tuple[float, Array, float, float]:
     """Return log Z = log mean(w), for w = prior x likelihood / proposal; `top` is max(log w).
 
@@ -63,11 +71,10 @@ def evidence(log_weights: Array, top: float) -> tuple[float, Array, float, float
     """
     if top == -np.inf:
         return -math.inf, np.zeros(len(log_weights)), 0.0, 0.0
-    log_weights -= top
-    # Denormal numbers would slow every later sum by a factor of ten or more.
-    weights = np.exp(np.maximum(log_weights, -500.0, out=log_weights), out=log_weights)
+    _lower(log_weights, top)
+    weights = np.exp(log_weights, log_weights)
     total, ess, error = _normalise(weights, min(_RUNS, len(weights)))
-    return float(top) + math.log(total / len(weights)), weights, ess, error
+    return top + math.log(total / len(weights)), weights, ess, error
 
 
 class Cloud:
@@ -85,12 +92,12 @@ class Cloud:
 
     def __init__(self, points: Points, log_likelihood: Array) -> None:
         log_weights = points.log_ratio + log_likelihood
-        top = np.maximum.reduce(log_weights)
-        self.had_undefined = not top < np.inf
+        top = float(log_weights[log_weights.argmax()])
+        self.had_undefined = not top < math.inf
         if self.had_undefined:
             log_likelihood = np.where(log_weights < np.inf, log_likelihood, -np.inf)
             log_weights = points.log_ratio + log_likelihood
-            top = log_weights.max()
+            top = float(log_weights.max())
         self.points, self.log_likelihood = points, log_likelihood
         self.log_evidence, self.weights, self.ess, error = evidence(log_weights, top)
         self.error = math.hypot(error, points.inherited_error) if self.alive else 0.0
@@ -203,21 +210,26 @@ def _moments(values: Array, weights: Array, mean: Array, variance: Array) -> Non
 
 def weighted_mean(values: Array, weights: Array) -> Array:
     """Return the mean of each row, leaving out undefined values. The weights sum to 1."""
-    _mean(values, weights, mean := np.empty(len(values)))
+    _means(values, weights, mean := np.empty(len(values)))
     return mean
 
 
 @kernel
-def _mean(values: Array, weights: Array, mean: Array) -> None:
+def _means(values: Array, weights: Array, mean: Array) -> None:
     for row in range(len(values)):
-        first = 0.0
-        for n in range(values.shape[1]):
-            first += weights[n] * values[row, n]
-        total = 1.0
-        if not abs(first) < 1e100:
-            total = first = 0.0
-            for n in range(values.shape[1]):
-                if abs(values[row, n]) < 1e100:
-                    total += weights[n]
-                    first += weights[n] * values[row, n]
-        mean[row] = first / total
+        mean[row] = defined_mean(values[row], weights)
+
+
+@helper
+def defined_mean(values: Array, weights: Array) -> float:
+    first = 0.0
+    for n in range(len(values)):
+        first += weights[n] * values[n]
+    if abs(first) < 1e100:
+        return first
+    total = first = 0.0
+    for n in range(len(values)):
+        if abs(values[n]) < 1e100:
+            total += weights[n]
+            first += weights[n] * values[n]
+    return first / total

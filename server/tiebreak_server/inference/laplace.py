@@ -5,12 +5,11 @@ describes the stretch over which the posterior really is near normal: on a curve
 part that is straight. Noise from an ODE solver, kinks and hard edges do little harm.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tiebreak_server.inference.density import Density
 from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.caching import immutable
 
 # An approximation has settled when its sds change by less than this factor.
 _SETTLED = 1.5
@@ -22,7 +21,7 @@ _STEEP = 30.0
 _STRIDES = np.array([0.03, 0.2, 0.6, 1.0, 2.5])
 
 
-@dataclass(frozen=True)
+@immutable()
 class Normals:
     """Centres (count, d), the posterior's height at each, and factors S of covariances S S'."""
 

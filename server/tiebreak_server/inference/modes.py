@@ -5,7 +5,6 @@ ones until that no longer helps. Attempts are repeated until several have reache
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from tiebreak_server.inference.laplace import Normals
 from tiebreak_server.inference.symmetries import Symmetries
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 
 # Starts are chosen from this many times as many prior draws.
 _CHOICE = 16
@@ -29,12 +29,12 @@ _FIRST_PEAKS = 5
 # An optimum within this many nats of the heaviest has all its neighbours tried.
 _HEAVY = 3.0
 # The search has settled once less than this share of what fresh starts reach is new to it.
-_NOVEL = 0.03
+NOVEL = 0.03
 # Newton's method refines at least this many of a batch's optima, for at most this many rounds.
 _POLISHED, _POLISH_ROUNDS = 3, 60
 
 
-@dataclass(frozen=True)
+@immutable()
 class Modes:
     optima: Normals
     # The log likelihood that each independent start or attempt reached.
@@ -92,7 +92,7 @@ class Search:
             self._explore()
             self._mirror()
             mirrors = len(self.optima) <= len(self.symmetries.group) < self._room
-            settled = mirrors or novelty < _NOVEL
+            settled = mirrors or novelty < NOVEL
             # A likelihood that is 0 nearly everywhere gives starts from the prior nothing to climb.
             futile = not len(found) or self.optima.heights[0] < -tuning.LARGEST
             if (futile and starts > tuning.FIRST_STARTS) or self._suffices(settled):
@@ -187,7 +187,7 @@ class Search:
         rank, masses = np.argsort(order), np.exp(-behind[order])
         remaining = np.cumsum(masses[::-1])[::-1][rank] / masses.sum()
         kept = (behind < tuning.FAINT) & (rank < tuning.MOST_OPTIMA)
-        kept |= (remaining > _NOVEL / 10) & (rank < self._room)
+        kept |= (remaining > NOVEL / 10) & (rank < self._room)
         kept[:1] = True
         self.optima = optima[kept]
 

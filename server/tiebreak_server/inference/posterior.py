@@ -5,7 +5,7 @@ renewed, and the evidence is taken afresh from the new weights, so errors do not
 """
 
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from itertools import islice
 from typing import Any
 
@@ -19,7 +19,7 @@ from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.inference.verification import Findings
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, quiet
-from tiebreak_server.modeling.caching import cached
+from tiebreak_server.modeling.caching import cached, immutable
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.base import PredictiveModel
@@ -28,7 +28,7 @@ from tiebreak_server.predictive.data import Data
 _SAVED_ARRAYS = ("optima", "components")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable()
 class Posterior:
     model: Model
     seed: int

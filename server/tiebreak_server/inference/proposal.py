@@ -5,7 +5,6 @@ quantile Phi(z). A ridge under a flat prior is often straight in the one and cur
 """
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from tiebreak_server.inference.student import add_densities
 from tiebreak_server.inference.tuning import MOST_DRAWS, MOST_SCORES, PRIOR_SHARE
 from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _RADII = 4096
 _UNINTERRUPTED = 300_000_000
 
 
-@dataclass(frozen=True)
+@immutable()
 class Proposal:
     # Shapes (components,), (components, d) and (components, d, d); factors are lower triangular.
     shares: Array

@@ -7,7 +7,7 @@ or fails that check, incremental mixtures take over until the posterior is simpl
 
 import zlib
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -18,12 +18,13 @@ from tiebreak_server.inference.sampler import Effort, Sampler, from_prior
 from tiebreak_server.inference.target import Budget, Population, Tempered, evaluation_cost
 from tiebreak_server.inference.verification import Findings, Verification
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.data import Data
 
 
-@dataclass(frozen=True)
+@immutable()
 class Upkeep:
     """What the latest renewal found, which guides the next."""
 

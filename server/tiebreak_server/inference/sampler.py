@@ -6,7 +6,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from tiebreak_server.inference.cloud import Cloud, Points
 from tiebreak_server.inference.moves import resample_move
 from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.modeling import sobol, work
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.model import Model
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Effort:
     """How hard a posterior has proved: the depth of the proposal's tree, and doublings of draws."""
 

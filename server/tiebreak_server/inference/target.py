@@ -9,6 +9,7 @@ from tiebreak_server.inference.cloud import Cloud, Points
 from tiebreak_server.inference.proposal import Proposal
 from tiebreak_server.modeling import work
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.data import Data
@@ -41,7 +42,7 @@ def evaluation_cost(model: Model, rows: int) -> float:
     return rows * row + tuning.PARAMETER_COST * len(model.prior.names) + tuning.STATE_COST * states
 
 
-@dataclass(frozen=True)
+@immutable()
 class Tempered:
     """prior x p(old) x p(new | old)^power; to the 1 - power if `new` is being `removed`."""
 
@@ -71,7 +72,7 @@ class Tempered:
         return Population(Cloud(points, total), log_increment, proposal)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Population:
     """A cloud on its way to a target, with each particle's log p(new | old)."""
 

@@ -1,7 +1,7 @@
 """Check a cloud against a search for modes, and integrate afresh where it falls short."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from tiebreak_server.inference.cloud import Cloud, Points, pooled, systematic
 from tiebreak_server.inference.density import Density
 from tiebreak_server.inference.incremental import Estimate
 from tiebreak_server.inference.laplace import Normals
-from tiebreak_server.inference.modes import Modes, Search
+from tiebreak_server.inference.modes import NOVEL, Modes, Search
 from tiebreak_server.inference.projection import Projected
 from tiebreak_server.inference.proposal import Proposal
 from tiebreak_server.inference.target import Population
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 
 # Climbs also start from this many particles of each sample.
 _PARTICLE_STARTS = 4
@@ -25,9 +26,11 @@ _CURVED = 0.5
 _NEAR_NORMAL = 0.5
 # A peak is as good as normal if Laplace's approximation has its evidence to within this many nats.
 _AS_LAPLACE = 0.05
+# Among more modes than this, a few can be missed although the search has settled.
+_MANY_MODES = 200
 
 
-@dataclass(frozen=True)
+@immutable()
 class Findings:
     """What the latest verification found."""
 
@@ -121,6 +124,9 @@ class Verification:
         if len(modes.held_out):
             seen = cloud.points.scores.T[np.unique(systematic(np.sqrt(cloud.weights), 2**14))]
             self._note(unseen=diagnostics.unseen_share(modes.held_out, seen, modes.optima))
+        elif len(modes.optima) > _MANY_MODES:
+            # A search settles while it may still be missing this share of them.
+            self._note(unseen=NOVEL)
         typical = float(np.sort(cloud.log_likelihood[cloud.resample(250)])[25])
         if not modes.resolved or self.found.unseen > tuning.MOST_ERROR / 2:
             self._note(search_doubt=doubts.TOO_MANY_MODES)

@@ -4,6 +4,7 @@ Parameters vary along the last axis and designs along the one before, so a formu
 parameters of shape (particles,) and designs of shape (designs, 1) gives (designs, particles).
 """
 
+import mmap
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -32,6 +33,13 @@ BLOCK = 32_768
 
 # After one large free, glibc keeps its heap instead of page-faulting on every temporary.
 np.empty(30_000_000, dtype=np.uint8)
+_SPARE_BYTES = 3_000_000
+
+
+def map_spare_memory() -> None:
+    """Have the system map the pages that a session's next tables will take. In a virtual machine,
+    doing that during a step can take several times as long as the step itself."""
+    np.empty(_SPARE_BYTES, dtype=np.uint8)[:: mmap.PAGESIZE] = 0
 
 
 def blocks(count: int, width: int, size: int = BLOCK) -> Iterator[slice]:

@@ -1,10 +1,20 @@
-"""A cached property that is safe to share between sessions."""
+"""Objects that never change, and what may therefore be cached on them."""
 
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, dataclass_transform
 
 T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def immutable(*, eq: bool = False, slots: bool = False) -> Callable[[type[T]], type[T]]:
+    """Make a dataclass that mypy keeps frozen. It compares by identity, or with `eq` by value.
+
+    Freezing it at run time would treble the time to make one, and a step makes dozens.
+    """
+    return dataclass(eq=eq, unsafe_hash=eq, slots=slots)
 
 
 class cached(Generic[T]):
@@ -21,7 +31,7 @@ class cached(Generic[T]):
         if instance is None:
             return self  # type: ignore[return-value]
         found = vars(instance)
-        with found.setdefault("_cached_lock", threading.RLock()):
+        with found.get("_cached_lock") or found.setdefault("_cached_lock", threading.RLock()):
             if self._name not in found:
                 found[self._name] = self._compute(instance)
         return found[self._name]

@@ -5,7 +5,6 @@ It is then available in experiment files, adaptive sessions and static designs.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -13,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.domains import COUNT, TINY, Domain
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ Support = tuple[Array | float, Array | float]
 scalar: Callable[[Any], Any] = np.float64
 
 
-@dataclass(frozen=True)
+@immutable()
 class Axis:
     """A scale for outcomes on which a family's density is smooth and has no edges."""
 

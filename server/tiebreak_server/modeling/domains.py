@@ -1,16 +1,14 @@
 """The values that a distribution's arguments may take."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 
 TINY, HUGE = 1e-300, 1e300
-_least, _greatest = np.minimum.reduce, np.maximum.reduce
 
 
-@dataclass(frozen=True)
+@immutable()
 class Domain:
     """The values that an argument may take."""
 
@@ -32,7 +30,7 @@ class Domain:
             if self.low <= value <= self.high:
                 return value
         elif self is REAL or (
-            self.low <= _least(value, None) and _greatest(value, None) <= self.high
+            self.low <= value.item(value.argmin()) and value.item(value.argmax()) <= self.high
         ):
             return value
         inside = (value >= self.low - self.slack) & (value <= self.high + self.slack)

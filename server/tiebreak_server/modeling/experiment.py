@@ -65,6 +65,8 @@ class Experiment:
         self.goal = file.goal if len(self.models) > 1 else "estimate"
         # True if a model carries `state` from one reading to the next.
         self.ordered = any(model.state for model in self.models)
+        self.has_effects = any(model.effects for model in self.models)
+        self.has_correlations = any(model.correlated for model in self.models)
         self.reads_responses = any(model.reads for model in self.models)
         used = self.space.inputs.union(
             *(model.inputs | model.events.inputs for model in self.models)

@@ -3,18 +3,19 @@
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tiebreak_server.modeling import limits
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.problems import brief, problem
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Name:
     id: str
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Call:
     """A function, a distribution or an operator, applied to arguments."""
 
@@ -26,7 +27,7 @@ class Call:
 Node = float | str | Name | Call
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Formula:
     tree: Node
     place: str = field(compare=False)

@@ -1,7 +1,6 @@
 """The operators and functions that a formula may call."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 
 # A user's vectorised Python functions and distributions, by the names that formulas call them.
 Plugins = Mapping[str, Any]
@@ -18,7 +18,7 @@ CONSTANTS = {"pi": np.pi, "inf": np.inf}
 _FEW = 512
 
 
-@dataclass(frozen=True)
+@immutable()
 class Function:
     apply: Callable[..., Array]
     fewest: int = 1

@@ -1,11 +1,10 @@
 """Stated limits, each set well above real use. docs/operations.md lists them."""
 
-from dataclasses import dataclass
-
 from tiebreak.errors import LimitExceeded
+from tiebreak_server.modeling.caching import immutable
 
 
-@dataclass(frozen=True)
+@immutable()
 class Limit:
     name: str
     most: int

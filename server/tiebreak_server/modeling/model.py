@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values, quiet
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.distribution import scalar
 from tiebreak_server.modeling.formula import NAME, WORDS, Call, Formula, Name, parse
 from tiebreak_server.modeling.functions import CONSTANTS, FUNCTIONS
@@ -64,7 +65,7 @@ class Quantities:
         return self.program.run(self.completed(values, rough))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Setting:
     """What all the models of an experiment share."""
 
@@ -191,6 +192,7 @@ class Model:
         formulas = self._parse("responses", self.section.responses)
         self._responses = own = Responses(formulas, correlations, scope, self.readable, instruments)
         self.families, self.greatest, self.parents = own.families, own.greatest, own.parents
+        self.discrete = all(family.discrete for family in self.families.values())
         self.program, self.correlated = own.program, own.correlated
         self._arguments = Quantities(own.program, dynamics, self.pinned)
         if dynamics and (read := dynamics.inputs.intersection(self.readable)):

@@ -1,10 +1,11 @@
 """One observation as users state it, and the check that puts it in its stored form."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tiebreak_server.modeling import limits
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.variables import Value, finite_number
@@ -14,7 +15,7 @@ Reading = float | str
 BELOW, EXACT, ABOVE = -1, 0, 1
 
 
-@dataclass(frozen=True, slots=True)
+@immutable(eq=True, slots=True)
 class Observation:
     design: Mapping[str, Value]
     # A response that was not measured is left out.

@@ -5,7 +5,6 @@ bounded, truncated, discrete or dependent on each other.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from tiebreak_server.modeling import composite, continuous, discrete, lifetimes, plugins
 from tiebreak_server.modeling.arrays import Array, Values, quiet
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.distribution import FAMILIES, Distribution, scalar
 from tiebreak_server.modeling.formula import Call, Formula, Node
 from tiebreak_server.modeling.problems import problem, unknown
@@ -147,7 +147,7 @@ class Marginal:
         return float(low) if low > -1e100 else -np.inf, float(high) if high < 1e100 else np.inf
 
 
-@dataclass(frozen=True)
+@immutable()
 class Prior:
     """The free parameters, each after those that it depends on."""
 

@@ -7,14 +7,14 @@ term that involves only parameters, or only the design, never grows to the size 
 import graphlib
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values, quiet
-from tiebreak_server.modeling.caching import cached
+from tiebreak_server.modeling.caching import cached, immutable
 from tiebreak_server.modeling.formula import Call, Formula, Name, Node
 from tiebreak_server.modeling.functions import CONSTANTS, FUNCTIONS, Function, Plugins
 from tiebreak_server.modeling.plugins import Plugin, is_distribution
@@ -27,7 +27,7 @@ def label_code(label: str) -> float:
     return float(int.from_bytes(digest))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Scope:
     """What the names in a formula may refer to."""
 

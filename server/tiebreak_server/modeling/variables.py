@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, quiet
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.design_schema import GivenSection, VariableSection
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.modeling.program import label_code
@@ -26,7 +27,7 @@ _LIST_KEYS = {"sweep", "samples", "gap", "pieces"}
 
 
 def finite_number(value: object, place: str) -> float:
-    if (type(value) is float or isinstance(value, Real)) and abs(value) < 1e300:  # type: ignore[operator]
+    if (type(value) in (float, int) or isinstance(value, Real)) and abs(value) < 1e300:  # type: ignore[operator]
         return float(value)
     raise problem(place, f"must be a finite number, not {brief(value)}.")
 
@@ -41,7 +42,7 @@ def encode(value: Any) -> float:
     return label_code(value) if isinstance(value, str) else float(value)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable()
 class DesignVariable:
     """A continuous range, or a set of `levels`: a sorted grid or list, or the codes of labels.
 
@@ -251,7 +252,7 @@ def plain_label(text: str) -> str:
     return whole[1] if whole else text.strip()
 
 
-@dataclass(frozen=True)
+@immutable()
 class GivenVariable:
     """A number, one of the listed `labels`, or, if it names groups, any label."""
 

@@ -1,12 +1,11 @@
 """Observations as arrays."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, blocks
-from tiebreak_server.modeling.caching import cached
+from tiebreak_server.modeling.caching import cached, immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import RUN, Model
 from tiebreak_server.modeling.observation import Observation, Reading, split
@@ -18,12 +17,9 @@ MISSING = 2
 _MOST_ROWS, _MOST_TIMED_ROWS = 256, 4096
 
 
-@dataclass(eq=False)
+@immutable()
 class Data:
-    """Each row holds the `variables` (design and given), then a side and a value per response.
-
-    Never changed, though not declared frozen, which would double the time to make one.
-    """
+    """Each row holds the `variables` (design and given), then a side and a value per response."""
 
     variables: tuple[str, ...]
     responses: tuple[str, ...]
@@ -34,6 +30,8 @@ class Data:
     times: tuple[int, ...] = ()
     # How many axes of length 1 follow the rows in `settings` and `readings`.
     axes: int = 1
+    # False if every reading is known to be exact: none is censored or missing.
+    inexact: bool = True
 
     @classmethod
     def of(cls, experiment: Experiment, observations: Sequence[Observation]) -> "Data":
@@ -56,10 +54,14 @@ class Data:
             rows += [_row(setting + given, point, responses) for setting, point in points if point]
         variables = (*space.settings, *experiment.given, *[RUN] * bool(space.series))
         table = np.array(rows, dtype=float).reshape(len(rows), len(variables) + 2 * len(responses))
-        return cls(variables, responses, table, bool(space.series), experiment.time_columns)
+        inexact = any(any(row[len(variables) :: 2]) for row in rows)
+        return cls(
+            variables, responses, table, bool(space.series), experiment.time_columns, 1, inexact
+        )
 
-    def _with(self, rows: Array) -> "Data":
-        return Data(self.variables, self.responses, rows, self.has_runs, self.times, self.axes)
+    def _with(self, rows: Array, inexact: bool = False) -> "Data":
+        form = self.has_runs, self.times, self.axes
+        return Data(self.variables, self.responses, rows, *form, self.inexact or inexact)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,7 +70,7 @@ class Data:
         return self._with(self.rows[index])
 
     def __add__(self, other: "Data") -> "Data":
-        return self._with(np.concatenate([self.rows, other.rows]))
+        return self._with(np.concatenate([self.rows, other.rows]), other.inexact)
 
     def column(self, variable: str) -> Array:
         return self.rows[:, self.variables.index(variable)]
@@ -79,13 +81,13 @@ class Data:
         rows[:, start::2] = MISSING
         start += 2 * self.responses.index(response)
         rows[:, start : start + 2] = side, value
-        return self._with(rows)
+        return self._with(rows, inexact=True)
 
     def muted(self, which: Array) -> "Data":
         """Return these rows, of which some add no likelihood but still move a `state`."""
         rows = self.rows.copy()
         rows[which, len(self.variables) :: 2] = MISSING
-        return self._with(rows)
+        return self._with(rows, inexact=True)
 
     def inputs(self, model: Model) -> dict[str, Array]:
         """Return the settings, with the readings that the model's formulas name."""
@@ -93,7 +95,7 @@ class Data:
             return self.settings
         return self.settings | {name: self.readings[name][1] for name in model.reads}
 
-    @cached
+    @property
     def _columns(self) -> Array:
         # Arithmetic on scalars is quicker than on arrays of one element.
         return self.rows[0] if len(self.rows) == 1 else self.rows.T[(..., *[None] * self.axes)]
@@ -101,7 +103,8 @@ class Data:
     @cached
     def settings(self) -> dict[str, Array]:
         """Each variable as a (rows, 1) column, or as a scalar if there is one row."""
-        return dict(zip(self.variables, self._columns, strict=False))
+        columns = self._columns
+        return {name: columns[i] for i, name in enumerate(self.variables)}
 
     @cached
     def readings(self) -> dict[str, tuple[Array, Array]]:
@@ -135,7 +138,7 @@ class Data:
                 yield Part(data, counts[block], data[new_setting], np.cumsum(new_setting) - 1)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Part:
     data: Data
     # How often each row was observed.

@@ -14,7 +14,6 @@ from tiebreak_server.predictive.data import MISSING, Data
 
 # No reading that is more probable than this has lost digits to a probability near 0 or 1.
 _SUSPECT = math.log(1e-9)
-_least = np.minimum.reduce
 
 
 def log_probability(prediction: Prediction, data: Data) -> Array:
@@ -23,7 +22,11 @@ def log_probability(prediction: Prediction, data: Data) -> Array:
     readings, source = data.readings, prediction.source
     for name, distribution in _given_correlated(prediction, data).items():
         term = log_reading(distribution, *readings[name])
-        if source and isinstance(distribution, Discrete) and not _least(term, None) > _SUSPECT:
+        if (
+            source
+            and isinstance(distribution, Discrete)
+            and not term.item(term.argmin()) > _SUSPECT
+        ):
             term = _unrounded(term, distribution, *readings[name], source, name)
         total = term if total is None else total + term
     assert total is not None

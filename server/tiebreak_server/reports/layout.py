@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
@@ -11,6 +10,7 @@ from typing import Any
 import jinja2
 
 from tiebreak.results import in_full
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.variables import Value
 from tiebreak_server.reports.plotting import Figure
 
@@ -19,7 +19,7 @@ MISSING = "NA"
 _LONGEST_LIST = 12
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Bar:
     """A cell that shows a share from 0 to 1."""
 
@@ -28,7 +28,7 @@ class Bar:
     text: str
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Density:
     """A cell that shows a posterior over its prior. The shapes are SVG points in 100 x 30."""
 
@@ -40,7 +40,7 @@ class Density:
     log: bool
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Action:
     """A cell with a button that makes a call about one reading, or one run in progress."""
 
@@ -53,7 +53,7 @@ class Action:
 Cell = str | Bar | Density | tuple[Action, ...]
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -61,7 +61,7 @@ class Table:
     marks: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Section:
     id: str
     title: str

@@ -3,8 +3,6 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Self
 
 from tiebreak import results
@@ -88,14 +86,16 @@ def concerns(session: str) -> None:
         activity.session = session
 
 
-@contextmanager
-def outlasting(seconds: float) -> Iterator[None]:
-    """Let the block go on this long after its caller has left. A shutdown still stops it."""
-    if not isinstance(activity := work.current(), Activity):
-        yield
-        return
-    usual, activity.grace = activity.grace, max(seconds, activity.grace)
-    try:
-        yield
-    finally:
-        activity.grace = usual
+class Outlasting:
+    """Lets a block go on this long after its caller has left. A shutdown still stops it."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._activity = seconds, work.current()
+
+    def __enter__(self) -> None:
+        if isinstance(activity := self._activity, Activity):
+            self._usual, activity.grace = activity.grace, max(self._seconds, activity.grace)
+
+    def __exit__(self, *_: object) -> None:
+        if isinstance(self._activity, Activity):
+            self._activity.grace = self._usual

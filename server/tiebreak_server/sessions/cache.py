@@ -16,8 +16,8 @@ from tiebreak_server.storage import Store
 
 # After this many seconds without a call, the instrument is taken to be measuring.
 _IDLE = 0.003
-# While calls keep coming, look this seldom: each look takes the interpreter's lock from them.
-_BUSY_NAP = 0.02
+# While calls keep coming, naps double up to this long: upkeep would slow them.
+_LONGEST_NAP = 0.5
 # A session's objects refer to each other, so only a full collection frees them, and Python starts
 # one by the number of objects, not their size. We start one once this many bytes have been dropped.
 _COLLECTED_BYTES = 32 * 2**20
@@ -38,7 +38,7 @@ class Cache:
         self._unsaved: set[Live] = set()
         self._unprepared: set[Live] = set()
         self._last_call = 0.0
-        self._wanted, self._closed = threading.Event(), False
+        self._wanted, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="tiebreak-upkeep", daemon=True)
         self._thread.start()
 
@@ -93,16 +93,17 @@ class Cache:
                     self._evict(live)
 
     def _keep_up(self) -> None:
-        while self._wanted.wait() and not self._closed:
-            time.sleep(_IDLE)
-            while not self._idle() and not self._closed:
-                self._tidy()
-                time.sleep(_BUSY_NAP)
+        closed = self._closed.is_set
+        while self._wanted.wait() and not closed():
+            nap = _IDLE
+            while not self._closed.wait(nap) and not self._idle():
+                if (nap := min(2 * nap, _LONGEST_NAP)) == _LONGEST_NAP:
+                    self._tidy()
             self._wanted.clear()
-            while self._idle() and not self._closed and (live := self._take(self._unprepared)):
-                _attempt(live.prepare, work.Until(lambda: self._closed))
+            while self._idle() and not closed() and (live := self._take(self._unprepared)):
+                _attempt(live.prepare, work.Until(closed))
             self._tidy()
-            if self._unprepared or self._closed:
+            if self._unprepared or closed():
                 self._wanted.set()
 
     def _idle(self) -> bool:
@@ -127,7 +128,7 @@ class Cache:
             gc.collect()
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         self._wanted.set()
         # The garbage collector may close a dropped lab from within the upkeep thread.
         if threading.current_thread() is not self._thread:

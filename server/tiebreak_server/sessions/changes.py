@@ -45,7 +45,7 @@ class Observe(NamedTuple):
 
 def _replicates(sent: Observation) -> list[Observation]:
     columns: list[Any] = list(sent.responses.values())
-    if not any(isinstance(column, list) for column in columns):
+    if list not in map(type, columns):
         return [sent]
     if not all(isinstance(c, list) and len(c) == len(columns[0]) for c in columns):
         raise InvalidArgument("responses: for replicates, give lists of one length, none empty.")

@@ -1,8 +1,6 @@
 """The service's own limits. docs/operations.md lists them."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from tiebreak.errors import Busy, InvalidArgument
 from tiebreak_server.modeling.limits import TEXT, Limit
@@ -29,17 +27,15 @@ class Capacity:
         self._limit, self._lock = limit, threading.Lock()
         self.used = 0
 
-    @contextmanager
-    def slot(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._lock:
             if self.used >= self._limit.most:
                 raise busy(self._limit)
             self.used += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self.used -= 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self.used -= 1
 
 
 def check_label(text: str, place: str) -> None:

@@ -151,7 +151,7 @@ class Live:
         started = time.perf_counter()
         # Every later call needs the replay too. If it stopped with its caller, a client with a
         # short timeout could never resume a long session.
-        with activity.outlasting(math.inf), work.aside("Replaying the log"):
+        with activity.Outlasting(math.inf), work.aside("Replaying the log"):
             if state := self._base:
                 for entry in self._backlog:
                     state = state.apply(entry)
@@ -195,7 +195,7 @@ class Live:
         state, entry = change.apply(before)
         step = self._with_notice(_reply(state, entry, view), entry)
         self._unsaved += time.perf_counter() - started
-        self.view = self._appended(entry, state.record, step, request_id)._replace(state=state)
+        self.view = self._appended(entry, state.record, step, request_id, state)
         return entry, step
 
     def _keep_uncomputed(
@@ -214,14 +214,21 @@ class Live:
         self._backlog.append(entry)
         return entry, step
 
-    def _appended(self, entry: log.Entry, record: Record, step: Step, request_id: str) -> View:
+    def _appended(
+        self,
+        entry: log.Entry,
+        record: Record,
+        step: Step,
+        request_id: str,
+        state: State | None = None,
+    ) -> View:
         view, now, reply = self.synced(), time.time(), replies.dumps(step)
         recorded = len(record.observations)
         row = Row(record.entries, now, request_id or None, recorded, reply, log.dumps(entry))
         self._store.append(view.head, row)
         self.request_ids.add(row.request_id)
         self.notice = ""
-        return View(view.id, view.header, record, reply, now, None, view.load)
+        return View(view.id, view.header, record, reply, now, state, view.load)
 
     def _with_notice(self, step: Step, entry: log.Entry) -> Step:
         """After a loss, readings are kept. Any other change may name what is no longer there."""

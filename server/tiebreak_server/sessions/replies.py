@@ -1,7 +1,6 @@
 """The step that answers a call, and its stored form, which a repeated request gets back."""
 
 import logging
-import math
 from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
@@ -41,9 +40,10 @@ def after_data(state: State) -> Step:
 
 def dumps(step: Step) -> str:
     # In a design, the text "Infinity" would be read back as a label.
-    if any(math.inf in (x if isinstance(x, list) else [x]) for x in step.design.values()):
+    text = to_json(vars(step), inf_nan_mode="strings").decode()
+    if "Infinity" in text and "Infinity" in to_json(step.design).decode():
         return log.strict_json(to_json(vars(step), inf_nan_mode="constants").decode())
-    return to_json(vars(step), inf_nan_mode="strings").decode()
+    return text
 
 
 def loads(text: str) -> Step:

@@ -16,6 +16,7 @@ from tiebreak_server.adaptive import log
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
 from tiebreak_server.modeling import work
+from tiebreak_server.modeling.arrays import map_spare_memory
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.observation import Observation
@@ -104,6 +105,7 @@ class Service(Queries):
             state = State.start(experiment, secrets.randbits(32) if stated is None else stated)
             reply = replies.dumps(replies.after_file(state))
             self._create(Header(name, state.seed, spec, time.time(), reply), [], state, started)
+            map_spare_memory()
         info = self.get_session(name)
         if spec and not changes.same_meaning(spec, info.spec):
             raise FailedPrecondition(
@@ -130,7 +132,7 @@ class Service(Queries):
         if wait_seconds > 0 and view.record.entries == known_revision:
             deadline = time.monotonic() + min(wait_seconds, limits.LONGEST_WAIT)
             # Polling also sees other servers' writes, and costs a writer nothing.
-            with self._waiters.slot():
+            with self._waiters:
                 while time.monotonic() < deadline and not self.draining.wait(_POLL_SECONDS):
                     work.report("Waiting for a change")
                     if self.store.head(name) != view.head:
@@ -231,7 +233,7 @@ class Service(Queries):
         request_id: str,
     ) -> Step:
         observations = [Observation(design, read, given, note) for read in (responses, *replicates)]
-        with activity.outlasting(_READING_SECONDS):
+        with activity.Outlasting(_READING_SECONDS):
             return self._commit(name, changes.Observe(observations, False), request_id)[1]
 
     def observe_many(

@@ -9,7 +9,6 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -18,6 +17,7 @@ from threadpoolctl import threadpool_limits
 from tiebreak.errors import Error, Unavailable
 from tiebreak.results import Point, Progress, StaticDesign
 from tiebreak_server.modeling import work
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.sessions import limits, seeds
@@ -29,7 +29,7 @@ _HEARTBEAT = 0.2
 _NICENESS = 10
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Job:
     spec: str
     seed: int | None
@@ -74,7 +74,7 @@ class Solver(ABC):
         self._closed = False
 
     def solve(self, job: Job) -> Generator[Update, None, None]:
-        with self._capacity.slot(), closing(self._messages(job)) as messages:
+        with self._capacity, closing(self._messages(job)) as messages:
             for message in messages:
                 if self._closed:
                     raise Unavailable("The server is shutting down.")

@@ -1,7 +1,6 @@
 """Who is compared with whom, with what weight, and at which parameters of the truth."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy import special
 
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.modeling.problems import problem, unknown
@@ -26,7 +26,7 @@ class Pair(NamedTuple):
     weight: float
 
 
-@dataclass(frozen=True, eq=False)
+@immutable()
 class Atoms:
     """A discrete prior: a column of values for each parameter, and weights that sum to 1."""
 

@@ -10,7 +10,6 @@ the minimum is its gradient, and for any dual whatever, max s bounds the criteri
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +17,7 @@ import numpy as np
 from tiebreak.results import Comparison, StandardError
 from tiebreak_server.design.region import Region
 from tiebreak_server.modeling.arrays import Array, Values, blocks
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import RUN, Model, Prediction
 from tiebreak_server.modeling.problems import problem
@@ -48,7 +48,7 @@ def efficiency_bound(value: float, highest: float) -> float:
     return float(np.clip(value / highest, 0, 1)) if highest > 0 else 1.0
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class DesignPoints:
     designs: Array
     # What the criterion has worked out about them in advance.

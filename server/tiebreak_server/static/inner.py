@@ -1,13 +1,13 @@
 """The inner minimisation of BKL_r: one rival's divergence from many atoms, in a batch."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from tiebreak.errors import LimitExceeded
 from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.static.box import Box
 from tiebreak_server.static.comparisons import Atoms, Pair
@@ -23,7 +23,7 @@ INFINITE = 1e100
 ODE_WORK = 100
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class View:
     """What one inner problem needs to know of a list of designs."""
 

@@ -1,11 +1,11 @@
 """The divergence of a whole observation: several responses, some of them correlated."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.distribution import Distribution
 from tiebreak_server.modeling.model import Prediction
 from tiebreak_server.static.divergence import Divergence
@@ -14,7 +14,7 @@ from tiebreak_server.static.families import Example, Family, divergence_from
 Correlations = Mapping[tuple[str, str], Array]
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class JointDivergence:
     """What a rival is fitted to: the predictions of some atoms at some designs."""
 

@@ -1,11 +1,10 @@
 """Concave quadratic programmes over a simplex, without and with ties among linear terms."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import optimize
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 
 
 def simplex_step(matrix: Array, linear: Array, unit: Array, mass: float) -> Array:
@@ -41,7 +40,7 @@ def minimax_shares(heights: Array) -> Array:
     return found.x.clip(0) / found.x.clip(0).sum() if found.success else np.eye(count)[-1]
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class CuttingPlanes:
     """Maximise linear'v - v'(matrix)v / 2 + the sum over groups of the least of cuts v + offsets.
 

@@ -5,11 +5,10 @@ a population apart, each point has a row in each of two groups, whose effects ha
 normal scores (antithetic sampling). A rival must fit both with one set of shared parameters.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.model import Model, Prediction
 from tiebreak_server.static.joint import log_determinant
 
@@ -27,7 +26,7 @@ def twin_effects(model: Model, scores: Array, shared: Values) -> dict[str, Array
     return model.population.from_normal(scores, shared) | {twin(n): second[n] for n in second}
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Rows:
     """The rows of `designs` designs, design by design."""
 

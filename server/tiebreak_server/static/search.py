@@ -6,12 +6,12 @@ search used. Their ratio is the efficiency bound.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from tiebreak.results import Progress, describe
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.static import limits
 from tiebreak_server.static.ascent import LIST_PRECISION, Ascent
@@ -35,7 +35,7 @@ _SCAN_WORK, _MOST_SCANNED = 20_000_000, 300_000
 Reason = Literal["target_reached", "stalled", "round_limit", "time_limit"]
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Outcome:
     design: Scored
     # No design's criterion is above `upper`, the maximum of s for the dual `certificate`.

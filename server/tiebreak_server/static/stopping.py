@@ -1,10 +1,9 @@
 """When a rival's fit has gone far enough."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 
 # A fit that lags behind its atom's best ends once a step promises this sliver of the lag.
 _SLIVER = 1e-4
@@ -16,7 +15,7 @@ SPELL = 3
 _PROMISING, _STAGNANT = 1e-3, 1e-7
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Stopping:
     """A fit ends when a step promises under `tolerance` times its loss plus the `typical` one."""
 

@@ -1,11 +1,12 @@
 """Turn the search's cloud of weighted points into a short list that is as good."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tiebreak_server.design.region import Region
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.static.ascent import Ascent
 from tiebreak_server.static.criterion import Criterion, DesignPoints, Dual
 
@@ -26,7 +27,7 @@ LIGHT, _MOST_TRIES = 1e-3, 40
 TOLERANCE = 1e-8
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Scored:
     """A design, with the dual fitted to it."""
 

@@ -1,14 +1,13 @@
 """A Newton step for the design's weights, by sequential quadratic programming."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.static.programmes import CuttingPlanes, simplex_step
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Quadratic:
     """The criterion near the weights `centre`, in units of `scale`."""
 

@@ -4,10 +4,11 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.variables import Value
 
 
@@ -18,7 +19,7 @@ class Miss(NamedTuple):
     covered: bool
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Accuracy:
     """How well one target was estimated, over the runs whose truth defines it."""
 
@@ -35,7 +36,7 @@ class Accuracy:
         return cls(*_mean(errors), rmse, *_share([miss.covered for miss in misses]))
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Run:
     """One simulated experiment under one strategy."""
 
@@ -55,7 +56,7 @@ class Run:
     misses: dict[str, Miss] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Summary:
     """One strategy's runs. `correct`, `wrong` and `undecided` are shares that sum to 1."""
 
@@ -125,7 +126,7 @@ def _share(outcomes: Sequence[bool]) -> tuple[float, float]:
     return share, math.sqrt(count * share * (1 - share) + 0.25) / (count + 1)
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Study:
     # By strategy, in the order asked for.
     strategies: dict[str, Summary]

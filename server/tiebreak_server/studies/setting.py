@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 from tiebreak.results import Point
 from tiebreak_server.modeling.arrays import Values
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.functions import Plugins
 from tiebreak_server.modeling.problems import problem, unknown
@@ -14,7 +14,7 @@ from tiebreak_server.modeling.variables import Value, finite_number
 from tiebreak_server.predictive import predictive_model
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Setting:
     # The experiment file, with the study's own [stop].
     text: str

@@ -4,12 +4,13 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Literal
 
 from tiebreak.errors import InvalidArgument
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.problems import brief, problem, unknown
 from tiebreak_server.tables.sheets import Cell, Sheet, as_text
 from tiebreak_server.tables.writing import unguard
@@ -26,7 +27,7 @@ _FILLER = re.compile(r"[\s_\-.#\"\u200b\ufeff]+")
 _COPY = re.compile(r"(?:\.|\.\.\.)\d+$")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable()
 class Column:
     """A reading is a number, or a detection limit such as "<0.05". A remark is text that a table
     may do without, whatever its other columns are called."""
@@ -58,7 +59,7 @@ class NoHeader(InvalidArgument):
     """No row names every column that is needed."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Header:
     sheet: Sheet
     line: int

@@ -1,7 +1,7 @@
 """An experiment's observations from a table, and its record as one that reads back the same."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 from unicodedata import normalize
@@ -9,6 +9,7 @@ from unicodedata import normalize
 from tiebreak.errors import InvalidArgument
 from tiebreak.results import HeldPoint, Recorded
 from tiebreak_server.modeling import schema
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation, check_observation
 from tiebreak_server.modeling.problems import brief, problem
@@ -43,7 +44,7 @@ _REMARKS = [
 ]
 
 
-@dataclass(frozen=True)
+@immutable()
 class Table:
     observations: list[Observation]
     # The file's, and then the layout's.

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 
 import charset_normalizer
 
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.limits import Limit
 from tiebreak_server.modeling.problems import problem
 
@@ -26,7 +27,7 @@ Cell = str | float
 Line = tuple[int, list[Cell] | None]
 
 
-@dataclass(frozen=True)
+@immutable()
 class Sheet:
     """One sheet of a workbook, or a text file (`raw`) as split at one `separator`."""
 

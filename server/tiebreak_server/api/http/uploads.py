@@ -1,7 +1,7 @@
 """The live page's tables: an upload with its preview, and the sheet of a batch."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
@@ -9,6 +9,7 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 from tiebreak.errors import InvalidArgument
 from tiebreak.results import Recorded
 from tiebreak_server.api.http.form import outside
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.reports.layout import Section, Table, counted, fragment, shortened
@@ -39,7 +40,7 @@ class Upload(File):
     layout: File | None = None
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Uploaded:
     """A table as it would be stored."""
 

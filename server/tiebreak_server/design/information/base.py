@@ -1,14 +1,15 @@
 """What the ways of computing information share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 
 
-@dataclass(frozen=True)
+@immutable()
 class Resolution:
     # Particles for each model; None for all of them.
     particles: int | None

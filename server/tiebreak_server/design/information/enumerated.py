@@ -9,7 +9,7 @@ from scipy.special import entr
 from tiebreak_server.design.coordinates import target_information
 from tiebreak_server.design.information.base import Information
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
-from tiebreak_server.inference.cloud import weighted_mean
+from tiebreak_server.inference.cloud import defined_mean, weighted_mean
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.experiment import Experiment
 
@@ -28,7 +28,7 @@ def measure(
     for m, sample in enumerate(samples):
         build = partial(_masses, predictive.experiment, sample, designs, joint)
         each = sample.table(designs, build) if keep else build()
-        _complete(weighted_mean(each.reshape(-1, len(sample)), sample.weights), masses[m])
+        _average(each, sample.weights, masses[m])
         if parameters and (scores := predictive.target_scores(particles)[m]) is not None:
             learnt += predictive.shares[m] * _about_targets(each, sample.weights, scores)
         elif parameters:
@@ -74,14 +74,13 @@ def _add_information(probabilities: Array, masses: Array, result: Array) -> None
 
 
 @kernel
-def _complete(mean: Array, out: Array) -> None:
+def _average(each: Array, weights: Array, out: Array) -> None:
     """Write the predictive, (designs, outcomes). The first outcome takes what the others leave."""
-    designs, others = len(out), out.shape[1] - 1
-    for d in range(designs):
+    for d in range(len(out)):
         out[d, 0] = 1.0
-        for k in range(others):
-            out[d, k + 1] = mean[d * others + k]
-            out[d, 0] -= mean[d * others + k]
+        for k in range(each.shape[1]):
+            out[d, k + 1] = defined_mean(each[d, k], weights)
+            out[d, 0] -= out[d, k + 1]
 
 
 def _masses(

@@ -1,11 +1,11 @@
 """Lay recorded terms out as the machine's instructions, in as few registers as will do."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.ode import machine
 from tiebreak_server.modeling.ode.terms import Symbol, Term, ancestors, apply
 
@@ -13,7 +13,7 @@ from tiebreak_server.modeling.ode.terms import Symbol, Term, ancestors, apply
 _COSTS = {"grow": 5, "log": 5, "^": 20, "sin": 5, "cos": 5, "call": 100}
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class Routine:
     # One row per instruction: the operation, its target and three operands; and three weights.
     code: Array

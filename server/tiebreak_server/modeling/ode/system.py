@@ -1,9 +1,9 @@
 """Differential equations as symbols: what `equations` makes and `control` integrates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.ode.terms import Symbol, Term, Vector, substitute
 
 
@@ -26,7 +26,7 @@ class Trigger(NamedTuple):
     outcome: Vector
 
 
-@dataclass(frozen=True)
+@immutable(eq=True)
 class System:
     """Equations in terms of the running time, the states, and values fixed for one solve."""
 
