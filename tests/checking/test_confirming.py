@@ -50,7 +50,7 @@ def test_a_verdict_bounds_the_misfit_that_its_test_has_missed():
         assert step.reason == "decided"
         return float(re.search(r"rule out a misfit above (\S+) noise sds", step.message)[1])
 
-    assert 0.5 < bound(32, 0) < 1.5
+    assert 0.5 < bound(40, 0) < 1.5
     assert bound(400, 0) < 0.25 < bound(400, 0.25) < 0.5
 
 

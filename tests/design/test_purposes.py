@@ -88,7 +88,7 @@ def test_information_about_twenty_rivals_agrees_with_brute_force(spacing):
         f"m{m}": model_of(f"normal(a + {spacing * m} * x, {0.1 * 1.1**m})", a="normal(0, 0.1)")
         for m in range(20)
     }
-    state = State.start(experiment_of(models), 0)
+    state = fitted(experiment_of(models), [])
     judge = Judge(state, 256, cells=1024)
 
     expected = [judge.information([design]) for design in XS]

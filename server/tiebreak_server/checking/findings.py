@@ -56,7 +56,8 @@ def _about(size: float) -> str:
 
 
 def ruled_out(room: float) -> str:
-    return f"The readings rule out a misfit above {_about(room)} noise sds (RMS), but not a smaller one."
+    size = f"{_about(room)} noise sds (RMS)"
+    return f"The readings rule out a misfit above {size}, but not a smaller one."
 
 
 def where(examination: Examination) -> str:

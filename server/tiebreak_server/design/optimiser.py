@@ -26,6 +26,8 @@ _HIGHER = 1 + 1e-12
 _ZIGZAG, _NOTHING = 0.15, 1e-9
 # Rounds of `ascend` after which the starts can be compared, and that may bring nothing in a row.
 _TRIAL_ROUNDS, _PATIENCE = 6, 4
+# A climb among many variables ends after so many rounds that gain next to nothing.
+_QUIET_ROUNDS = 3
 
 
 class Peaks(NamedTuple):
@@ -160,6 +162,14 @@ def _stencil(movable: Array, rng: np.random.Generator) -> Array:
     return stencil
 
 
+def _promised(values: Array, count: int) -> Array:
+    """Return what parabolas through a stencil's short moves along each axis say is left to gain."""
+    up, down = np.split(values[:, 1 + 2 * count : 1 + 4 * count] - values[:, :1], 2, axis=1)
+    # A move that changes nothing has met an edge.
+    inside = (up != 0) & (down != 0) & (up + down < 0) & (up + down > -np.inf)
+    return np.where(inside, (up - down) ** 2 / -(8 * (up + down)), 0.0).sum(axis=1)
+
+
 def climb(
     region: Region,
     score: Score,
@@ -177,8 +187,10 @@ def climb(
     unit, reach, height = unit.copy(), reach.copy(), np.full(len(unit), -np.inf)
     movable = region.free
     zoom = 6 if movable.sum() == 1 else 3
-    live = np.arange(len(unit))
-    for _ in range(rounds or 25 * math.ceil(math.sqrt(movable.sum()))):
+    live, count = np.arange(len(unit)), int(movable.sum())
+    # What each climb gained in its latest rounds.
+    gains = np.full((_QUIET_ROUNDS, len(unit)), np.inf)
+    for turn in range(rounds or 25 * math.ceil(math.sqrt(movable.sum()))):
         work.checkpoint()
         stencil = _stencil(movable, rng)
         span = np.maximum(reach[live], region.grain)[:, None]
@@ -203,9 +215,15 @@ def climb(
         lowest = np.where(values > -np.inf, values, np.inf).min(axis=1)
         spread = (height[live] - lowest) / (zoom**2 if zoom == 6 else 1)
         top = height.max()
-        unsettled = spread > precision * top + 0.02 * (top - height[live])
+        enough = precision * top + 0.02 * (top - height[live])
+        going = (spread > enough) | travelling
+        if count > _MOST_ON_LATTICE_ALONE:
+            # Among many variables some are at an edge, and some hardly matter. The scores around a
+            # point then differ, and it still travels, long after it has stopped rising.
+            gains[turn % _QUIET_ROUNDS, live] = height[live] - values[:, 0]
+            going &= ~(gains[:, live].sum(axis=0) + _promised(values, count) < enough)
         finest = (span[:, 0] <= np.maximum(region.grain, 1e-12)).all(axis=1) & (best == 0)
-        if not len(live := live[(unsettled | travelling) & ~finest]):
+        if not len(live := live[going & ~finest]):
             break
     return Peaks(unit, height)
 

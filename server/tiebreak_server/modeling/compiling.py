@@ -70,7 +70,8 @@ class _ExpendableCache(FunctionCache):
 
 def inner_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile a function that only kernels call. It needs no wrappers, and is cached with them."""
-    return numba.njit(**options, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**options)
 
 
 def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:

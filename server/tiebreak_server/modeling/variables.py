@@ -27,7 +27,7 @@ _LIST_KEYS = {"sweep", "samples", "gap", "pieces"}
 
 
 def finite_number(value: object, place: str) -> float:
-    if (type(value) in (float, int) or isinstance(value, Real)) and abs(value) < 1e300:  # type: ignore[operator]
+    if isinstance(value, (float, int, Real)) and abs(value) < 1e300:  # type: ignore[operator]
         return float(value)
     raise problem(place, f"must be a finite number, not {brief(value)}.")
 

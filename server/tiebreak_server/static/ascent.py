@@ -97,15 +97,17 @@ class Ascent:
     def survey(self) -> None:
         """Find the peaks of s for the current dual."""
         starts = np.vstack([self.unit[self.support], self._leads])
-        precision = max(0.003 * self.gap, 1e-8)
-        most = 8 + self.anchors + len(starts)
-        if self.criterion.space.has_lists:
-            precision, most = LIST_PRECISION * precision, _LIST_CLIMBS
         mixture = self._bundle.mixed(self.dual)
-        self.peaks = self.scan.peaks(mixture, starts, precision, most)
+        self.peaks = self._peaks(mixture, starts, 8 + self.anchors + len(starts))
         if self.peaks.height[0] < self.upper or self.value > self.upper:
             self.upper, self.certificate = float(self.peaks.height[0]), mixture
         self._recent.append((mixture, self.peaks.unit))
+
+    def _peaks(self, dual: Dual, starts: Array, most: int) -> Peaks:
+        precision = max(0.003 * self.gap, 1e-8)
+        if self.criterion.space.has_lists:
+            precision, most = LIST_PRECISION * precision, _LIST_CLIMBS
+        return self.scan.peaks(dual, starts, precision, most)
 
     def blend(self) -> None:
         """Bound the criterion by a mixture of recent duals.
@@ -121,7 +123,7 @@ class Ascent:
         shares = minimax_shares(heights)
         if (heights @ shares).max() < 1 - _TIGHTER * self.gap:
             dual, starts = criterion.blend(duals, shares), self.unit[self.support]
-            found = self.scan.peaks(dual, starts, max(0.003 * self.gap, 1e-8), 8 + 2 * len(starts))
+            found = self._peaks(dual, starts, 8 + 2 * len(starts))
             self._blended = found.unit
             if self.value <= found.height[0] < self.upper:
                 self.upper, self.certificate = float(found.height[0]), dual

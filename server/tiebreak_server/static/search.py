@@ -21,7 +21,7 @@ from tiebreak_server.static.support import Scored, tidy
 
 # The search aims at this part of the gap that the target allows, so that points settle too.
 _AIM = 0.25
-# It settles for so many times that once headway slows, or if the support is crowded.
+# It settles for so many times that once headway slows, or if rounds are dear.
 _IDLE_AIM, _LAST_AIM = 3, 3.6
 # Rounds without headway after which the search has stalled.
 _PATIENCE = 10
@@ -94,7 +94,8 @@ class Search:
                 ascent.blend()
             if reason := self._count_round():
                 return reason
-            allowed = aim * (_LAST_AIM if ascent.crowded else _IDLE_AIM if idle else 1)
+            dear = ascent.crowded or (self.criterion.rugged and self.criterion.space.has_lists)
+            allowed = aim * (_LAST_AIM if dear else _IDLE_AIM if idle else 1)
             if ascent.gap <= allowed or ascent.upper <= _NOTHING * floor:
                 return None
             idle += 1
