@@ -26,8 +26,9 @@ _HIGHER = 1 + 1e-12
 _ZIGZAG, _NOTHING = 0.15, 1e-9
 # Rounds of `ascend` after which the starts can be compared, and that may bring nothing in a row.
 _TRIAL_ROUNDS, _PATIENCE = 6, 4
-# A climb among many variables ends after so many rounds that gain next to nothing.
-_QUIET_ROUNDS = 3
+# A climb among many variables ends after so many rounds that gain next to nothing, or under this
+# share of what it lacks.
+_QUIET_ROUNDS, _BEHIND = 3, 0.1
 
 
 class Peaks(NamedTuple):
@@ -221,7 +222,12 @@ def climb(
             # Among many variables some are at an edge, and some hardly matter. The scores around a
             # point then differ, and it still travels, long after it has stopped rising.
             gains[turn % _QUIET_ROUNDS, live] = height[live] - values[:, 0]
+            enough += _BEHIND * (top - height[live])
             going &= ~(gains[:, live].sum(axis=0) + _promised(values, count) < enough)
+            # Climbs that have met would only find the same peak.
+            near = (abs(unit[live, None] - unit) <= reach[live, None] / 2).all(axis=2)
+            rank = np.argsort(np.argsort(-height, kind="stable"))
+            going &= ~(near & (rank < rank[live, None])).any(axis=1)
         finest = (span[:, 0] <= np.maximum(region.grain, 1e-12)).all(axis=1) & (best == 0)
         if not len(live := live[going & ~finest]):
             break

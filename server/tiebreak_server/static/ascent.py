@@ -30,6 +30,8 @@ _LENGTHS = (1.0, 1.0, 1.0, 0.3, 0.1)
 _SCANS = (128, 128, 512, 2048)
 # A climb over whole runs is dear, and most end at the same few runs: make fewer and rougher ones.
 _LIST_CLIMBS, LIST_PRECISION = 6, 15
+# So is one among more variables than a scan can resolve. The certificate still makes them all.
+_FEW_CLIMBS, _ROUGHER = 16, 5
 # After so many steps in a row that gain under this share, the fits are suspected, not the weights.
 _SLUGGISH, _LEAST_GAIN = 3, 0.005
 # Armijo's rule: a step is taken if it gains this share of what the model promised.
@@ -107,6 +109,8 @@ class Ascent:
         precision = max(0.003 * self.gap, 1e-8)
         if self.criterion.space.has_lists:
             precision, most = LIST_PRECISION * precision, _LIST_CLIMBS
+        elif self.criterion.region.free.sum() >= len(_SCANS):
+            precision, most = _ROUGHER * precision, min(most, _FEW_CLIMBS)
         return self.scan.peaks(dual, starts, precision, most)
 
     def blend(self) -> None:
