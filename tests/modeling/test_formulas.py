@@ -41,6 +41,8 @@ def test_a_formula_means_what_a_scientist_expects(source, expected):
         ("expit(x)", special.expit),
         ("exprel(x)", special.exprel),
         ("x^3 - x^4", lambda x: math.prod([x] * 3) * (1 - x)),
+        ("hypot(x, 2 * x)", lambda x: np.hypot(x, 2 * x)),
+        ("softplus(x)", lambda x: np.logaddexp(0, x)),
         ("1.5^x", lambda x: np.exp(x * math.log(1.5))),
     ],
 )
@@ -49,6 +51,18 @@ def test_a_function_of_a_long_array_keeps_its_digits(source, reference, extremes
     x = np.append(np.random.default_rng(0).normal(0, 20, 2000), extremes)
 
     assert value(source, x=x) == pytest.approx(reference(x), rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1, 1e4, 1e7, 1e15])
+def test_sines_of_a_long_array_agree_with_the_c_library_and_stay_within_one(size):
+    x = np.append(np.random.default_rng(0).normal(0, size, 9000), np.arange(9) * np.pi / 2)
+
+    assert value("sin(x)", x=x) == pytest.approx(
+        np.sin(x), rel=2e-15, abs=2e-15 * min(size, 1) + 1e-22
+    )
+    assert value("cos(x)", x=x) == pytest.approx(np.cos(x), rel=0, abs=2e-15)
+    assert value("max(abs(sin(x)), abs(cos(x)))", x=x)[-9:].tolist() == [1.0] * 9
+    assert np.isnan(value("cos(x)", x=np.append(x, np.nan))[-1])
 
 
 def test_names_that_python_reserves_are_ordinary_variables():

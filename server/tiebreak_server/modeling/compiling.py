@@ -3,11 +3,13 @@
 import gc
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.registry import CPUDispatcher
 
 from tiebreak_server.modeling.work import Work
 
@@ -48,8 +50,10 @@ class _ExpendableCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__(function)
-        # Numba looks only at the kernel's own file, though its options are set in others.
-        stamp = self._impl.locator.get_source_stamp(), options
+        # Numba looks only at the kernel's own file, though its options and parts may be in others.
+        parts = [f.py_func for f in function.__globals__.values() if type(f) is CPUDispatcher]
+        changed = sorted({Path(part.__code__.co_filename).stat().st_mtime for part in parts})
+        stamp = self._impl.locator.get_source_stamp(), changed, options
         self._cache_file = _LabelledFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:

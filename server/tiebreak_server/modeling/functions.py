@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from tiebreak_server.modeling import sines
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.caching import immutable
 
@@ -45,6 +46,12 @@ def _exprel(x: Array) -> Array:
     return special.exprel(x)
 
 
+def _hypot(a: Array, b: Array) -> Array:
+    squares = a * a + b * b
+    safe = np.size(squares) > _FEW and 1e-290 < squares.min() <= squares.max() < np.inf
+    return np.sqrt(squares) if safe else np.hypot(a, b)
+
+
 def _power(base: Array, exponent: Array) -> Array:
     """NumPy multiplies out only squares, and uses no SIMD where the base is a scalar."""
     if np.ndim(exponent):
@@ -59,12 +66,12 @@ _UNARY = {
     "exp": np.exp, "expm1": np.expm1, "log": np.log, "ln": np.log, "log1p": np.log1p,
     "log2": np.log2, "log10": np.log10, "sqrt": np.sqrt, "cbrt": np.cbrt,
     "abs": np.abs, "sign": np.sign, "floor": np.floor, "ceil": np.ceil, "round": np.rint,
-    "sin": np.sin, "cos": np.cos, "tan": np.tan, "sinc": np.sinc,
+    "sin": sines.sin, "cos": sines.cos, "tan": np.tan, "sinc": np.sinc,
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
     "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh,
     "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
     "expit": _expit, "logit": special.logit, "exprel": _exprel,
-    "softplus": lambda x: np.logaddexp(0.0, x),
+    "softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x))),
     "normal_cdf": special.ndtr, "normal_quantile": special.ndtri,
     "erf": special.erf, "erfc": special.erfc, "log_gamma": special.gammaln,
     "bessel_j0": special.j0, "bessel_j1": special.j1, "wright_omega": special.wrightomega,
@@ -72,7 +79,7 @@ _UNARY = {
 }  # fmt: skip
 _BINARY = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.mod,
-    "^": _power, "pow": _power, "atan2": np.arctan2, "hypot": np.hypot,
+    "^": _power, "pow": _power, "atan2": np.arctan2, "hypot": _hypot,
     "<": _test(np.less), "<=": _test(np.less_equal), "==": _test(np.equal),
     ">": _test(np.greater), ">=": _test(np.greater_equal), "!=": _test(np.not_equal),
 }  # fmt: skip

@@ -12,6 +12,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.compiling import cached_njit, inner_njit
+from tiebreak_server.modeling.sines import sine
 
 # Sums are not reordered, so a lane's result does not depend on its place among the others.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
@@ -39,9 +40,6 @@ CODES = {name: code for code, name in enumerate(_NAMES)}
 _LN2 = math.log(2)
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(11, -1, -1))
 _LOG_SERIES = tuple(2 / n for n in range(19, 0, -2))
-_SINE_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(21, 0, -2))
-# Pi in two parts. The first has so few bits that its whole multiples are exact.
-_PI_HIGH, _PI_LOW = 3.1415926218032837, 3.178650954705639e-08
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 # Adding this rounds a number to a whole one, and leaves its biased exponent in the lowest bits.
 _ROUNDER = 1.5 * 2**52 + 1023
@@ -70,17 +68,6 @@ def _log(x: float) -> float:
         series = series * (ratio * ratio) + coefficient
     result = np.int32(exponent) * _LN2 + series * ratio
     return -math.inf if x == 0 else math.nan if x < 0 else result if x < math.inf else x
-
-
-@_helper
-def _sine(x: float, shift: float) -> float:
-    """Return sin(x + shift * pi), by Cody and Waite's reduction and a Taylor series."""
-    turns = np.floor(x * (1 / math.pi) + (shift + 0.5))
-    rest = (x - (turns - shift) * _PI_HIGH) - (turns - shift) * _PI_LOW
-    series = 0.0
-    for coefficient in _SINE_SERIES:
-        series = series * (rest * rest) + coefficient
-    return series * rest if np.floor(turns / 2) == turns / 2 else -series * rest
 
 
 @_helper
@@ -172,10 +159,10 @@ def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> An
                 r[out, i] = _power(r[a, i], r[b, i])
         elif operation == _SIN:
             for i in every:
-                r[out, i] = _sine(r[a, i], 0.0)
+                r[out, i] = sine(r[a, i], 0.0)
         elif operation == _COS:
             for i in every:
-                r[out, i] = _sine(r[a, i], 0.5)
+                r[out, i] = sine(r[a, i], 0.5)
         else:
             return np.int64(index)
     return -1
