@@ -219,9 +219,11 @@ class Posterior:
         return Posterior(self.model, self.seed, self.particles, data, cloud, upkeep, undefined)
 
     def _update_in_two(self, new: Data, both: Data, one_in: int, table: bool) -> "Posterior":
-        first = self.predictive.first_part(new, one_in)
-        part = self.update(new[first], self.data + new[first], table=table and one_in > 2)
-        return part.update(new[~first], both, table=table)
+        first, rest = new.split(self.predictive.first_part(new, one_in))
+        so_far = self.data + first if self.data else first
+        return self.update(first, so_far, table=table and one_in > 2).update(
+            rest, both, table=table
+        )
 
     def _needs_renewal(self, table: bool) -> bool:
         upkeep = self.upkeep

@@ -72,6 +72,14 @@ class Data:
     def __add__(self, other: "Data") -> "Data":
         return self._with(np.concatenate([self.rows, other.rows]), other.inexact)
 
+    def split(self, chosen: Array) -> tuple["Data", "Data"]:
+        """Return the `chosen` rows and the others. Models that split alike share their `parts`."""
+        mask, halves = vars(self).get("_split", (None, None))
+        if not np.array_equal(mask, chosen):
+            halves = self[chosen], self[~chosen]
+            vars(self)["_split"] = chosen, halves
+        return halves
+
     def column(self, variable: str) -> Array:
         return self.rows[:, self.variables.index(variable)]
 

@@ -49,19 +49,21 @@ def interpolated(points: Array, exact: Callable[[Array], Array]) -> Array:
 
 def _core(points: Array) -> tuple[Array, Array] | None:
     """Return the particles of the dense part, from the outside in, and their whitened places."""
-    offsets = points - np.median(points, axis=1, keepdims=True)
-    offsets /= np.median(abs(offsets), axis=1, keepdims=True)
-    squares, d = (offsets**2).sum(axis=0), len(points)
+    d, some = len(points), points[:, :256]
+    middle = np.median(some, axis=1, keepdims=True)
+    offsets = (points - middle) / np.median(abs(some - middle), axis=1, keepdims=True)
+    squares = np.einsum("ij,ij->j", offsets, offsets)
     if not np.isfinite(squares.sum()):
         return None
-    inside = squares <= np.quantile(squares, 0.7)
+    inside = squares <= np.sort(squares)[len(squares) * 7 // 10]
     for _ in range(3):
-        offsets -= offsets[:, inside].mean(axis=1, keepdims=True)
-        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(offsets[:, inside])))
+        centre = offsets @ inside / (count := np.count_nonzero(inside))
+        offsets -= centre[:, None]
+        variances, axes = np.linalg.eigh((offsets * inside) @ offsets.T / count)
         if not variances[0] > 1e-12 * variances[-1]:
             return None
         offsets = (axes / np.sqrt(variances)).T @ offsets
-        squares = (offsets**2).sum(axis=0)
+        squares = np.einsum("ij,ij->j", offsets, offsets)
         inside = squares < (math.sqrt(d) + _REACH) ** 2
     rows = np.argsort(-squares)[len(squares) - np.count_nonzero(inside) :]
     return rows, offsets[:, rows]
