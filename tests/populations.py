@@ -215,3 +215,33 @@ PROBLEMS = (
     linear, linear_as_a_sum, linear_with_own_peaks, linear_with_six_effects,
     learning, learning_at_own_rates,
 )  # fmt: skip
+
+
+def hidden_peak(seed=0):
+    """Vague priors, under which nearly all draws explain the readings as noise, or as a constant."""
+    rng, sd = np.random.default_rng(seed), 0.05
+    x = np.linspace(0, 10, 15).reshape(5, 3).T
+    y = 3 * np.exp(-x / 4 + x**2 / 20) + rng.normal(0, sd, (3, 1)) + rng.normal(0, sd, x.shape)
+    text = (
+        HEAD
+        + f"""parameters.a = "normal(0, 100)"
+        parameters.b = "normal(0, 100)"
+        parameters.c = "normal(0, 100)"
+        parameters.s = "loguniform(0.01, 100)"
+        groups.who.u = "normal(0, {sd})"
+        responses.y = "normal(u + a * exp(b * x + c * x^2), s)" """
+    )
+    b, c = np.meshgrid(np.linspace(-0.3, -0.2, 201), np.linspace(0.045, 0.055, 201))
+    curves = 100 * np.exp(b.reshape(-1, 1) * x.ravel() + c.reshape(-1, 1) * x.ravel() ** 2)
+    found = []
+    for s in quantiles(stats.loguniform(0.01, 100), 200)[:80]:
+        covariance = s**2 * np.eye(15) + sd**2 * np.kron(np.eye(3), np.ones((5, 5)))
+        # The amplitude adds a term of rank one to that covariance.
+        pulled = curves @ np.linalg.inv(covariance)
+        precision = 1 + (pulled * curves).sum(axis=1)
+        gain = (pulled @ y.ravel()) ** 2 / precision - np.log(precision)
+        found.append(
+            stats.multivariate_normal(cov=covariance).logpdf(y.ravel()) + log_mean(gain / 2)
+        )
+    box = 0.1 * 0.01 * stats.norm(0, 100).pdf(0) ** 2
+    return text, observations(x, y), special.logsumexp(found) + np.log(box / 200)

@@ -15,6 +15,7 @@ from tiebreak_server.modeling.model import Model
 from tiebreak_server.modeling.observation import EXACT
 from tiebreak_server.modeling.prior import Marginal
 from tiebreak_server.predictive import predictive_model
+from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.data import Data
 
 # Values are turned back into scores within this many sds: all but 1e-15 of the prior.
@@ -40,10 +41,13 @@ class Residuals(NamedTuple):
 class Density:
     """One model's posterior over normal scores z: likelihood(z) x N(z; 0, I)."""
 
-    def __init__(self, model: Model, data: Data, budget: Budget) -> None:
+    def __init__(
+        self, model: Model, data: Data, budget: Budget, predictive: PredictiveModel | None = None
+    ) -> None:
+        """`predictive` is by default the model's own."""
         self.model, self.data, self.budget = model, data, budget
-        self.d, self.cost = len(model.prior.names), evaluation_cost(model, len(data))
-        self.predictive = predictive_model(model)
+        self.predictive = predictive or predictive_model(model)
+        self.d, self.cost = len(model.prior.names), evaluation_cost(self.predictive, len(data))
         self.exact = {
             name: np.flatnonzero(data.readings[name][0] == EXACT) for name in model.families
         }
@@ -66,7 +70,7 @@ class Density:
         return self.log_likelihood_of(self.values(z), len(z))
 
     def log_likelihood_of(self, values: Values, size: int) -> Array:
-        self.budget.spend(size * self.cost)
+        self.budget.spend(max(size, self.predictive.least_batch) * self.cost)
         found = self.predictive.log_likelihood(values, size, self.data) if size else np.zeros(0)
         return np.where(found < np.inf, found, -np.inf)
 

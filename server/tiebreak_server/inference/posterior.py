@@ -13,7 +13,13 @@ import numpy as np
 
 from tiebreak_server.inference import doubts, proposal, tuning
 from tiebreak_server.inference.cloud import Cloud, Points
-from tiebreak_server.inference.renewal import Renewal, Upkeep, stream
+from tiebreak_server.inference.renewal import (
+    Renewal,
+    Upkeep,
+    could_hide_a_peak,
+    has_doubled,
+    stream,
+)
 from tiebreak_server.inference.sampler import Effort, Sampler, from_prior
 from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.inference.verification import Findings
@@ -151,7 +157,7 @@ class Posterior:
         if cloud.had_undefined:
             undefined = max(undefined, float(start.cloud.weights[np.isnan(increment)].sum()))
         reweighted = start._with(both, cloud, start.upkeep, undefined)
-        if not reweighted._needs_renewal(table):
+        if not reweighted._needs_renewal(table, len(self.data)):
             return reweighted
         if not cloud.alive and len(new) > 1:
             return start._update_in_two(new, both, 2, table)
@@ -225,12 +231,18 @@ class Posterior:
             rest, both, table=table
         )
 
-    def _needs_renewal(self, table: bool) -> bool:
-        upkeep = self.upkeep
+    def _needs_renewal(self, table: bool, before: int) -> bool:
+        """`before` is the number of rows before the latest update."""
+        upkeep, rows = self.upkeep, len(self.data)
         if self._freshness < tuning.RENEW_NOW or upkeep.findings.divergence:
             return True
-        watched = (table or upkeep.findings.hard) and not upkeep.rough and len(self.cloud) > 1
-        return watched and upkeep.has_outgrown_search(len(self.data))
+        findings, cloud = upkeep.findings, self.cloud
+        if upkeep.rough or not upkeep.has_outgrown_search(rows):
+            return False
+        if table or findings.hard or findings.search_doubt:
+            return len(cloud) > 1
+        several = findings.optima.size > len(cloud.points.scores)
+        return (several or has_doubled(before, rows)) and could_hide_a_peak(cloud, self.model, rows)
 
     def _renewal(self, purpose: int, table: bool = False) -> Renewal:
         rng = stream(self.seed, self.model, len(self.data), purpose)

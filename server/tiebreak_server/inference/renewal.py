@@ -11,7 +11,7 @@ from dataclasses import field, replace
 
 import numpy as np
 
-from tiebreak_server.inference import incremental, proposal, support, tuning
+from tiebreak_server.inference import guided, incremental, proposal, support, tuning
 from tiebreak_server.inference.cloud import Cloud, Points, pooled, weighted_moments
 from tiebreak_server.inference.density import Density
 from tiebreak_server.inference.sampler import Effort, Sampler, from_prior
@@ -43,9 +43,29 @@ class Upkeep:
         return not searched or rows >= tuning.SEARCH_GROWTH * searched + 1
 
 
+def has_doubled(before: int, rows: int) -> bool:
+    """Return whether the rows have passed a power of two."""
+    return rows.bit_length() > before.bit_length()
+
+
 def stream(seed: int, model: Model, position: int, purpose: int) -> np.random.Generator:
     name = zlib.crc32(model.name.encode(errors="replace"))
     return np.random.default_rng([seed, name, position, purpose])
+
+
+def could_hide_a_peak(cloud: Cloud, model: Model, rows: int) -> bool:
+    """Return whether the prior is so wide that its draws may all miss the parameters that fit.
+
+    If a typical draw from it lacks D nats a reading, those fill about D^(-d / 2) of it. The
+    particles can then settle on a poor fit, such as one that takes all the readings for noise.
+    """
+    d, readings = len(cloud.points.scores), rows * len(model.families)
+    if not 0 < d < readings:
+        return False
+    # The prior's share of the draws are the least likely, so this is about their median.
+    rank = int(len(cloud) * tuning.PRIOR_SHARE / 2)
+    lack = cloud.log_likelihood.max() - np.partition(cloud.log_likelihood, rank)[rank]
+    return bool(lack / readings > tuning.HIDING ** (2 / d))
 
 
 class Renewal:
@@ -61,10 +81,12 @@ class Renewal:
         table: bool = False,
     ) -> None:
         self.model, self.data, self.upkeep, self.table = model, data, upkeep, table
-        self.d, self.cost = len(model.prior.names), evaluation_cost(model, len(data))
+        self.predictive = predictive_model(model)
+        self.d, self.cost = len(model.prior.names), evaluation_cost(self.predictive, len(data))
         # A likelihood that is itself an integral is too noisy and too slow a call to optimise.
-        noisy = predictive_model(model).integrates
+        noisy = self.predictive.integrates
         self.searchable = not (noisy or upkeep.rough)
+        self.guided = noisy and self.d > 0 and not upkeep.rough
         self.hard = upkeep.findings.hard and self.searchable
         self.sampler = Sampler(particles, upkeep.effort, rng, noisy or upkeep.rough)
         self.surveyed = upkeep.surveyed
@@ -73,7 +95,7 @@ class Renewal:
         self.budget = self.fast_budget()
 
     def fast_budget(self) -> Budget:
-        draws = tuning.ROUGH_DRAWS if self.upkeep.rough else tuning.UNSEARCHED_DRAWS
+        draws = tuning.ROUGH_DRAWS if self.upkeep.rough else tuning.GUIDED_DRAWS
         draws = tuning.FAST_DRAWS if self.searchable else draws
         size = Sampler(self.sampler.particles, Effort(), self.sampler.rng).size(self.d)
         scale = max(self.sampler.particles / 2048, 1) ** 0.5
@@ -114,6 +136,12 @@ class Renewal:
         lost = reweighted.log_evidence > cloud.log_evidence + tuning.OVERSTATED
         imprecise = cloud.error > incremental.aim(sampler.particles)
         struggled = lost or imprecise or not drawn.proposal or self.budget.used > 1
+        if self.guided and cloud.alive:
+            struggled = lost or cloud.error > tuning.MOST_ERROR or self.budget.used > 1
+            due = self.upkeep.has_outgrown_search(len(self.data))
+            if due and (struggled or self._audit_is_due(cloud)):
+                candidate = None if struggled else drawn
+                return self._guided([cloud, reweighted], candidate)
         if self.searchable and (struggled or self._audit_is_due(cloud)):
             samples = [cloud, reweighted] if struggled else [cloud]
             return self._verified(samples, True, None if struggled else drawn)
@@ -136,6 +164,10 @@ class Renewal:
             return True
         if self.table and (self.d > 2 or rows <= tuning.LONG_TABLE):
             return True
+        if (several or has_doubled(findings.searched, rows)) and could_hide_a_peak(
+            cloud, self.model, rows
+        ):
+            return True
         if rows < 2 * findings.searched:
             return False
         narrow = mean - cloud.log_evidence > tuning.NARROW
@@ -157,6 +189,19 @@ class Renewal:
         )
         if not candidate or cloud is not candidate.cloud:
             sampler.effort = Effort()
+        return cloud, self._upkeep(cloud, findings)
+
+    def _guided(self, samples: list[Cloud], candidate: Population | None) -> tuple[Cloud, Upkeep]:
+        model, data, sampler = self.model, self.data, self.sampler
+        share = 1.0 if self.table else tuning.READING_SHARE
+        search = Budget(
+            tuning.HARD_WORK * tuning.SEARCH_SHARE * share * tuning.EARLY_SHARE**self.early
+        )
+        guide = Density(model, data, search, self.predictive.guide())
+        density = Density(model, data, self.fast_budget())
+        cloud, findings = guided.verify(
+            density, guide, samples, candidate, self.upkeep.findings, sampler.particles, sampler.rng
+        )
         return cloud, self._upkeep(cloud, findings)
 
     def _upkeep(self, cloud: Cloud, findings: Findings) -> Upkeep:

@@ -12,6 +12,7 @@ from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive import predictive_model
+from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.data import Data
 
 
@@ -34,11 +35,12 @@ class Budget:
         self.spent += operations + tuning.CALL_COST
 
 
-def evaluation_cost(model: Model, rows: int) -> float:
+def evaluation_cost(predictive: PredictiveModel, rows: int) -> float:
     """Return roughly how many operations one particle's likelihood takes."""
+    model = predictive.model
     row = len(model.program.instructions) + tuning.READING_COST * len(model.families)
     states = len(model.section.ode.rates) if model.section.ode else 0
-    row *= tuning.INTEGRAL_COST if predictive_model(model).integrates else 1
+    row *= tuning.INTEGRAL_COST if predictive.integrates else 1
     return rows * row + tuning.PARAMETER_COST * len(model.prior.names) + tuning.STATE_COST * states
 
 
@@ -55,8 +57,8 @@ class Tempered:
 
     def evaluate(self, values: Values, size: int) -> tuple[Array, Array]:
         """Return the tempered log likelihood, and log p(new | old); both -inf where undefined."""
-        self.budget.spend(size * evaluation_cost(self.model, len(self.old) + len(self.new or ())))
         predictive = predictive_model(self.model)
+        self.budget.spend(size * evaluation_cost(predictive, len(self.old) + len(self.new or ())))
         total = predictive.log_likelihood(values, size, self.old)
         log_increment = np.zeros(size)
         if self.new is not None:

@@ -46,8 +46,8 @@ UNSEEN = 3
 # Besides those at the optima, a mixture keeps at most this many components.
 MOST_COMPONENTS = 512
 # The fast path gives way after this many operations, or this many clouds' worth if that is more;
-# much later for a model that cannot be searched, since nothing else can take over.
-FAST_WORK, FAST_DRAWS, UNSEARCHED_DRAWS = 6e8, 10, 1000
+# much later where group effects are integrated, since what takes over is slow too.
+FAST_WORK, FAST_DRAWS, GUIDED_DRAWS = 6e8, 10, 100
 # The same for a rough answer, such as the chance of an outlier: enough for about 20 stages.
 ROUGH_DRAWS = 30
 # A table's verification may take this many operations, or this many evaluations if that is more.
@@ -64,6 +64,8 @@ SEARCH_GROWTH = 1.25
 # Others are searched as their data double, if they have this many parameters, or have shrunk to
 # exp(-NARROW) of the prior, so that its draws would no longer land in a second mode.
 MANY_PARAMETERS, NARROW = 5, 10.0
+# So are those whose good fits may fill less than one part in this many of the prior.
+HIDING = 300.0
 # The error that a hard posterior aims for, and that beyond which any evidence is unreliable.
 HARD_ERROR, MOST_ERROR = 0.025, 0.1
 # Old particles that show this many nats more evidence than new ones reveal a lost mode.

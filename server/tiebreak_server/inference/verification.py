@@ -53,6 +53,12 @@ class Findings:
     divergence: str | None = None
 
 
+def starts_from(found: Findings, samples: Sequence[Cloud]) -> Array:
+    """Return where a search starts besides the prior: at earlier optima, and at some particles."""
+    drawn = [c.points.scores.T[np.unique(c.resample(_PARTICLE_STARTS))] for c in samples]
+    return np.concatenate([np.reshape(found.optima, (-1, drawn[0].shape[1])), *drawn])
+
+
 class Verification:
     """One posterior's verification, within the budget of its `density`."""
 
@@ -110,10 +116,8 @@ class Verification:
         self.found = replace(self.found, **changes)
 
     def _modes(self, samples: Sequence[Cloud], search: bool) -> Modes:
-        known = [np.reshape(self.found.optima, (-1, self.density.d))]
-        known += [c.points.scores.T[np.unique(c.resample(_PARTICLE_STARTS))] for c in samples]
         finder = Search(self.density, self.rng, self.until)
-        return (finder.run if search else finder.follow)(np.concatenate(known))
+        return (finder.run if search else finder.follow)(starts_from(self.found, samples))
 
     def _divergence(self, modes: Modes, best: Cloud) -> str | None:
         if max(best.log_evidence, modes.optima.heights.max(initial=-np.inf)) < -tuning.LARGEST:

@@ -30,6 +30,8 @@ class PredictiveModel:
 
     # True if the likelihood is a numerical integral: dear for each call, and slightly noisy.
     integrates = False
+    # Fewer particles than this take no less time.
+    least_batch = 0
     # True if the order of the readings matters.
     ordered = False
 
@@ -71,6 +73,10 @@ class PredictiveModel:
         """Return the error, in nats, that integrating latent values adds to the log evidence of
         these weighted particles; and if the integration failed, the cause and the remedy."""
         return 0.0, ""
+
+    def guide(self) -> "PredictiveModel":
+        """Return a smooth, cheap likelihood whose peaks are near this one's."""
+        return self
 
     def first_part(self, data: Data, one_in: int) -> Array:
         """Return which rows to absorb first, if about one in `one_in` should be."""

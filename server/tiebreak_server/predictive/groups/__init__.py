@@ -22,8 +22,15 @@ from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.carried import CarriedState
 from tiebreak_server.predictive.data import Data
-from tiebreak_server.predictive.groups.integral import Integral, copies, effort_for, integrate
+from tiebreak_server.predictive.groups.integral import (
+    FEWEST,
+    Integral,
+    copies,
+    effort_for,
+    integrate,
+)
 from tiebreak_server.predictive.groups.integrand import Integrand
+from tiebreak_server.predictive.groups.typical import Typical
 from tiebreak_server.predictive.memory import Memory
 
 # The integration has failed if its error is more than this many nats, or if this share of the
@@ -34,7 +41,7 @@ _VERSIONS = 3
 
 
 class GroupEffects(PredictiveModel):
-    integrates = True
+    integrates, least_batch = True, FEWEST
 
     def __init__(self, model: Model) -> None:
         assert model.population
@@ -78,6 +85,9 @@ class GroupEffects(PredictiveModel):
             "parameters vary by group, or narrow their priors; and where you can, move shared "
             "parameters into an effect's prior, as in normal(typical, spread)."
         )
+
+    def guide(self) -> PredictiveModel:
+        return Typical(self._within)
 
     def first_part(self, data: Data, one_in: int) -> Array:
         labels, group = np.unique(self._labels(data), return_inverse=True)

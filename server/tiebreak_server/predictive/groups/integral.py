@@ -23,7 +23,7 @@ _CELLS = {1: 16, 2: 32, 3: 64, 4: 128, 5: 128, 6: 128}
 # be computed for each particle, and where it need not be.
 _MOST_DEAR, _MOST_CHEAP = 4, 16
 # Fewer particles than this are each estimated several times, which also gives enough draws.
-_FEWEST = 1024
+FEWEST = 1024
 # The relative variance that an estimate aims for. Fifty groups then leave most of the particles'
 # effective number, and the estimate of that variance errs on the high side.
 _VARIANCE = 0.008
@@ -55,7 +55,7 @@ class Integral(NamedTuple):
 
 
 def copies(size: int) -> int:
-    return -(-_FEWEST // size)
+    return -(-FEWEST // size)
 
 
 def effort_for(groups: int) -> int:
