@@ -218,7 +218,7 @@ PROBLEMS = (
 
 
 def hidden_peak(seed=0):
-    """Vague priors, under which nearly all draws explain the readings as noise, or as a constant."""
+    """Vague priors, under which nearly all draws take the readings for noise."""
     rng, sd = np.random.default_rng(seed), 0.05
     x = np.linspace(0, 10, 15).reshape(5, 3).T
     y = 3 * np.exp(-x / 4 + x**2 / 20) + rng.normal(0, sd, (3, 1)) + rng.normal(0, sd, x.shape)

@@ -26,8 +26,9 @@ _AGREEMENT = 3.3
 # A reading is absurd if it is this many times further from what the priors predict than those
 # predictions are wide. Most readings pass on a few draws, and only the rest are tried on more.
 _ABSURD, _PRIOR_DRAWS = 1e9, (4, 256)
-# Instruments report an overload with a number above this.
-_CODE = 1e30
+# Instruments report an overload with a number above the first. No code is below the second, though
+# an ordinary reading may be far from predictions that a vague prior makes all but 0.
+_CODE, _LEAST_CODE = 1e30, 90.0
 
 
 def _sample_at(posterior: Posterior, row: Data, count: int) -> Sample:
@@ -143,7 +144,7 @@ def _far_outside(model: Model, data: Data, draws: int) -> Array:
         (side, y), (mean, sd) = data.readings[name], distribution.mean_sd()
         low = np.fmin.reduce(np.atleast_2d(mean - sd), axis=1, keepdims=True)
         high = np.fmax.reduce(np.atleast_2d(mean + sd), axis=1, keepdims=True)
-        reach = _ABSURD * (high - low + distribution.discrete)
+        reach = np.maximum(_ABSURD * (high - low + distribution.discrete), _LEAST_CODE)
         # A model with a state predicts nothing from its prior alone.
         beyond = np.where(reach >= 0, np.maximum(low - y, y - high) > reach, abs(y) > _CODE)
         far |= (side == EXACT) & beyond

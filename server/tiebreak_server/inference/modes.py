@@ -68,6 +68,8 @@ class Search:
         self._lesser: dict[float, neighbours.Starts] = {}
         self._explored: list[float] = []
         self._resolved = True
+        # Whether starts take their sizes from the data, which the prior's draws proved to need.
+        self._natural = False
         self._exact_fits = self._held_out = self.optima
         # Only a table has the time for very many optima.
         roomy = density.budget.allowed >= tuning.HARD_WORK
@@ -84,6 +86,8 @@ class Search:
         starts, settled = tuning.FIRST_STARTS, True
         found = self._climb(np.vstack([self._starts(starts), known]), independent=starts)
         novelty = 1.0
+        if len(self.optima) and not (self._is_unanimous() and self._is_pinned()):
+            found = self._try_natural_sizes() or found
         while len(self.optima) and not self._exact_fit_leads():
             if len(self.reached) == starts and self._is_unanimous():
                 break
@@ -105,6 +109,19 @@ class Search:
                 0
             ]
         return self._result()
+
+    def _is_pinned(self) -> bool:
+        """Return whether the data narrow the best optimum in every direction, as on no plateau."""
+        return bool(np.linalg.norm(self.optima.factors[0], 2) ** 2 < tuning.LOOSE)
+
+    def _try_natural_sizes(self) -> Normals | None:
+        """If such starts lead to the best optimum yet, keep to them, and return what they found."""
+        self._natural, best = True, self.optima.heights[0]
+        found, levels = self._optima_from(self._starts(tuning.FIRST_STARTS))
+        self._keep(found)
+        self._natural = bool(len(found) and found.heights[0] > best + _SAME_FIT)
+        self.reached += levels.tolist() * self._natural
+        return found if self._natural else None
 
     def _suffices(self, settled: bool) -> bool:
         hits, used = self._hits(), self.density.budget.used / self.until
@@ -130,6 +147,7 @@ class Search:
     def _starts(self, count: int) -> Array:
         """Return prior draws: the most probable, and as many again chosen blindly."""
         z = sobol.normal(self.density.d, _CHOICE * count, self.rng).T
+        z = neighbours.natural(self.density, z, self.rng) if self._natural else z
         heights = self.density.height(z)
         best = np.argsort(-heights, kind="stable")[: count // 2]
         heights[best] = -np.inf

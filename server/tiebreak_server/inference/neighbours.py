@@ -19,6 +19,8 @@ _UNRESOLVED = 0.03
 # scan. For a sinusoid that is five points to each peak of its periodogram.
 _SPACING = 0.7
 _FEWEST_POINTS = 32
+# The share of the parameters that `natural` changes.
+_NATURAL = 0.85
 
 
 class Starts(NamedTuple):
@@ -47,6 +49,24 @@ def swaps(density: Density, optimum: Array) -> Starts:
     return Starts(scores[allowed], held[allowed])
 
 
+def natural(density: Density, z: Array, rng: np.random.Generator) -> Array:
+    """Give most parameters of these prior draws a size that occurs in the data.
+
+    Under a vague prior, a position is seldom among the settings, or a rate near their reciprocal.
+    Nothing then changes with it, so no climb can lead there.
+    """
+    data = density.data
+    settings = data.rows[:, : len(data.variables)].ravel()
+    readings = np.concatenate([np.ravel(y) for _, y in data.readings.values()])
+    kinds = [settings, settings, 1 / settings, readings, np.ones(1)]
+    sizes = np.choose(
+        rng.integers(len(kinds), size=z.shape), [rng.choice(k, z.shape) for k in kinds]
+    )
+    sizes *= np.exp(rng.standard_normal(z.shape) * rng.integers(2, size=z.shape))
+    scores = density.scores(np.nan_to_num(sizes) * rng.choice([1, 1, -1], z.shape))
+    return np.where((abs(scores) < OUTSIDE) & (rng.random(z.shape) < _NATURAL), scores, z)
+
+
 def scan(density: Density, optimum: Array, k: int, most: int) -> tuple[Starts, bool]:
     """Return the best peaks of parameter k's profile, and whether `most` points resolved it."""
     grid, resolved = _grid(density, optimum, k, most, _FEW_NODES)
@@ -69,7 +89,8 @@ def _grid(density: Density, optimum: Array, k: int, most: int, count: int) -> tu
     z[:, :, k] = nodes + np.array([[0.0], [1e-7]])
     gap = density.residuals(z).gap
     # Predictions that are wildly off need no resolving.
-    typical = np.nanmedian(abs(gap[0]).max(axis=1, initial=0.0)) + 1e-300
+    worst = abs(gap[0]).max(axis=1, initial=0.0)
+    typical = np.median(worst[~np.isnan(worst)] if np.isfinite(worst).any() else 1.0) + 1e-300
     here, there = np.nan_to_num(np.tanh(gap / (3 * typical)))
     spread = np.sqrt(here.var(axis=0).sum()) + 1e-300
     speed = np.linalg.norm(there - here, axis=1) / (1e-7 * spread * _SPACING)

@@ -11,15 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tiebreak_server.inference import doubts, proposal, tuning
+from tiebreak_server.inference import doubts, hiding, proposal, tuning
 from tiebreak_server.inference.cloud import Cloud, Points
-from tiebreak_server.inference.renewal import (
-    Renewal,
-    Upkeep,
-    could_hide_a_peak,
-    has_doubled,
-    stream,
-)
+from tiebreak_server.inference.renewal import Renewal, Upkeep, stream
 from tiebreak_server.inference.sampler import Effort, Sampler, from_prior
 from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.inference.verification import Findings
@@ -157,11 +151,12 @@ class Posterior:
         if cloud.had_undefined:
             undefined = max(undefined, float(start.cloud.weights[np.isnan(increment)].sum()))
         reweighted = start._with(both, cloud, start.upkeep, undefined)
-        if not reweighted._needs_renewal(table, len(self.data)):
+        suspect = reweighted._is_suspect(start)
+        if not (suspect or reweighted._needs_renewal(table)):
             return reweighted
         if not cloud.alive and len(new) > 1:
             return start._update_in_two(new, both, 2, table)
-        renewal = reweighted._renewal(1, table)
+        renewal = reweighted._renewal(1, table, suspect)
         enough = max(0.04 * self.particles, 4 * proposal.fewest_particles(len(cloud.points.scores)))
         if cloud.ess >= enough and (self.data or len(new) == 1):
             return self._with(both, *renewal.refresh(cloud), undefined)
@@ -231,19 +226,24 @@ class Posterior:
             rest, both, table=table
         )
 
-    def _needs_renewal(self, table: bool, before: int) -> bool:
-        """`before` is the number of rows before the latest update."""
-        upkeep, rows = self.upkeep, len(self.data)
-        if self._freshness < tuning.RENEW_NOW or upkeep.findings.divergence:
+    def _needs_renewal(self, table: bool) -> bool:
+        upkeep, findings = self.upkeep, self.upkeep.findings
+        if self._freshness < tuning.RENEW_NOW or findings.divergence:
             return True
-        findings, cloud = upkeep.findings, self.cloud
-        if upkeep.rough or not upkeep.has_outgrown_search(rows):
+        if not (table or findings.hard or findings.search_doubt) or upkeep.rough:
             return False
-        if table or findings.hard or findings.search_doubt:
-            return len(cloud) > 1
-        several = findings.optima.size > len(cloud.points.scores)
-        return (several or has_doubled(before, rows)) and could_hide_a_peak(cloud, self.model, rows)
+        return len(self.cloud) > 1 and upkeep.has_outgrown_search(len(self.data))
 
-    def _renewal(self, purpose: int, table: bool = False) -> Renewal:
+    def _is_suspect(self, start: "Posterior") -> bool:
+        """Return whether it is time to look for a hidden peak, having come here from `start`."""
+        upkeep, rows = self.upkeep, len(self.data)
+        if not hiding.is_time(self.model, len(start.data), rows, upkeep.findings.searched):
+            return False
+        # A reading that has left few particles shows little of the posterior's shape.
+        shown = self if self.cloud.ess > tuning.SHAPE_ESS or not start.data else start
+        due = not upkeep.rough and shown.cloud.alive and upkeep.has_outgrown_search(rows)
+        return due and hiding.could_hide_a_peak(shown.cloud, self.model, shown.data)
+
+    def _renewal(self, purpose: int, table: bool = False, suspect: bool = False) -> Renewal:
         rng = stream(self.seed, self.model, len(self.data), purpose)
-        return Renewal(self.model, self.data, self.particles, self.upkeep, rng, table)
+        return Renewal(self.model, self.data, self.particles, self.upkeep, rng, table, suspect)

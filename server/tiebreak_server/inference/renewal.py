@@ -43,33 +43,14 @@ class Upkeep:
         return not searched or rows >= tuning.SEARCH_GROWTH * searched + 1
 
 
-def has_doubled(before: int, rows: int) -> bool:
-    """Return whether the rows have passed a power of two."""
-    return rows.bit_length() > before.bit_length()
-
-
 def stream(seed: int, model: Model, position: int, purpose: int) -> np.random.Generator:
     name = zlib.crc32(model.name.encode(errors="replace"))
     return np.random.default_rng([seed, name, position, purpose])
 
 
-def could_hide_a_peak(cloud: Cloud, model: Model, rows: int) -> bool:
-    """Return whether the prior is so wide that its draws may all miss the parameters that fit.
-
-    If a typical draw from it lacks D nats a reading, those fill about D^(-d / 2) of it. The
-    particles can then settle on a poor fit, such as one that takes all the readings for noise.
-    """
-    d, readings = len(cloud.points.scores), rows * len(model.families)
-    if not 0 < d < readings:
-        return False
-    # The prior's share of the draws are the least likely, so this is about their median.
-    rank = int(len(cloud) * tuning.PRIOR_SHARE / 2)
-    lack = cloud.log_likelihood.max() - np.partition(cloud.log_likelihood, rank)[rank]
-    return bool(lack / readings > tuning.HIDING ** (2 / d))
-
-
 class Renewal:
-    """One renewal of the posterior of `data`. `table` says that many rows may have come at once."""
+    """One renewal of the posterior of `data`. `table` says that many rows may have come at once,
+    and `suspect` that a peak could be hidden."""
 
     def __init__(
         self,
@@ -79,8 +60,10 @@ class Renewal:
         upkeep: Upkeep,
         rng: np.random.Generator,
         table: bool = False,
+        suspect: bool = False,
     ) -> None:
         self.model, self.data, self.upkeep, self.table = model, data, upkeep, table
+        self.suspect = suspect
         self.predictive = predictive_model(model)
         self.d, self.cost = len(model.prior.names), evaluation_cost(self.predictive, len(data))
         # A likelihood that is itself an integral is too noisy and too slow a call to optimise.
@@ -155,7 +138,7 @@ class Renewal:
         findings, rows = self.upkeep.findings, len(self.data)
         (mean,), (variance,) = weighted_moments(cloud.log_likelihood[None], cloud.weights)
         # A normal posterior's log likelihood has variance d / 2, and a deep funnel's far more.
-        if variance > 2 * self.d + tuning.FUNNEL:
+        if self.suspect or variance > 2 * self.d + tuning.FUNNEL:
             return True
         if not self.upkeep.has_outgrown_search(rows):
             return False
@@ -163,10 +146,6 @@ class Renewal:
         if findings.search_doubt or (findings.ever_hard and several):
             return True
         if self.table and (self.d > 2 or rows <= tuning.LONG_TABLE):
-            return True
-        if (several or has_doubled(findings.searched, rows)) and could_hide_a_peak(
-            cloud, self.model, rows
-        ):
             return True
         if rows < 2 * findings.searched:
             return False

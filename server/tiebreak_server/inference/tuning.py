@@ -64,8 +64,10 @@ SEARCH_GROWTH = 1.25
 # Others are searched as their data double, if they have this many parameters, or have shrunk to
 # exp(-NARROW) of the prior, so that its draws would no longer land in a second mode.
 MANY_PARAMETERS, NARROW = 5, 10.0
-# So are those whose good fits may fill less than one part in this many of the prior.
-HIDING = 300.0
+# Above this share of the prior's variance, a direction may be one along which nothing changes.
+LOOSE = 0.3
+# So many effective particles are enough to judge that.
+SHAPE_ESS = 50
 # The error that a hard posterior aims for, and that beyond which any evidence is unreliable.
 HARD_ERROR, MOST_ERROR = 0.025, 0.1
 # Old particles that show this many nats more evidence than new ones reveal a lost mode.

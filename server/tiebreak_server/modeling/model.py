@@ -76,7 +76,7 @@ class Setting:
 
 class Model:
     def __init__(self, name: str, section: ModelSection, setting: Setting) -> None:
-        self._space, outer = setting.space, setting.scope
+        self.space, outer = setting.space, setting.scope
         self.name, self.section, self.place = name, section, f"models.{name}"
         stated = self._parse("parameters", section.parameters)
         priors = {key: formula for key, formula in stated.items() if self._is_prior(formula, outer)}
@@ -96,7 +96,7 @@ class Model:
         self._scope = scope = self._own_scope(outer)
         self.definitions = scope.definitions
         self.prior = Prior.build(priors, scope, f"{self.place}.parameters")
-        self._given_labels = [name for name in scope.labels if name not in self._space.names]
+        self._given_labels = [name for name in scope.labels if name not in self.space.names]
         correlations = self._correlations()
         of_effects = {
             pair: r
@@ -111,7 +111,7 @@ class Model:
         self._find_dependence()
         self.targets: tuple[str, ...] = ()
         self.group_targets: tuple[str, ...] = ()
-        self.events = self.compile(self._space.events)
+        self.events = self.compile(self.space.events)
         # What is derived from this model and should live as long as it does.
         self.derived: dict[object, Any] = {}
 
@@ -131,8 +131,8 @@ class Model:
         effects = [name for effect in section.groups.values() for name in effect]
         states = [*section.state, *(section.ode.rates if section.ode else ())]
         taken = set(self.variables)
-        if self._space.series:
-            check_name(RUN, f"design.{self._space.series}", [*taken, *section.responses])
+        if self.space.series:
+            check_name(RUN, f"design.{self.space.series}", [*taken, *section.responses])
             taken.add(RUN)
         for name in [*self.parameters, *self.fixed, *effects, *section.define, *states]:
             check_name(name, self.place, taken)
@@ -160,7 +160,7 @@ class Model:
             cause = f"effects can vary by one label only, not by both {' and '.join(groups)}."
             raise problem(place, cause)
         ((given, sources),) = groups.items()
-        if given not in self._given_labels and not (given == RUN and self._space.series):
+        if given not in self._given_labels and not (given == RUN and self.space.series):
             raise unknown(place, "[given] label", given, self._given_labels)
         formulas = self._parse(f"groups.{given}", sources)
         return Population(given, formulas, correlations, self._scope, self.parameters)
@@ -168,10 +168,10 @@ class Model:
     def _state(self) -> StateRules | None:
         if not self.section.state:
             return None
-        if self._space.series:
-            cause = f"cannot be used with runs of several points, such as {self._space.series} has."
+        if self.space.series:
+            cause = f"cannot be used with runs of several points, such as {self.space.series} has."
             raise problem(f"{self.place}.state", cause)
-        design = [*self._space.names, *self._space.settings]
+        design = [*self.space.names, *self.space.settings]
         return StateRules(self.section.state, self, self._given_labels, design)
 
     def _dynamics(self, scope: Scope) -> "Dynamics | None":
@@ -180,7 +180,7 @@ class Model:
         # Most files have no equations, and their commands need not load the solver.
         from tiebreak_server.modeling.ode.dynamics import Dynamics
 
-        return Dynamics(self.section.ode, scope, self._space.names, f"{self.place}.ode")
+        return Dynamics(self.section.ode, scope, self.space.names, f"{self.place}.ode")
 
     def _compile_responses(
         self,

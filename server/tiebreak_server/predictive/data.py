@@ -8,7 +8,7 @@ from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.caching import cached, immutable
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.model import RUN, Model
-from tiebreak_server.modeling.observation import Observation, Reading, split
+from tiebreak_server.modeling.observation import EXACT, Observation, Reading, split
 from tiebreak_server.modeling.variables import encode
 
 # The side of a response that was not measured; the others are BELOW, EXACT and ABOVE.
@@ -90,6 +90,12 @@ class Data:
         start += 2 * self.responses.index(response)
         rows[:, start : start + 2] = side, value
         return self._with(rows, inexact=True)
+
+    def at_settings(self, settings: Array) -> "Data":
+        """Return rows of this layout with these design values, and 0.5 for all else."""
+        rows = np.full((len(settings), self.rows.shape[1]), 0.5)
+        rows[:, : settings.shape[1]], rows[:, len(self.variables) :: 2] = settings, EXACT
+        return self._with(rows)
 
     def muted(self, which: Array) -> "Data":
         """Return these rows, of which some add no likelihood but still move a `state`."""
