@@ -37,7 +37,8 @@ def test_a_position_is_found_though_nearly_all_of_its_prior_is_beyond_the_readin
     x = rng.uniform(0, 10, 24)
     y = 3 * SHAPES[shape](x, 4) + rng.normal(0, 0.05, 24)
     priors = {"a": "normal(0, 1000)", "b": "normal(0, 1000)", "sd": "loguniform(0.001, 10)"}
-    experiment = experiment_of({"m": model_of(f"normal(a * {shape}, sd)", **priors)}, SETTINGS, KEEP_ALL)  # fmt: skip
+    body = model_of(f"normal(a * {shape}, sd)", **priors)
+    experiment = experiment_of({"m": body}, SETTINGS, KEEP_ALL)
 
     # The amplitude is integrated in closed form, and the others on a grid.
     b, sd = np.linspace(3.8, 4.2, 801), np.geomspace(0.001, 10, 400)[:, None]

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tiebreak_server.modeling.variables import DesignVariable
@@ -22,6 +22,7 @@ def worst_miss(function, curve):
 
 
 @given(st.floats(0.1, 3000) | st.sampled_from([32, 64, 96, 320]), st.floats(0, 6))
+@example(96, 2.59375)
 def test_a_wave_is_followed_or_declared_too_fast(cycles, phase):
     def wave(x):
         return np.cos(2 * np.pi * cycles * x + phase)

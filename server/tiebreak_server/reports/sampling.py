@@ -60,7 +60,9 @@ def sample(
         doubtful = np.flatnonzero(divisible & (misses > _TOLERANCE))
         if not len(doubtful) or len(x) >= most:
             return Sampled(_decoded(variable, x), y, bool((misses[doubtful] < _FAIR).all()))
-        i = np.sort(doubtful[np.argsort(-misses[doubtful], kind="stable")[: most - len(x)]])
+        # Half of the points are kept back for what this round's probes reveal.
+        room = (most - len(x) + 1) // 2 if len(x) > len(start) else most - len(x)
+        i = np.sort(doubtful[np.argsort(-misses[doubtful], kind="stable")[:room]])
         found = evaluate(_decoded(variable, probes[i]))
         x, y = np.insert(x, i + 1, probes[i]), np.insert(y, i + 1, found, axis=-1)
 
