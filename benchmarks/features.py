@@ -31,7 +31,7 @@ from tiebreak_server.reports.session import state_report
 
 USUAL = {"particles": 2048, "designs": 200, "models": 3, "observations": 20}
 # The sizes that make another kind of problem, each with the figure that is then multiplied by ten.
-KINDS = {"parameters": 2, "variables": 1, "points": 20, "groups": 4}
+KINDS = {"parameters": 2, "points": 20, "groups": 4, "variables": 1}
 READINGS_PER_GROUP = 5
 HEADER = (
     "problem             interface feature      mean ms   p99 ms      MB   error    lost"
