@@ -154,10 +154,8 @@ class Linearisation:
         """`chosen` picks rows of the data; by default, all of them."""
         self.model = posterior.model
         self.rows = rows = posterior.data if chosen is None else posterior.data[chosen]
-        scores, weights = posterior.cloud.points.scores, posterior.cloud.weights
-        centre = scores[:, best_particle(posterior)]
-        offsets = scores - (scores @ weights)[:, None]
-        variances, directions = np.linalg.eigh((offsets * weights) @ offsets.T)
+        centre = posterior.cloud.points.scores[:, best_particle(posterior)]
+        variances, directions = np.linalg.eigh(posterior.cloud.moments()[1])
         axes = directions * np.sqrt(np.maximum(variances, 1e-22))
         self.prior_precision, self.prior_pull = axes.T @ axes, -axes.T @ centre
         # The group of each row, and its effects as normal scores, (rows, effects).

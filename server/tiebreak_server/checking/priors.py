@@ -32,12 +32,6 @@ _LOOSELY_KNOWN, _CORE = 0.02, 2.0
 Moments = tuple[Array, Array]
 
 
-def _moments(posterior: Posterior) -> Moments:
-    scores, weights = posterior.cloud.points.scores, posterior.cloud.weights
-    offsets = scores - (mean := scores @ weights)[:, None]
-    return mean, (offsets * weights) @ offsets.T
-
-
 def excess_width(posterior: Posterior) -> float:
     """Return the nats of evidence that a model loses by priors vaguer than one reading.
 
@@ -46,7 +40,7 @@ def excess_width(posterior: Posterior) -> float:
     """
     if not (posterior.cloud.alive and len(posterior.data)):
         return 0.0
-    variances = np.clip(np.linalg.eigvalsh(_moments(posterior)[1]), 1e-30, 1)
+    variances = np.clip(np.linalg.eigvalsh(posterior.cloud.moments()[1]), 1e-30, 1)
     return float(np.log1p((1 / variances - 1) / len(posterior.data)).sum() / 2)
 
 
@@ -69,7 +63,7 @@ def _vaguest(rival: Posterior, leader: Posterior) -> str:
     """Return the parameter that the data have narrowed most, beyond its twin in the leader."""
 
     def narrowing(posterior: Posterior) -> dict[str, float]:
-        variances = np.diagonal(_moments(posterior)[1]) + 1e-300
+        variances = np.diagonal(posterior.cloud.moments()[1]) + 1e-300
         return dict(zip(posterior.model.prior.names, -np.log(variances), strict=True))
 
     theirs, ours = narrowing(rival), narrowing(leader)
@@ -131,7 +125,7 @@ def sensitivity(posteriors: Sequence[Posterior], log_prob: Sequence[float]) -> S
         return dict(zip(models, softmax(np.add(log_prob, changes)).tolist(), strict=True))
 
     parameters = list(dict.fromkeys(n for p in posteriors for n in p.model.prior.names))
-    fitted = [(posterior, _moments(posterior)) for posterior in posteriors]
+    fitted = [(posterior, posterior.cloud.moments()) for posterior in posteriors]
     variations = [
         Variation(name, c, probabilities([_log_evidence_change(*own, name, c) for own in fitted]))
         for name in work.steps(parameters, "Varying the priors")

@@ -113,6 +113,12 @@ class Cloud:
     def alive(self) -> bool:
         return self.log_evidence > -math.inf
 
+    def moments(self) -> tuple[Array, Array]:
+        """Return the mean and covariance of the scores."""
+        mean = self.points.scores @ self.weights
+        offsets = self.points.scores - mean[:, None]
+        return mean, (offsets * self.weights) @ offsets.T
+
     def resample(self, count: int, offset: float = 0.5) -> Array:
         """Return `count` indices in proportion to the weights, by systematic resampling."""
         return systematic(self.weights, count, offset)

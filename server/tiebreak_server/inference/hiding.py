@@ -38,8 +38,10 @@ def is_time(model: Model, before: int, rows: int, searched: int) -> bool:
     fewest = len(model.prior.marginals) // len(model.families) + 1
     if rows < fewest or not model.prior.marginals:
         return False
-    if before < fewest or not searched:
-        return before < fewest or rows.bit_length() > before.bit_length()
+    if before < fewest:
+        return True
+    if not searched:
+        return rows.bit_length() > before.bit_length()
     return int(math.log(rows, tuning.SEARCH_GROWTH)) > int(math.log(before, tuning.SEARCH_GROWTH))
 
 
@@ -64,8 +66,7 @@ def _typical_lack(cloud: Cloud) -> float:
 
 def _is_loose(cloud: Cloud) -> bool:
     """A plateau, as where a peak's position is beyond all the readings, leaves a direction free."""
-    offsets = cloud.points.scores - (cloud.points.scores @ cloud.weights)[:, None]
-    return bool(np.linalg.eigvalsh((offsets * cloud.weights) @ offsets.T)[-1] > tuning.LOOSE)
+    return bool(np.linalg.eigvalsh(cloud.moments()[1])[-1] > tuning.LOOSE)
 
 
 def _could_fit_better(cloud: Cloud, model: Model, data: Data) -> bool:
