@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import populations
 from support import case_text, experiment_of, fitted, model_of
+from tiebreak_server.adaptive.engine import State
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 
@@ -49,6 +50,133 @@ def test_a_position_is_found_though_nearly_all_of_its_prior_is_beyond_the_readin
     exact = special.logsumexp(heights + stats.norm(0, 1000).logpdf(b), b=0.0005 / 399)
 
     assert_right(fitted(experiment, rows_of(x, y), seed, table), exact)
+
+
+def trapezoids(grid, prior):
+    """Return the prior's mass at each point of an uneven grid."""
+    return prior.pdf(grid) * np.gradient(grid)
+
+
+POSITIONS = np.concatenate([np.linspace(0, 12, 2401)[:-1], np.geomspace(12, 1000, 600)])
+SIZES, NOISES = np.geomspace(1e-3, 1000, 1200), np.geomspace(0.001, 10, 200)
+WIDE, ANY_NOISE = stats.uniform(0, 1000), stats.loguniform(0.001, 10)
+# A response, its second parameter's prior and grid, and the log density of y at x, b and that.
+TWO_PARAMETERS = {
+    "faint": (
+        "gamma(1 / p^2, 1 / p^2 / (1 + 2 * exp(-((x - b) / 0.7)^2)))",
+        ("loguniform(0.001, 10)", ANY_NOISE, NOISES),
+        lambda y, x, b, p: stats.gamma.logpdf(
+            y, p**-2, scale=p**2 * (1 + 2 * np.exp(-(((x - b) / 0.7) ** 2)))
+        ),
+    ),
+    "far tail": (
+        "normal(1 + p / (1 + ((x - b) / 0.5)^2), 0.1)",
+        ("uniform(0, 1000)", WIDE, SIZES),
+        lambda y, x, b, p: stats.norm.logpdf(y, 1 + p / (1 + ((x - b) / 0.5) ** 2), 0.1),
+    ),
+}
+
+
+def two_parameters(name, x, y):
+    """Return the experiment, and its log evidence after each reading by quadrature."""
+    response, (text, prior, grid), log_density = TWO_PARAMETERS[name]
+    body = model_of(response, b="uniform(0, 1000)", p=text)
+    masses, heights, exact = np.outer(trapezoids(POSITIONS, WIDE), trapezoids(grid, prior)), 0, []
+    for at, reading in zip(x, y, strict=True):
+        heights = heights + log_density(reading, at, POSITIONS[:, None], grid)
+        exact.append(special.logsumexp(heights, b=masses))
+    return experiment_of({"m": body}, SETTINGS, KEEP_ALL), exact
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "y"),
+    [
+        (
+            "faint",
+            [2.93, 0.55, 7.21, 2.81, 0.67, 3.96, 7.92],
+            [1.19, 0.92, 0.96, 1.16, 1.06, 2.88, 0.98],
+        ),
+        (
+            "far tail",
+            [0.5, 9.5, 1, 1.5, 2, 9, 0, 2.5, 10, 1.2, 0.2, 9.8, 6.4],
+            [1.03, 1.1, 0.95, 1.06, 0.98, 1.12, 1, 1.1, 1.02, 0.93, 1.08, 1.05, 2.8],
+        ),
+    ],
+    ids=list(TWO_PARAMETERS),
+)
+@pytest.mark.parametrize("seed", [0, 1, 9089])
+def test_the_evidence_is_right_after_every_reading_while_a_peak_overtakes(name, x, y, seed):
+    experiment, exact = two_parameters(name, x, y)
+    state = State.start(experiment, seed)
+
+    for row, expected in zip(rows_of(x, y), exact, strict=True):
+        state = state.observe([row])[0]
+        assert_right(state, expected)
+
+
+def test_a_table_is_not_left_to_the_far_tail_of_a_tall_peak():
+    x = np.array([6.5, 6.9, 5.7, 3.9, 1.7, 1.1, 0.6, 8.9, 7.4, 3.1, 4.6, 7.0, 3.0])
+    y = 1 + 3 / (1 + ((x - 6) / 0.5) ** 2) + np.random.default_rng(0).normal(0, 0.1, len(x))
+    experiment, exact = two_parameters("far tail", x, y)
+
+    for seed in range(6):
+        assert_right(fitted(experiment, rows_of(x, y), seed, table=True), exact[-1])
+
+
+@both_ways
+def test_a_peak_of_unknown_height_position_and_width_is_found_in_nine_readings(table):
+    x = np.array([5.27, 3.91, 1.69, 1.55, 8.38, 8.84, 3.08, 0.39, 7.65])
+    y = np.array([1.665, 3.002, 0.477, 0.412, 0.204, 0.194, 2.435, 0.209, 0.202])
+    priors = dict.fromkeys("abc", "halfnormal(1000)") | {"sd": "loguniform(0.001, 10)"}
+    body = model_of("lognormal(log(0.2 + a * exp(-((x - b) / c)^2)), sd)", **priors)
+    # The peak holds all but 0.5% of the evidence, and this grid spans it.
+    axes = np.linspace(2.2, 3.9, 35), np.linspace(3.7, 4.3, 41), np.linspace(1.3, 1.7, 41)
+    a, b, c = (grid.ravel()[:, None] for grid in np.meshgrid(*axes))
+    squares = ((np.log(y / (0.2 + a * np.exp(-(((x - b) / c) ** 2))))) ** 2).sum(axis=1)
+    heights = -squares[:, None] / (2 * NOISES**2) - 9 * np.log(NOISES * np.sqrt(2 * np.pi))
+    cell = np.prod([stats.halfnorm.pdf(0, scale=1000) * (axis[1] - axis[0]) for axis in axes])
+    exact = special.logsumexp(heights, b=cell * trapezoids(NOISES, ANY_NOISE)) - np.log(y).sum()
+    experiment = experiment_of({"m": body}, SETTINGS, KEEP_ALL)
+
+    assert_right(fitted(experiment, rows_of(x, y), 9068, table), exact)
+
+
+def test_heavy_tails_do_not_disguise_a_vague_prior():
+    x = np.array([7.38, 1.41, 4.89, 5.76, 9.88, 1.04, 6.42])
+    y = np.array([3.78, 2.17, 3.63, 3.69, 4.14, 1.87, 3.84])
+    priors = dict.fromkeys("ab", "uniform(0, 1000)") | {"sd": "loguniform(0.001, 10)"}
+    body = model_of("student_t(4, a * x / (b + x), sd)", **priors)
+    # These grids span the peak, which holds all but 1% of the evidence.
+    a, b = np.linspace(4, 6, 101), np.linspace(0.8, 3, 101)[:, None]
+    heights = sum(
+        stats.t.logpdf(reading, 4, a * at / (b + at), NOISES[:, None, None])
+        for at, reading in zip(x, y, strict=True)
+    )
+    masses = 0.02 * 0.022 / 1000**2 * trapezoids(NOISES, ANY_NOISE)[:, None, None]
+    experiment = experiment_of({"m": body}, "x = { min = 1, max = 10 }", KEEP_ALL)
+
+    state = fitted(experiment, rows_of(x, y), table=False)
+
+    assert_right(state, special.logsumexp(heights, b=masses))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_mode_between_two_jumps_is_followed_until_it_leads(seed):
+    x, y = np.array([6.59, 7.86, 2.88, 8.16, 5.68]), np.array([2.96, 2.9, 1.03, 2.77, 2.88])
+    priors = dict.fromkeys("ab", "normal(0, 1000)") | {"sd": "loguniform(0.001, 10)"}
+    body = model_of("normal(1 + a * (x > b), sd)", **priors)
+    # The likelihood is constant in b between two settings, and normal in a.
+    edges, terms = np.concatenate([[-np.inf], np.sort(x), [np.inf]]), []
+    for low, mass in zip(edges, np.diff(stats.norm.cdf(edges, scale=1000)), strict=False):
+        shared = 1000**2 * np.outer(x > low, x > low)
+        precision = 1 + shared.trace() / NOISES**2
+        gain = (y - 1) @ shared @ (y - 1) / NOISES**4 / precision - np.log(precision)
+        terms.append(np.log(mass) + stats.norm(1, NOISES[:, None]).logpdf(y).sum(axis=1) + gain / 2)
+    experiment = experiment_of({"m": body}, SETTINGS, KEEP_ALL)
+
+    state = fitted(experiment, rows_of(x, y), seed, table=False)
+
+    assert_right(state, special.logsumexp(terms, b=trapezoids(NOISES, ANY_NOISE)))
 
 
 @both_ways

@@ -86,3 +86,11 @@ def unseen_share(fresh: Normals, seen: Array, listed: Normals) -> float:
         # Nearly every draw from a mode is within this squared distance of it.
         unseen += counts[k] * (not np.any((apart * apart).sum(axis=0) < d + 4 * math.sqrt(2 * d)))
     return float(unseen / max(counts.sum(), _FEWEST_COUNTED))
+
+
+def could_be_overtaken(cloud: Cloud, optima: Normals) -> bool:
+    """A faint mode that fits better than the particles do gains on them with every reading."""
+    if len(optima) < 2:
+        return False
+    own = np.median(cloud.log_likelihood[cloud.resample(64)]) + len(cloud.points.scores) / 2
+    return bool(optima.log_likelihoods.max() > own + tuning.BETTER)

@@ -33,14 +33,18 @@ def verify(
 ) -> tuple[Cloud, Findings]:
     """Return a cloud, which is the `candidate`'s if it misses nothing, and what was found."""
     samples = [cloud for cloud in samples if cloud.alive]
-    modes = Search(guide, rng, 1.0).run(starts_from(before, samples))
+    modes = Search(guide, rng, 1.0).run(starts_from(before, samples), suspect=True)
     optima = modes.optima[:_MOST_OPTIMA]
     found = Findings(len(density.data), ever_hard=before.ever_hard, optima=optima.centres)
-    if candidate and candidate.proposal:
+    starts = Normals(optima.centres, density.height(optima.centres), optima.factors)
+    if (
+        candidate
+        and candidate.proposal
+        and not diagnostics.could_be_overtaken(candidate.cloud, starts)
+    ):
         missed = diagnostics.missed_share(density, candidate.proposal, candidate.cloud, optima, rng)
         if tuning.UNSEEN * missed < tuning.NOISY_ERROR:
             return candidate.cloud, replace(found, missed=missed)
-    starts = Normals(optima.centres, density.height(optima.centres), optima.factors)
     peaks = laplace.fit(density, starts.distinct(), _NEWTON_ROUNDS, _NEWTON_SHARE).distinct()
     estimate, _ = incremental.integrate(density, peaks, samples, None, particles, rng)
     scores, best = estimate.cloud.points.scores, max(samples, key=lambda cloud: cloud.log_evidence)
@@ -48,6 +52,9 @@ def verify(
     cloud, error = Cloud(points, estimate.cloud.log_likelihood), estimate.error
     if cloud.log_evidence < best.log_evidence - tuning.OVERSTATED:
         cloud, error = best, 1.0
+    if diagnostics.could_be_overtaken(cloud, peaks):
+        # The fast path would drop the faint mode, so the next renewal must search again.
+        found = replace(found, searched=0)
     # The fast path renews this cloud, and cannot tell what it lacks. So the doubt must be kept.
     doubt = doubts.imprecise(density.model, cloud, error) if error > tuning.MOST_ERROR else None
     if len(modes.optima) > _MOST_OPTIMA or len(modes.held_out) or not modes.resolved:

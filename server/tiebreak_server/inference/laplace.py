@@ -17,6 +17,8 @@ _SETTLED = 1.5
 _WIDEST = 3.0
 # A fall of more nats than this in one sd is too far from quadratic to trust the cross terms.
 _STEEP = 30.0
+# A fall of this many times that on the other side, and of so many nats, is an edge, as at a jump.
+_CLIFF, _LEAST_CLIFF = 50.0, 4.0
 # Multiples of Newton's step that are tried.
 _STRIDES = np.array([0.03, 0.2, 0.6, 1.0, 2.5])
 
@@ -105,11 +107,12 @@ def _differences(density: Density, z: Array, height: Array, factors: Array) -> t
     offsets = np.vstack([np.eye(d), (np.eye(d)[i] + np.eye(d)[j]) / np.sqrt(2)]) @ factors.mT
     ahead, behind = height[:, None] - density.height(z[:, None] + np.stack([offsets, -offsets]))
     gradient = np.nan_to_num((behind - ahead)[:, :d] / 2, posinf=0.0, neginf=0.0)
-    # Beside a hard edge the open side sets the width; between two edges, the steps must shrink.
-    nearer = np.minimum(ahead, behind)
-    fall = np.where(ahead + behind < np.inf, ahead + behind, 2 * abs(nearer) + 0.5)
+    # Beside an edge the open side sets the width; between two edges, the steps must shrink.
+    nearer, further = np.minimum(ahead, behind), np.maximum(ahead, behind)
+    level = further < np.maximum(_CLIFF * abs(nearer), _LEAST_CLIFF)
+    fall = np.where(level, ahead + behind, 2 * abs(nearer) + 0.5)
     fall = np.where(fall < np.inf, np.clip(fall, -1e8, 1e8), 2 * _STEEP)
-    smooth = (ahead + behind < np.inf).all(axis=1) & (abs(fall[:, :d]).max(axis=1) < _STEEP)
+    smooth = level.all(axis=1) & (abs(fall[:, :d]).max(axis=1) < _STEEP)
     curvature = fall[:, :d, None] * np.eye(d)
     cross = np.clip(fall[:, d:] - (fall[:, i] + fall[:, j]) / 2, -_STEEP, _STEEP)
     curvature[:, i, j] = curvature[:, j, i] = cross * smooth[:, None]

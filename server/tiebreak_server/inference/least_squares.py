@@ -97,13 +97,18 @@ def approximate(density: Density, z: Array) -> tuple[Normals, Array]:
     return Normals(z, density.height(z), factors), wide & np.concatenate(noisy)
 
 
-def climb(density: Density, z: Array, until: float, held: Array | None = None) -> Array:
-    """Return where each start ends. Stops early once the share `until` of the budget is used."""
+def climb(
+    density: Density, z: Array, until: float, held: Array | None = None, pull: float = 1.0
+) -> Array:
+    """Return where each start ends. Stops early once the share `until` of the budget is used.
+
+    pull: the power of the prior. At 0, only the readings count.
+    """
     z, count = z.copy(), len(z)
     if not density.readings or not count:
         return z
     discrete = np.array([m.family.discrete for m in density.model.prior.marginals.values()])
-    height, damping = _merit(density, z), np.full(count, 1e-2 if held is None else 1e-5)
+    height, damping = _merit(density, z, pull), np.full(count, 1e-2 if held is None else 1e-5)
     # Levenberg's damping suits parameters of like scale, and Marquardt's the others.
     marquardt = (np.arange(count) % 2 == 0) | (held is not None)
     active, earlier, arrived = np.arange(count), height.copy(), np.zeros(count, dtype=bool)
@@ -111,8 +116,8 @@ def climb(density: Density, z: Array, until: float, held: Array | None = None) -
         for batch in density.batches(len(active)):
             k = active[batch]
             fixed = discrete | (held[k] if held is not None and iteration <= _HELD_FOR else False)
-            tried, expected = _steps(density, z[k], damping[k], marquardt[k], ~fixed)
-            heights = _merit(density, tried)
+            tried, expected = _steps(density, z[k], damping[k], marquardt[k], ~fixed, pull)
+            heights = _merit(density, tried, pull)
             best, reached = heights.argmax(axis=1), heights.max(axis=1)
             rose = reached > height[k]
             arrived[k] = np.maximum(expected, abs(reached - height[k])) < _ARRIVED
@@ -129,8 +134,8 @@ def climb(density: Density, z: Array, until: float, held: Array | None = None) -
     return z
 
 
-def _merit(density: Density, z: Array) -> Array:
-    height = density.height(z)
+def _merit(density: Density, z: Array, pull: float) -> Array:
+    height = density.height(z) + (1 - pull) * np.vecdot(z, z) / 2
     if (impossible := height < _IMPOSSIBLE).any():
         misfit = np.log1p(abs(density.residuals(z[impossible]).gap).sum(axis=1))
         height[impossible] = np.fmax(_IMPOSSIBLE * (1 + misfit), 1e4 * _IMPOSSIBLE)
@@ -138,12 +143,12 @@ def _merit(density: Density, z: Array) -> Array:
 
 
 def _steps(
-    density: Density, z: Array, damping: Array, marquardt: Array, free: Array
+    density: Density, z: Array, damping: Array, marquardt: Array, free: Array, pull: float
 ) -> tuple[Array, Array]:
     """Return the next points to try, (points, trials, d), and the most that a step promises."""
     local = Linearised.at(density, z)
     slope, d = local.location_slope, density.d
-    gradient = np.matvec(slope, local.residual) - z
+    gradient = np.matvec(slope, local.residual) - pull * z
     gradient += np.matvec(local.scale_slope, _scale_score(density, local.residual))
     precision = local.information()
     own, curvature = (slope * slope).sum(axis=2), np.diagonal(precision, axis1=1, axis2=2)

@@ -20,6 +20,8 @@ from tiebreak_server.modeling.caching import immutable
 
 # Starts are chosen from this many times as many prior draws.
 _CHOICE = 16
+# Few starts of natural sizes have every parameter near its place, so many are tried at once.
+_NATURAL_STARTS = 64
 # Optima whose log likelihoods are this close count as the same fit.
 _SAME_FIT = 1.0
 # Each hop puts one more term in its place, so few are needed.
@@ -81,12 +83,15 @@ class Search:
         self._climb(known)
         return self._result()
 
-    def run(self, known: Array) -> Modes:
-        """Climb from `known` points and from the prior, and hop from the best that they reach."""
+    def run(self, known: Array, suspect: bool) -> Modes:
+        """Climb from `known` points and from the prior, and hop from the best that they reach.
+
+        suspect: whether there are signs of a peak that the prior's draws would all miss.
+        """
         starts, settled = tuning.FIRST_STARTS, True
         found = self._climb(np.vstack([self._starts(starts), known]), independent=starts)
         novelty = 1.0
-        if len(self.optima) and not (self._is_unanimous() and self._is_pinned()):
+        if len(self.optima) and (suspect or not (self._is_unanimous() and self._is_pinned())):
             found = self._try_natural_sizes() or found
         while len(self.optima) and not self._exact_fit_leads():
             if len(self.reached) == starts and self._is_unanimous():
@@ -115,11 +120,12 @@ class Search:
         return bool(np.linalg.norm(self.optima.factors[0], 2) ** 2 < tuning.LOOSE)
 
     def _try_natural_sizes(self) -> Normals | None:
-        """If such starts lead to the best optimum yet, keep to them, and return what they found."""
-        self._natural, best = True, self.optima.heights[0]
-        found, levels = self._optima_from(self._starts(tuning.FIRST_STARTS))
+        """If only such starts reach the best fit, keep to them, and return what they found."""
+        self._natural = True
+        found, levels = self._optima_from(self._starts(_NATURAL_STARTS))
         self._keep(found)
-        self._natural = bool(len(found) and found.heights[0] > best + _SAME_FIT)
+        level = self.optima.log_likelihoods[0] - _SAME_FIT
+        self._natural = bool(not self._hits() and np.any(levels > level))
         self.reached += levels.tolist() * self._natural
         return found if self._natural else None
 
@@ -145,14 +151,17 @@ class Search:
         return int(np.sum(np.array(self.reached) > self.optima.log_likelihoods[0] - _SAME_FIT))
 
     def _starts(self, count: int) -> Array:
-        """Return prior draws: the most probable, and as many again chosen blindly."""
-        z = sobol.normal(self.density.d, _CHOICE * count, self.rng).T
-        z = neighbours.natural(self.density, z, self.rng) if self._natural else z
-        heights = self.density.height(z)
-        best = np.argsort(-heights, kind="stable")[: count // 2]
-        heights[best] = -np.inf
-        others = np.argsort(heights == -np.inf, kind="stable")[: count - len(best)]
-        return z[np.concatenate([best, others])]
+        """Return prior draws: the most promising, and as many again chosen blindly."""
+        density = self.density
+        z = sobol.normal(density.d, _CHOICE * count, self.rng).T
+        z = neighbours.natural(density, z, self.rng) if self._natural else z
+        promise = neighbours.likeness(density, z) if self._natural else density.height(z)
+        best = np.argsort(-promise, kind="stable")[: count // 2]
+        promise[best] = -np.inf
+        others = np.argsort(promise == -np.inf, kind="stable")[: count - len(best)]
+        z = z[np.concatenate([best, others])]
+        # The prior would pull a start of natural sizes away before it has come to fit.
+        return least_squares.climb(density, z, self.until, pull=0.0) if self._natural else z
 
     def _climb(self, starts: Array, held: Array | None = None, *, independent: int = 0) -> Normals:
         """Return the optima that `starts` lead to, and add them to those known."""

@@ -67,6 +67,25 @@ def natural(density: Density, z: Array, rng: np.random.Generator) -> Array:
     return np.where((abs(scores) < OUTSIDE) & (rng.random(z.shape) < _NATURAL), scores, z)
 
 
+def likeness(density: Density, z: Array) -> Array:
+    """Return how nearly each point's curve has the readings' shape; -inf if flat or undefined.
+
+    A climb soon mends a curve's level, size and noise, which would dominate its likelihood.
+    """
+    if not density.readings:
+        return density.height(z)
+    curves = shapes(density.observed - density.residuals(z).gap)
+    return np.fmax(abs(curves @ density.observed), -np.inf)
+
+
+def shapes(curves: Array) -> Array:
+    """Return the curves centred and of length 1; NaN for those that are flat or undefined."""
+    offsets = curves - curves.mean(axis=1, keepdims=True)
+    length = np.linalg.norm(offsets, axis=1)
+    varied = (length > 1e-9 * abs(curves).max(axis=1)) & (length < np.inf)
+    return offsets / np.where(varied, length, np.nan)[:, None]
+
+
 def scan(density: Density, optimum: Array, k: int, most: int) -> tuple[Starts, bool]:
     """Return the best peaks of parameter k's profile, and whether `most` points resolved it."""
     grid, resolved = _grid(density, optimum, k, most, _FEW_NODES)

@@ -151,7 +151,7 @@ class Posterior:
         if cloud.had_undefined:
             undefined = max(undefined, float(start.cloud.weights[np.isnan(increment)].sum()))
         reweighted = start._with(both, cloud, start.upkeep, undefined)
-        suspect = reweighted._is_suspect(start)
+        suspect = reweighted._is_suspect(start, new)
         if not (suspect or reweighted._needs_renewal(table)):
             return reweighted
         if not cloud.alive and len(new) > 1:
@@ -234,15 +234,16 @@ class Posterior:
             return False
         return len(self.cloud) > 1 and upkeep.has_outgrown_search(len(self.data))
 
-    def _is_suspect(self, start: "Posterior") -> bool:
-        """Return whether it is time to look for a hidden peak, having come here from `start`."""
-        upkeep, rows = self.upkeep, len(self.data)
-        if not hiding.is_time(self.model, len(start.data), rows, upkeep.findings.searched):
+    def _is_suspect(self, start: "Posterior", new: Data) -> bool:
+        """Return whether to look for a hidden peak, now that `new` has led here from `start`."""
+        model, upkeep, searched = self.model, self.upkeep, self.upkeep.findings.searched
+        if upkeep.rough or not self.cloud.alive:
             return False
-        # A reading that has left few particles shows little of the posterior's shape.
-        shown = self if self.cloud.ess > tuning.SHAPE_ESS or not start.data else start
-        due = not upkeep.rough and shown.cloud.alive and upkeep.has_outgrown_search(rows)
-        return due and hiding.could_hide_a_peak(shown.cloud, self.model, shown.data)
+        before = hiding.Seen(start.cloud, start.data)
+        due = hiding.is_time(model, len(start.data), self.data, searched)
+        due = due and upkeep.has_outgrown_search(len(self.data))
+        due = due or hiding.is_startled(model, before, new, self.cloud.log_evidence, searched)
+        return due and hiding.could_hide_a_peak(model, before, hiding.Seen(self.cloud, self.data))
 
     def _renewal(self, purpose: int, table: bool = False, suspect: bool = False) -> Renewal:
         rng = stream(self.seed, self.model, len(self.data), purpose)

@@ -121,7 +121,7 @@ class Renewal:
         struggled = lost or imprecise or not drawn.proposal or self.budget.used > 1
         if self.guided and cloud.alive:
             struggled = lost or cloud.error > tuning.MOST_ERROR or self.budget.used > 1
-            due = self.upkeep.has_outgrown_search(len(self.data))
+            due = self.suspect or self.upkeep.has_outgrown_search(len(self.data))
             if due and (struggled or self._audit_is_due(cloud)):
                 candidate = None if struggled else drawn
                 return self._guided([cloud, reweighted], candidate)
@@ -157,12 +157,16 @@ class Renewal:
         self, samples: list[Cloud], search: bool = False, candidate: Population | None = None
     ) -> tuple[Cloud, Upkeep]:
         sampler, before = self.sampler, self.upkeep.findings
-        search = search or self.table or self.upkeep.has_outgrown_search(len(self.data))
+        search = (
+            search or self.table or self.suspect or self.upkeep.has_outgrown_search(len(self.data))
+        )
         share = 1.0 if self.table else tuning.READING_SHARE if search else tuning.FOLLOWING_SHARE
         allowed = max(tuning.HARD_WORK, tuning.HARD_EVALUATIONS * self.cost) * share
         density = Density(self.model, self.data, Budget(allowed))
         until = tuning.SEARCH_SHARE * (tuning.EARLY_SHARE**2 if self.early else 1)
-        verification = Verification(density, sampler.particles, before, until, sampler.rng)
+        verification = Verification(
+            density, sampler.particles, before, until, sampler.rng, self.suspect
+        )
         cloud, findings = verification.run(
             samples, search, candidate, lambda: self._survey(Budget(allowed / 3))
         )

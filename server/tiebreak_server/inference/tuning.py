@@ -72,6 +72,8 @@ SHAPE_ESS = 50
 HARD_ERROR, MOST_ERROR = 0.025, 0.1
 # Old particles that show this many nats more evidence than new ones reveal a lost mode.
 OVERSTATED = 5.0
+# An optimum fits better than the particles' own if its log likelihood is this much higher.
+BETTER = 2.0
 # A reading that leaves less than this share of the ESS may have raised a new mode.
 UPSET = 0.01
 # A variance of the log likelihood that is this far above a normal posterior's calls for a search.

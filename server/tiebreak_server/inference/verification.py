@@ -69,10 +69,14 @@ class Verification:
         before: Findings,
         until: float,
         rng: np.random.Generator,
+        suspect: bool,
     ) -> None:
-        """until: the share of the budget that the search for modes may use."""
+        """until: the share of the budget that the search for modes may use.
+
+        suspect: whether there are signs of a hidden peak.
+        """
         self.density, self.particles, self.found = density, particles, before
-        self.until, self.rng = until, rng
+        self.until, self.rng, self.suspect = until, rng, suspect
 
     def run(
         self,
@@ -98,7 +102,9 @@ class Verification:
         # A search that overran must not starve the integration.
         density.budget.forgive(beyond=self.until)
         optima, aim = laplace.fit(density, modes.optima, rounds=4), incremental.aim(self.particles)
-        estimate = self._audit(candidate, optima) if candidate else None
+        estimate = None
+        if candidate and not diagnostics.could_be_overtaken(candidate.cloud, optima):
+            estimate = self._audit(candidate, optima)
         if estimate is None or estimate.error > aim:
             level = optima.log_likelihoods.max(initial=-np.inf) - density.d
             if search and not modes.confirms(level, samples):
@@ -117,7 +123,8 @@ class Verification:
 
     def _modes(self, samples: Sequence[Cloud], search: bool) -> Modes:
         finder = Search(self.density, self.rng, self.until)
-        return (finder.run if search else finder.follow)(starts_from(self.found, samples))
+        known = starts_from(self.found, samples)
+        return finder.run(known, self.suspect) if search else finder.follow(known)
 
     def _divergence(self, modes: Modes, best: Cloud) -> str | None:
         if max(best.log_evidence, modes.optima.heights.max(initial=-np.inf)) < -tuning.LARGEST:
