@@ -26,6 +26,8 @@ _MANY_READINGS = 7
 class Goal(Utility):
     # What is to be learnt. These also say when the goal is met: by a winner, and by the precisions.
     about_model = about_parameters = True
+    # What was last scored and the result, since two stages of a search may ask for the same.
+    _latest: tuple[object, Information | None] = (None, None)
 
     @property
     def costly(self) -> bool:
@@ -51,11 +53,13 @@ class Goal(Utility):
         raise NotImplementedError
 
     def score(self, designs: Array, resolution: Resolution) -> Array:
-        return self.value(
-            information.measure(
+        asked, (latest, found) = (resolution, designs.tobytes()), self._latest
+        if found is None or asked != latest:
+            found = information.measure(
                 self.predictive, designs, resolution, self.about_parameters, self.about_model
             )
-        )
+            self._latest = asked, found
+        return self.value(found)
 
     def screen(self, designs: Array, keep: bool = False) -> Array:
         return self.value(

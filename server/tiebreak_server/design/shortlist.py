@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiebreak_server.design.information import COARSE
+from tiebreak_server.design.information import COARSE, FINAL
 from tiebreak_server.design.utility import Objective
 from tiebreak_server.modeling.arrays import Array, kernel
 
@@ -16,7 +16,7 @@ _APART = 0.2
 # Screening is trusted unless, beside its favourite, it underrates one of those by this share of the
 # best score.
 _TRUSTED = 0.1
-# Where scores are costly, only so many designs are scored, with this share of the best screening;
+# Where scores are costly, only so many peaks are scored, with this share of the best screening;
 # unless one scores this many times what screening foresaw, which shows that it missed a shape.
 _CONTENDERS, _CLOSE, _BLIND = 2, 0.9, 2.0
 # Otherwise all designs are scored, if there are no more than the first number. Else the second
@@ -92,9 +92,10 @@ def shortlist(
         return order[:_KEPT], screened[order[:_KEPT]]
     chosen, scores = order[:0], screened[:0]
     if utility.costly:
-        chosen = order[:_CONTENDERS]
-        chosen = chosen[screened[chosen] >= _CLOSE * screened[chosen[0]]]
-        scores = objective.score(designs[chosen])
+        close = order[: max(np.count_nonzero(screened >= _CLOSE * screened[order[0]]), 1)]
+        chosen = leaders(unit, close, 1, _CONTENDERS - 1)
+        # A sole contender will need its final score in any case.
+        scores = objective.score(designs[chosen], FINAL if len(chosen) == 1 else None)
         if len(chosen) == len(order) or not scores.max() > _BLIND * screened[chosen[0]]:
             return _best(chosen, scores)
     elif first_try and utility.screens_well and not refuted:

@@ -42,6 +42,11 @@ def map_spare_memory() -> None:
     np.empty(_SPARE_BYTES, dtype=np.uint8)[:: mmap.PAGESIZE] = 0
 
 
+def finite(array: Array, **replacements: float) -> Array:
+    """Return `np.nan_to_num(array, ...)`, at a fifth of its cost if nothing needs replacing."""
+    return array if np.isfinite(array).all() else np.nan_to_num(array, **replacements)  # type: ignore[call-overload]
+
+
 def blocks(count: int, width: int, size: int = BLOCK) -> Iterator[slice]:
     """Split `count` rows of `width` elements into slices of about `size` elements."""
     rows = max(1, size // max(1, width))

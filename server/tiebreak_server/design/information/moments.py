@@ -15,7 +15,7 @@ from tiebreak_server.design.information.base import Information
 from tiebreak_server.design.information.forecast import Forecast, average, normal_divergence
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.modeling import work
-from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.modeling.arrays import Array, blocks, finite, kernel
 from tiebreak_server.modeling.model import Prediction
 
 # Elements of a table that are predicted in one call.
@@ -113,7 +113,7 @@ def joint_separation(predictive: PosteriorPredictive, designs: Array, particles:
     for block in blocks(len(designs), predictive.readings * sum(map(len, samples)), 2 * _BLOCK):
         work.checkpoint()
         normals = [_LowRank.of(Forecast.of(predictive, s, designs[block])) for s in samples]
-        own = [normal.log_det_and_distance(normal.mean)[0] for normal in normals]
+        own = [normal.whitened()[0] for normal in normals]
         overlap = np.ones((count, count, block.stop - block.start))
         for (i, first), (j, second) in itertools.combinations(enumerate(normals), 2):
             root = np.concatenate([first.root, second.root], axis=2) / np.sqrt(2)
@@ -141,15 +141,21 @@ class _LowRank(NamedTuple):
         floor = 1e-12 * (root**2).sum(axis=2) + 1e-24 * mean**2 + 1e-200
         return cls(mean.T, root.swapaxes(0, 1), (noise + floor).T)
 
-    def log_det_and_distance(self, point: Array) -> tuple[Array, Array]:
-        """Return the covariance's log determinant and the squared Mahalanobis distance."""
-        sd = np.sqrt(self.noise)
-        white, gap = np.nan_to_num(self.root / sd[..., None]), ((point - self.mean) / sd)[..., None]
+    def whitened(self) -> tuple[Array, Array, Array]:
+        """Return the log determinant, the root W in units of the noise, and I + W'W."""
+        white = finite(self.root / np.sqrt(self.noise)[..., None])
         # Woodbury's identity makes the cost linear in the readings.
         inner = white.swapaxes(1, 2) @ white + np.eye(white.shape[2])
+        return np.linalg.slogdet(inner)[1] + np.log(self.noise).sum(axis=1), white, inner
+
+    def log_det_and_distance(self, point: Array) -> tuple[Array, Array]:
+        """Return the covariance's log determinant and the squared Mahalanobis distance."""
+        log_det, white, inner = self.whitened()
+        gap = ((point - self.mean) / np.sqrt(self.noise))[..., None]
         fitted = np.linalg.solve(inner, white.swapaxes(1, 2) @ gap)
-        distance = ((gap - white @ fitted) ** 2).sum(axis=(1, 2)) + (fitted**2).sum(axis=(1, 2))
-        return np.linalg.slogdet(inner)[1] + np.log(self.noise).sum(axis=1), distance
+        return log_det, ((gap - white @ fitted) ** 2).sum(axis=(1, 2)) + (fitted**2).sum(
+            axis=(1, 2)
+        )
 
 
 def divergences(mean: Array, variance: Array) -> Array:

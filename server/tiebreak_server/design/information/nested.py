@@ -27,6 +27,8 @@ _LEAST_OUTCOMES, _PARTICLES = 32, (256, 4096)
 _MANY = 16
 # Outcomes are spread along the contrasts between this many of the most probable models.
 _CONTRASTED = 3
+# A log weight below any that an outcome can give, and within the range of single precision.
+_NEVER = -1e38
 
 
 class Plan(NamedTuple):
@@ -135,7 +137,9 @@ def _updates(found: list[Rival], plan: Plan) -> tuple[Array, list[Update]]:
             for m, rival in enumerate(found)
         ]
 
-    first = size = _LEAST_OUTCOMES * count
+    # A pilot shows how many need a fit. It is not worth its own pass if the rest are as few.
+    size = _LEAST_OUTCOMES * count
+    first = outcomes.shape[1] if outcomes.shape[1] <= 2 * size else size
     updates = updated(slice(first))
     unresolved = sum(update.unresolved.mean() for update in updates)
     while size < outcomes.shape[1] and 2 * size * unresolved <= plan.fits:
@@ -143,7 +147,7 @@ def _updates(found: list[Rival], plan: Plan) -> tuple[Array, list[Update]]:
     if size > first:
         pairs = zip(updates, updated(slice(first, size)), strict=True)
         updates = [Update(*map(np.append, *pair)) for pair in pairs]
-    return outcomes[:, :size], updates
+    return outcomes[:, :size], [Update(*(part[:size] for part in update)) for update in updates]
 
 
 def _fitted(
@@ -166,19 +170,19 @@ def _reweighted(
     count, log_prior = len(own), np.log(rival.weights + 1e-300)
     update = Update(np.empty(count), np.zeros(count), np.zeros(count, bool), np.empty(count, int))
     smooth = rival.predictive.coordinates_of(rival.sample).smooth
-    for block in blocks(count, len(log_prior), 2**17 * max(len(outcomes) // 64, 1)):
+    parts = list(blocks(count, len(log_prior), 2**17 * max(len(outcomes) // 64, 1)))
+    for block, log_weights in zip(parts, rival.log_likelihoods(outcomes, parts), strict=True):
         work.checkpoint()
-        log_weights = rival.log_likelihood(outcomes[:, block])
-        log_weights += np.where(rival.weights > 0, log_prior, -1e300)
+        log_weights += np.where(rival.weights > 0, log_prior, _NEVER).astype(log_weights.dtype)
         (rows,) = np.nonzero(own[block] >= 0)
         truths = own[block][rows]
         if smooth:
             # A particle explains its own outcome too well.
-            log_weights[rows, truths] = -1e300
+            log_weights[rows, truths] = _NEVER
         start = log_weights.argmax(axis=1)
         top = log_weights[np.arange(len(start)), start]
         log_weights -= top[:, None]
-        weights = np.exp(np.maximum(log_weights, -100.0, out=log_weights))
+        weights = np.exp(np.maximum(log_weights, -40.0, out=log_weights))
         total, squares = weights.sum(axis=1), np.einsum("ij,ij->i", weights, weights)
         update.log_evidence[block] = top + np.log(total)
         update.unresolved[block] = smooth & (total**2 < _LEAST_PARTICLES * squares)

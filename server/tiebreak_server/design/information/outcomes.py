@@ -4,7 +4,7 @@ Outcomes are rows of `Data` with no variables: (points, outcomes, a side and a v
 in the `stacking.layout`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -16,7 +16,8 @@ from tiebreak_server.design.information import stacking
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling import sobol, work
-from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.arrays import Array, blocks, finite
+from tiebreak_server.modeling.caching import cached
 from tiebreak_server.modeling.discrete import Binomial, Poisson
 from tiebreak_server.modeling.distribution import LINEAR, LOG_SQRT_2PI, Distribution
 from tiebreak_server.modeling.model import Prediction
@@ -30,6 +31,8 @@ _MOST_QUASI_RANDOM = 8
 # Stands for a log likelihood of -inf in products of matrices.
 _IMPOSSIBLE = -1e30
 _BLOCK = 2**19
+# Terms that add up to less than this give a log likelihood within 0.002 nats in single precision.
+_SINGLE = 3e4
 # How many contrasts are found, and from how many particles of each model.
 _CONTRASTS, _CONTRAST_PARTICLES = 3, 32
 
@@ -54,18 +57,18 @@ class Rival:
         few = self._independent and predictive.readings <= _MOST_QUASI_RANDOM
         self._quasi_random = predictive.readings if few else 0
 
-    def located(self, particles: Array | slice = slice(None)) -> tuple[Array, Array]:
-        """Return the readings' locations and scales, each (readings, particles)."""
-        own, predictive = self._own(particles), self.predictive
-        shape = (self.shape[0], len(self.weights[particles]))
-        pairs = [own.responses[n].location_scale(predictive.axis(n)) for n in self.names]
-        location, scale = (
-            np.vstack([np.broadcast_to(a, shape) for a in part])
-            for part in zip(*pairs, strict=True)
-        )
+    @cached
+    def located(self) -> tuple[Array, Array]:
+        """The readings' locations and scales, each (readings, particles)."""
+        responses, axis = self.prediction.responses, self.predictive.axis
+        pairs = [responses[name].location_scale(axis(name)) for name in self.names]
+        tables = [
+            [np.broadcast_to(a, self.shape) for a in part] for part in zip(*pairs, strict=True)
+        ]
+        location, scale = (np.vstack(part) if len(part) > 1 else part[0] for part in tables)
         return location, scale
 
-    def _own(self, particles: Array | slice) -> Prediction:
+    def _own(self, particles: Array) -> Prediction:
         return self.prediction.map(lambda a: a[..., particles] if a.shape[-1] > 1 else a)
 
     def simulate(
@@ -79,7 +82,7 @@ class Rival:
         normal = self._independent and all(d.gaussian for d in self.prediction.responses.values())
         guided = 0 if contrasts is None or not normal else contrasts.shape[1]
         unit = sobol.uniform(1 + (guided or self._quasi_random), count, rng)
-        location = self.located()[0]
+        location, scale = self.located
         order = np.argsort(
             location[readings // 2] if contrasts is None else contrasts[:, 0] @ location,
             kind="stable",
@@ -87,7 +90,7 @@ class Rival:
         cumulative = self.weights[order].cumsum()
         truths, noise = order[cumulative.searchsorted(unit[0] * cumulative[-1])], ndtri(unit[1:])
         if contrasts is not None and guided:
-            basis = np.linalg.qr(contrasts * np.nan_to_num(self.located(truths[:1])[1]))[0]
+            basis = np.linalg.qr(contrasts * finite(scale[:, truths[:1]]))[0]
             rest = rng.standard_normal((readings, count))
             noise = rest + basis @ (noise - basis.T @ rest)
         return truths, self._outcomes(truths, noise, rng)
@@ -112,31 +115,41 @@ class Rival:
 
     def log_likelihood(self, outcomes: Array) -> Array:
         """Return log p(outcome | particle), (outcomes, particles)."""
+        return next(self.log_likelihoods(outcomes, [slice(None)])).astype(float, copy=False)
+
+    def log_likelihoods(self, outcomes: Array, parts: Iterable[slice]) -> Iterator[Array]:
+        """Yield that for each part of the outcomes; in single precision where that loses little."""
         names, limits = self.names, self.predictive.limits
-        total, factors = np.zeros((outcomes.shape[1], self.shape[1])), []
-        for point, rows in enumerate(() if self._independent else outcomes):
-            work.checkpoint()
-            total += log_probability(at_row(self.prediction, point), Data((), names, rows))
+        factors, pointwise = [], {}
         for r, name in enumerate(names if self._independent else ()):
             distribution, own = self.prediction.responses[name], limits.get(name, Limits())
             side, y = outcomes[..., 2 * r], outcomes[..., 2 * r + 1]
             if own.is_fine_for(distribution):
                 distribution = own.unrounded(distribution)
-                total += np.log(own.resolution) * (side == EXACT).sum(axis=0)[:, None]
+                factors.append((side == EXACT, np.log(own.resolution)))
             elif own.resolution or not _is_exponential_family(distribution):
-                for point in range(len(outcomes)):
-                    work.checkpoint()
-                    total += log_reading(
-                        at_row(distribution, point), side[point, :, None], y[point, :, None]
-                    )
+                pointwise[r] = distribution
                 continue
             factors += self._factors(distribution, own, side, y)
-        return np.fmax(self._with_products(total, factors), _IMPOSSIBLE, out=total)
+        left, right = self._matrices(factors, outcomes.shape[1])
+        largest = abs(left).max(axis=0) @ abs(right).max(axis=1)
+        if single := largest < _SINGLE and self._independent and not pointwise:
+            left, right = left.astype(np.float32), right.astype(np.float32)
+        for part in parts:
+            total = left[part] @ right
+            for point, rows in enumerate(outcomes[:, part] if not single else ()):
+                work.checkpoint()
+                if not self._independent:
+                    total += log_probability(at_row(self.prediction, point), Data((), names, rows))
+                for r, distribution in pointwise.items():
+                    side, y = rows[:, 2 * r, None], rows[:, 2 * r + 1, None]
+                    total += log_reading(at_row(distribution, point), side, y)
+            yield total if single else np.fmax(total, _IMPOSSIBLE, out=total)
 
-    def _with_products(self, total: Array, factors: list[tuple[Array, Array]]) -> Array:
-        """Add the sum over points of each statistic times its coefficient to `total`."""
+    def _matrices(self, factors: list[tuple[Array, Array]], count: int) -> tuple[Array, Array]:
+        """Return two whose product sums each statistic times its coefficient over the points."""
         left, right = [], []
-        by_outcome, by_particle = np.zeros(len(total)), np.zeros(self.shape[1])
+        by_outcome, by_particle = np.zeros(count), np.zeros(self.shape[1])
         for statistic, coefficient in factors:
             coefficient = np.fmax(coefficient, _IMPOSSIBLE)
             if coefficient.shape[-1:] in ((), (1,)):
@@ -146,10 +159,10 @@ class Rival:
             else:
                 left.append(statistic)
                 right.append(np.broadcast_to(coefficient, self.shape))
-        if factors:
-            left += [by_outcome, np.ones(len(total))]
-            total += np.vstack(left).T @ np.vstack([*right, np.ones(self.shape[1]), by_particle])
-        return total
+        return (
+            np.vstack([*left, by_outcome, np.ones(count)]).T,
+            np.vstack([*right, np.ones(self.shape[1]), by_particle]),
+        )
 
     def _factors(
         self, distribution: Distribution, limits: Limits, side: Array, y: Array
@@ -165,18 +178,16 @@ class Rival:
             location, scale = distribution.location_scale(axis)
             # Offsets from a typical particle keep the digits of a small noise.
             centre = np.broadcast_to(location, self.shape)[:, self.weights.argmax(), None]
-            x = np.nan_to_num(axis.forward(y) - centre, nan=1e100, neginf=1e100) * exact
+            x = finite(axis.forward(y) - centre, nan=1e100, neginf=1e100) * exact
             precision = (scale + 1e-12 * abs(centre) + 1e-40) ** -2
             offset = location - centre
             factors = [
                 (x * x, -precision / 2),
-                (x, np.nan_to_num(offset * precision)),
+                (x, finite(offset * precision)),
                 (exact, np.log(precision) / 2 - LOG_SQRT_2PI - offset**2 * precision / 2),
             ]
             if axis is not LINEAR:
-                factors.append(
-                    (np.nan_to_num(axis.log_stretch(y) * exact, neginf=0), np.array(-1.0))
-                )
+                factors.append((finite(axis.log_stretch(y) * exact, neginf=0), np.array(-1.0)))
         for beyond, limit in ((BELOW, limits.below), (ABOVE, limits.above)):
             if np.isfinite(limit):
                 factors.append(
@@ -215,7 +226,8 @@ def contrasts(found: list[Rival]) -> Array:
     They are the main directions in which one model's predictions leave those that another can
     make. Outcomes that are evenly spread along them give far less Monte Carlo error.
     """
-    tables = [rival.located(systematic(rival.weights, _CONTRAST_PARTICLES)) for rival in found]
+    chosen = [systematic(rival.weights, _CONTRAST_PARTICLES) for rival in found]
+    tables = [[a[:, k] for a in rival.located] for rival, k in zip(found, chosen, strict=True)]
     sd = np.sqrt(np.mean([scale**2 for _, scale in tables], axis=(0, 2)))[:, None] + 1e-100
     white, residuals = [location / sd for location, _ in tables], []
     for m, own in enumerate(white):
@@ -226,12 +238,12 @@ def contrasts(found: list[Rival]) -> Array:
         ridge = np.eye(len(gram)) * (1 + 1e-12 * gram.trace())
         residuals.append(gaps - spread @ np.linalg.solve(gram + ridge, spread.T @ gaps))
     # Predictions that are many sds apart are told apart whatever the noise.
-    pooled = np.nan_to_num(np.hstack(residuals), posinf=0, neginf=0)
+    pooled = finite(np.hstack(residuals), posinf=0, neginf=0)
     pooled /= np.maximum(np.linalg.norm(pooled, axis=0), 3.0)
     # Subspace iteration finds the leading singular vectors in time linear in the readings.
     basis = np.random.default_rng(0).standard_normal((len(pooled), _CONTRASTS))
-    for _ in range(4):
-        basis = np.linalg.qr(pooled @ (pooled.T @ basis))[0]
+    for _ in range(2):
+        basis = np.linalg.qr(pooled @ (pooled.T @ (pooled @ (pooled.T @ basis))))[0]
     return basis / sd
 
 
