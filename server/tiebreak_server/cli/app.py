@@ -90,7 +90,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     # While modules load, collections find no garbage, and take a fifth of the time.
     gc.disable()
-    loaded = threading.Timer(_LOADING_SECONDS, gc.enable)
+    loaded = threading.Timer(_LOADING_SECONDS, common.resume_collections)
     loaded.daemon = True
     loaded.start()
     try:
@@ -106,4 +106,4 @@ def main() -> None:
         )
     finally:
         loaded.cancel()
-        gc.enable()
+        common.resume_collections()

@@ -1,5 +1,6 @@
 """The options, and the reading and printing, that commands share."""
 
+import gc
 import io
 import math
 import re
@@ -243,3 +244,10 @@ def write_run_sheet(
     from tiebreak_server.tables import run_sheet
 
     write_output(path, run_sheet(experiment, designs, given, wells))
+
+
+def resume_collections() -> None:
+    if not gc.isenabled():
+        # The first collection would otherwise go through everything that has been loaded.
+        gc.freeze()
+        gc.enable()

@@ -1,6 +1,5 @@
 """The operator's commands: serve, backup, credentials and health."""
 
-import gc
 import socket
 from datetime import date, timedelta
 from pathlib import Path
@@ -10,7 +9,7 @@ import typer
 
 from tiebreak.errors import Unavailable
 from tiebreak_server.cli import progress
-from tiebreak_server.cli.common import DbOption, PluginOption, load_plugins, say
+from tiebreak_server.cli.common import DbOption, PluginOption, load_plugins, resume_collections, say
 from tiebreak_server.sessions.limits import CACHE_MEGABYTES
 
 # Apple's systems refuse a certificate that is valid for over 825 days, its backdating included.
@@ -51,8 +50,7 @@ def serve(
     from tiebreak_server.api import server
     from tiebreak_server.storage.location import locate
 
-    gc.freeze()
-    gc.enable()
+    resume_collections()
     server.configure_logs()
     server.serve(locate(db, create=True), access, port, http_port, load_plugins(plugin), cache_mb)
 

@@ -15,64 +15,35 @@ _LEAST_GAIN = -0.17
 
 def grow(scores: Array, weights: Array, depth: int, fewest: float) -> tuple[Array, int]:
     """Return each particle's leaf, and how many leaves there are. None has under `fewest`."""
-    leaf = np.zeros(len(weights), dtype=np.intp)
+    d, size = scores.shape
+    leaf, count, open_leaves = np.zeros(size, dtype=np.intp), 1, {0: np.arange(size)}
     if not depth:
         return leaf, 1
-    # Each leaf owns a stretch of `order`. Its members are copied to `rows`, so that sums vectorise.
-    d, size = scores.shape
-    order, bounds = np.arange(size), np.zeros((2**depth, 3), dtype=np.intp)
-    scratch = np.empty((d + 1, size)), np.empty(size), np.empty((d + 1, d))
-    return leaf, _grow(scores, weights, leaf, order, bounds, scratch, depth, float(fewest))
+    table, side, work = np.vstack([scores, weights]), np.empty(size), np.empty((d + 1, d))
+    for _ in range(depth):
+        for k, members in sorted(open_leaves.items()):
+            rows = table.take(members, axis=1)
+            axis, cut = _best_cut(rows, side, work, float(fewest))
+            if axis < 0:
+                del open_leaves[k]
+                continue
+            upper = rows[axis] > cut
+            open_leaves[k], open_leaves[count] = members[~upper], members[upper]
+            leaf[open_leaves[count]] = count
+            count += 1
+    return leaf, count
 
 
 @kernel
-def _grow(
-    scores: Array,
-    weights: Array,
-    leaf: Array,
-    order: Array,
-    bounds: Array,
-    scratch: tuple[Array, Array, Array],
-    depth: int,
-    fewest: float,
-) -> int:
-    """A row of `bounds` holds a leaf's start and end in `order`, and 1 if it cannot be cut."""
-    (d, size), (rows, side, work) = scores.shape, scratch
-    bounds[0, 1], count = size, 1
-    for _ in range(depth):
-        for k in range(count):
-            start, members = bounds[k, 0], bounds[k, 1] - bounds[k, 0]
-            if bounds[k, 2]:
-                continue
-            for n in range(members):
-                rows[d, n] = weights[order[start + n]]
-                for i in range(d):
-                    rows[i, n] = scores[i, order[start + n]]
-            axis, cut = _best_cut(rows, members, side, work, fewest)
-            if axis < 0:
-                bounds[k, 2] = 1
-                continue
-            lower = start
-            for n in range(members):
-                here = order[start + n]
-                order[start + n], order[lower] = order[lower], here
-                lower += rows[axis, n] <= cut
-            for n in range(lower, start + members):
-                leaf[order[n]] = count
-            bounds[count, 0], bounds[count, 1], bounds[k, 1] = lower, start + members, lower
-            count += 1
-    return count
+def _best_cut(rows: Array, side: Array, work: Array, fewest: float) -> tuple[int, float]:
+    """Centre `rows`, and return the axis and place of the best cut; axis -1 if none is worth it.
 
-
-@helper
-def _best_cut(
-    rows: Array, members: int, side: Array, work: Array, fewest: float
-) -> tuple[int, float]:
-    """Centre `rows`, and return the axis and place of the best cut; axis -1 if none is worth it."""
-    d = len(rows) - 1
+    The last row holds the weights.
+    """
+    d, members = len(rows) - 1, rows.shape[1]
     for n in range(members):
         side[n] = rows[d, n]
-    mass, _, whole = _spread(rows, members, side, work)
+    mass, _, whole = _spread(rows, side, work)
     for i in range(d):
         centre = work[d, i]
         for n in range(members):
@@ -90,7 +61,7 @@ def _best_cut(
         for upper in range(2):
             for n in range(members):
                 side[n] = rows[d, n] if (rows[axis, n] > cut) == upper else 0.0
-            part, ess, spread = _spread(rows, members, side, work)
+            part, ess, spread = _spread(rows, side, work)
             gain -= part / mass * (spread - math.log(part / mass)) if ess >= fewest else np.inf
         if gain > best_gain:
             best_axis, best_cut, best_gain = axis, cut, gain
@@ -98,9 +69,9 @@ def _best_cut(
 
 
 @helper
-def _spread(rows: Array, members: int, weights: Array, work: Array) -> tuple[float, float, float]:
+def _spread(rows: Array, weights: Array, work: Array) -> tuple[float, float, float]:
     """Return the mass, effective size and log sqrt det covariance. The mean goes to work[-1]."""
-    d = len(rows) - 1
+    d, members = len(rows) - 1, rows.shape[1]
     mass = squares = 1e-300
     for n in range(members):
         mass += weights[n]

@@ -22,6 +22,8 @@ quiet = np.errstate(all="ignore")
 # Fixed loops. Sums may be reordered to use SIMD, but NaN and infinity keep their meaning.
 _LOOPS: dict[str, Any] = {
     "error_model": "numpy",
+    # They have no array expressions, and looking for them takes time.
+    "no_rewrites": True,
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
 }
 kernel: Any = cached_njit(nogil=True, **_LOOPS)
