@@ -84,6 +84,8 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # The matrices are small. A pool of BLAS threads takes time to start and then slows them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The kernels run as fast as at Numba's level of 3, and compile sooner.
+    os.environ.setdefault("NUMBA_OPT", "2")
     # Pydantic would read every installed package's metadata, to find plugins that we do not want.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Otherwise Python searches all of SciPy's and Numba's objects for cycles as it exits.

@@ -10,6 +10,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, helper, kernel
 from tiebreak_server.modeling.caching import immutable
+from tiebreak_server.modeling.compiling import larger
 from tiebreak_server.modeling.model import Model
 
 # The evidence's standard error comes from the spread among this many runs of consecutive points.
@@ -53,8 +54,8 @@ def _normalise(weights: Array, runs: int) -> tuple[float, float, float]:
         run_squares += run_total * run_total
     for i in range(len(weights)):
         weights[i] /= total
-    variance = (runs * run_squares / (total * total) - 1) / max(runs - 1, 1)
-    return total, total * total / squares, math.sqrt(max(variance, 0.0))
+    variance = (runs * run_squares / (total * total) - 1) / larger(runs - 1, 1)
+    return total, total * total / squares, math.sqrt(larger(variance, 0.0))
 
 
 @kernel

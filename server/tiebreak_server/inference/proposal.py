@@ -19,6 +19,7 @@ from tiebreak_server.inference.tuning import MOST_DRAWS, MOST_SCORES, PRIOR_SHAR
 from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.caching import immutable
+from tiebreak_server.modeling.compiling import smaller
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ def _place(
         while picks[n] >= edges[k + 1]:
             k += 1
         within = (picks[n] - edges[k]) / (edges[k + 1] - edges[k])
-        radius = radii[min(int(within * len(radii)), len(radii) - 1)]
+        radius = radii[smaller(int(within * len(radii)), len(radii) - 1)]
         for i in range(d - 1, -1, -1):
             total = 0.0
             for j in range(i + 1):

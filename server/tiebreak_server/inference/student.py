@@ -7,6 +7,7 @@ component is as good as normal.
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.compiling import smaller
 
 # Points are taken in chunks that fit the CPU's first cache.
 _CHUNK = 256
@@ -43,7 +44,7 @@ def _add(
     for m in range(mixtures):
         for start in range(0, size, _CHUNK):
             # Unsigned indices spare Numba its check for negative ones.
-            first, width = np.uint64(start), np.uint64(min(_CHUNK, size - start))
+            first, width = np.uint64(start), np.uint64(smaller(_CHUNK, size - start))
             for k in range(heights.shape[1]):
                 for n in range(width):
                     base[n] = df
@@ -58,7 +59,7 @@ def _add(
                     for n in range(width):
                         white[i, n] = term[n] * scale
                         base[n] += white[i, n] * white[i, n]
-                height, row = heights[m, k], out[m, min(k, out.shape[1] - 1)]
+                height, row = heights[m, k], out[m, smaller(k, out.shape[1] - 1)]
                 for n in range(width):
                     square, result = df / base[n], height
                     for bit in range(_BITS):

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, helper, kernel
+from tiebreak_server.modeling.compiling import larger, smaller
 
 # A split must gain this many nats a particle, net of its own cost. Halving a normal gains -0.19.
 _LEAST_GAIN = -0.17
@@ -57,7 +58,7 @@ def _best_cut(rows: Array, side: Array, work: Array, fewest: float) -> tuple[int
             third += square * rows[axis, n]
         # Between two modes, however unequal, the midpoint lies skewness / 2 sds from the mean.
         reach = 3 * math.sqrt(second / mass)
-        cut, gain = min(max(third / (2 * second), -reach), reach), whole
+        cut, gain = smaller(larger(third / (2 * second), -reach), reach), whole
         for upper in range(2):
             for n in range(members):
                 side[n] = rows[d, n] if (rows[axis, n] > cut) == upper else 0.0
@@ -90,6 +91,6 @@ def _spread(rows: Array, weights: Array, work: Array) -> tuple[float, float, flo
             rest = total / mass
             for k in range(j):
                 rest -= work[i, k] * work[j, k]
-            work[i, j] = rest / work[j, j] if j < i else math.sqrt(max(rest, 1e-34))
+            work[i, j] = rest / work[j, j] if j < i else math.sqrt(larger(rest, 1e-34))
         spread += math.log(work[i, i])
     return mass, mass * mass / squares, spread

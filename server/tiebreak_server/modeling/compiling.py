@@ -1,6 +1,7 @@
 """Numba kernels that are compiled on first use, and cached on disk where that is possible."""
 
 import gc
+import operator
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ import numba
 from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
 
 from tiebreak_server.modeling.work import Work
 
@@ -96,3 +98,20 @@ def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         return dispatcher
 
     return decorate
+
+
+def _chooser(beats: Callable[[Any, Any], bool]) -> Any:
+    def choose(typing: Any, first: Any, second: Any) -> Any:
+        kind = typing.unify_pairs(first, second)
+
+        def generate(context: Any, builder: Any, _signature: Any, pair: Any) -> Any:
+            compare = context.get_function(beats, numba.boolean(kind, kind))
+            return builder.select(compare(builder, pair[::-1]), *pair[::-1])
+
+        return kind(kind, kind), generate
+
+    return intrinsic(choose)
+
+
+# `max` and `min` of two numbers in a kernel. Numba compiles a function for each use of its own.
+larger, smaller = _chooser(operator.gt), _chooser(operator.lt)

@@ -19,6 +19,7 @@ from tiebreak_server.design.information.forecast import Forecast
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.compiling import larger, smaller
 from tiebreak_server.modeling.distribution import LINEAR, Axis
 
 
@@ -145,7 +146,7 @@ def _merge(
             b, offset = cell_of[n] * classes, row[n] - edges[d, cell_of[n]]
             if varies:
                 level = log_scale[d, k] - centre[d]
-                b += int(min(max(level / width[d] + classes / 2, 0.0), classes - 1.0))
+                b += int(smaller(larger(level / width[d] + classes / 2, 0.0), classes - 1.0))
                 sums[b, 4] += weight * level
                 sums[b, 5] += weight * level * level
             sums[b, 0] += weight
@@ -160,12 +161,12 @@ def _merge(
                 offset, level = sums[b, 1] / weight, sums[b, 4] / weight
                 numbers[0, d, count] = weight / total
                 numbers[1, d, count] = edges[d, b // classes] + offset
-                numbers[2, d, count] = max(sums[b, 2] / weight - offset * offset, 0.0)
+                numbers[2, d, count] = larger(sums[b, 2] / weight - offset * offset, 0.0)
                 numbers[3, d, count] = sums[b, 3] / weight + 1e-200
-                numbers[4, d, count] = max(sums[b, 5] / weight - level * level, 0.0)
+                numbers[4, d, count] = larger(sums[b, 5] / weight - level * level, 0.0)
                 places[0, d, count], cluster_of[b] = b // classes, count
                 count += 1
-        most = max(most, count)
+        most = larger(most, count)
         for n in range(size if represent else 0):
             b = bin_of[n]
             if b >= 0 and cluster_of[b] >= 0:
@@ -213,7 +214,7 @@ def _log_normals(edges: Array, mean: Array, variance: Array, out: Array) -> None
                 peak, width = -math.log(2 * math.pi * variance[d, a]) / 2, 2 * variance[d, a]
                 for g in range(cells):
                     gap = (edges[d, g] + edges[d, g + 1]) / 2 - mean[d, a]
-                    out[d, a, g] = peak - min(gap * gap / width, 300.0)
+                    out[d, a, g] = peak - smaller(gap * gap / width, 300.0)
 
 
 @kernel
@@ -233,8 +234,8 @@ def _mix(each: Array, edges: Array, weight: Array, variance: Array, own: Array, 
             g = own[d, a]
             if 4 * variance[d, a] < (edges[d, g + 1] - edges[d, g]) ** 2 or total < 0.5:
                 # The middle of its own cell says little of so narrow a cluster: give it the rest.
-                others = max(total - masses[g], 0.0)
-                masses[g] = max(1 - others, 0.0)
+                others = larger(total - masses[g], 0.0)
+                masses[g] = larger(1 - others, 0.0)
                 total = others + masses[g]
             for g in range(cells):
                 masses[g] /= total

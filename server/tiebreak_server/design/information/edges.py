@@ -11,6 +11,7 @@ from tiebreak_server.design.information.forecast import average
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
+from tiebreak_server.modeling.compiling import larger
 from tiebreak_server.modeling.distribution import Axis, Distribution
 
 # Counts pile up at their limits, so the counts there have small cells of their own.
@@ -125,7 +126,7 @@ def _cut(ordered: Array, cells: int, tails: Array, edges: Array) -> None:
             start += 1
         for g in range(cells):
             first = start + g * (stop - start) // cells
-            last = max(start + (g + 1) * (stop - start) // cells, first + 1)
+            last = larger(start + (g + 1) * (stop - start) // cells, first + 1)
             total = 0.0
             for i in range(first, last):
                 total += ordered[d, i]

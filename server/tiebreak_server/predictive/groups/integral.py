@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.modeling.compiling import larger
 from tiebreak_server.predictive.groups.integrand import Integrand
 from tiebreak_server.predictive.groups.laplace import Peaks
 from tiebreak_server.predictive.groups.pool import Pool
@@ -217,7 +218,7 @@ def _subtract_tops(log_weights: Array, tops: Array) -> None:
         row, top, defined = log_weights[i], -np.inf, False
         for j in range(len(row)):
             if row[j] < np.inf:
-                top, defined = max(top, row[j]), True
+                top, defined = larger(top, row[j]), True
         for j in range(len(row)):
             row[j] = row[j] - top if -300 < row[j] - top <= 0 else -300.0
         tops[i] = top if defined else np.nan
