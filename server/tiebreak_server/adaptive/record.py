@@ -55,7 +55,8 @@ class Record:
     @property
     def count(self) -> int:
         """How many observations count."""
-        return len(self.observations) - sum(s != "flagged" for s in self.exceptions.values())
+        statuses = [*self.exceptions.values()]
+        return len(self.observations) - len(statuses) + statuses.count("flagged")
 
     def counted(self) -> list[Observation]:
         """Return the observations that count, in order of arrival."""

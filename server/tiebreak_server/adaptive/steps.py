@@ -1,7 +1,6 @@
 """Put a belief, a record and a suggestion into the terms of a step."""
 
 import math
-from copy import copy
 
 from tiebreak.results import HeldPoint, Reason, Step
 from tiebreak_server.adaptive.advice import Adviser
@@ -19,17 +18,16 @@ _NARROWED = (
 
 
 def standing(belief: Belief, record: Record) -> Standing:
-    named = {posterior.model.name: posterior for posterior in belief.posteriors}
-    return Standing(
-        dict(zip(named, map(math.exp, belief.log_prob), strict=True)),
-        {name: posterior.cloud.log_evidence for name, posterior in named.items()},
-        {name: posterior.error for name, posterior in named.items()},
-        {name: posterior.undefined for name, posterior in named.items()},
-        {name: p.unreliable for name, p in named.items() if p.unreliable},
-        record.count,
-        record.numbers("held") if record.exceptions else (),
-        record.numbers("flagged") if record.exceptions else (),
-    )
+    marked = (record.numbers("held"), record.numbers("flagged")) if record.exceptions else ((), ())
+    now = Standing({}, {}, {}, {}, {}, record.count, *marked)
+    for posterior, log_prob in zip(belief.posteriors, belief.log_prob, strict=True):
+        name = posterior.model.name
+        now.probabilities[name], now.undefined[name] = math.exp(log_prob), posterior.undefined
+        now.log_evidence[name] = posterior.cloud.log_evidence
+        now.log_evidence_error[name] = posterior.error
+        if posterior.unreliable:
+            now.unreliable[name] = posterior.unreliable
+    return now
 
 
 def is_unsafe(experiment: Experiment, record: Record) -> bool:
@@ -60,7 +58,7 @@ def step(
 ) -> Step:
     """Nothing in it is shared with the engine's caches, so its caller may change it."""
     return Step(
-        design={name: copy(value) for name, value in chosen.design.items()},
+        design={n: [*x] if isinstance(x, list) else x for n, x in chosen.design.items()},
         information=chosen.information,
         cost=chosen.cost,
         probabilities=now.probabilities,

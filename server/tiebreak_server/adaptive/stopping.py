@@ -32,9 +32,9 @@ def goal_is_met(
     experiment: Experiment, posteriors: Sequence[Posterior], log_prob: Sequence[float]
 ) -> bool:
     stop, goal = experiment.file.stop, GOALS[experiment.goal]
-    if not len(posteriors[0].data) or any(posterior.unreliable for posterior in posteriors):
-        return False
     if goal.about_model and not _has_winner(posteriors, log_prob, stop.probability):
+        return False
+    if not len(posteriors[0].data) or any(posterior.unreliable for posterior in posteriors):
         return False
     if goal.about_parameters and stop.precision:
         return is_precise(experiment, posteriors, log_prob)

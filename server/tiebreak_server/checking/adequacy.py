@@ -69,7 +69,11 @@ def _groupings(data: Data) -> list[Array]:
             ranks = ordered.searchsorted(column) + ordered.searchsorted(column, side="right")
             groupings.append(np.asarray(ranks * bins // (2 * rows)))
     if len(groupings) > 1:
-        groupings.append(np.unique(groupings, axis=1, return_inverse=True)[1].ravel())
+        whole = groupings[0]
+        for labels in groupings[1:]:
+            whole = whole * bins + labels
+            whole = (np.bincount(whole) > 0).cumsum()[whole] - 1
+        groupings.append(whole)
     return groupings
 
 

@@ -46,49 +46,60 @@ class Seen(NamedTuple):
     data: Data
 
 
-def is_time(model: Model, before: int, data: Data, searched: int) -> bool:
-    """Return whether to look for the signs: when the readings first outnumber the parameters, and
-    then as they double; more often if the model has been `searched`, or has rare shapes."""
-    rows, fewest = len(data), _fewest_rows(model)
-    if rows < fewest:
-        return False
-    if before < fewest or rows.bit_length() > before.bit_length():
-        return True
-    grown = int(math.log(rows, _GROWTH)) > int(math.log(before, _GROWTH))
-    return grown and (searched > 0 or _has_rare_shapes(model, data))
+class Watch:
+    """One model's signs, and when to read them. `layout` only gives the columns of its data."""
+
+    def __init__(self, model: Model, layout: Data) -> None:
+        self._model, d = model, len(model.prior.names)
+        # With no more readings than parameters, a good fit means nothing.
+        self._fewest = d // len(model.families) + 1 if d else math.inf
+        self._wide = _RARE ** (2 / max(d, 1))
+        self._rare = d > 0 and _has_rare_shapes(model, layout)
+
+    @classmethod
+    def of(cls, model: Model, layout: Data) -> "Watch":
+        return model.derived.get(cls) or model.derived.setdefault(cls, cls(model, layout))
+
+    def is_time(self, before: int, rows: int, searched: int) -> bool:
+        """Return whether to look for the signs: when there are first enough readings, and then as
+        they double; more often if the model has been `searched`, or has rare shapes."""
+        if rows < self._fewest:
+            return False
+        if before < self._fewest or rows.bit_length() > before.bit_length():
+            return True
+        often = searched > 0 or self._rare
+        return often and int(math.log(rows, _GROWTH)) > int(math.log(before, _GROWTH))
+
+    def is_jolt(self, old: Cloud, new: Cloud, before: int, rows: int, searched: int) -> bool:
+        """Return whether the latest readings were far less probable than those `before`."""
+        # The evidence is lower than the best fit's likelihood, but costs nothing to look up.
+        level = old.log_likelihood.max() if searched else old.log_evidence
+        loss = old.log_evidence - new.log_evidence
+        return before >= self._fewest and loss > _DEAR - level * (rows - before) / before
+
+    def could_hide_a_peak(self, before: Seen, after: Seen, startling: Data | None) -> bool:
+        """startling: new readings that are the only cause to look, and must bear that out."""
+        model = self._model
+        # A reading that has left few particles shows little of the posterior's shape.
+        cloud, data = after if after.cloud.ess > tuning.SHAPE_ESS or not before.data else before
+        if not (self._rare or _typical_lack(model, cloud, data) > self._wide):
+            return False
+        if startling and not _is_startled(model, before, startling):
+            return False
+        # Yes-or-no readings show no misfit in their residuals.
+        return max(model.greatest.values()) <= 1 or _could_fit_better(model, *after)
 
 
-def is_startled(model: Model, before: Seen, new: Data, log_evidence: float, searched: int) -> bool:
+def _is_startled(model: Model, before: Seen, new: Data) -> bool:
     """Return whether a `new` reading is further from the best fit so far than any before it.
 
     One such reading can raise a peak, however many there were before.
     """
-    cloud, old = before
-    if len(old) < _fewest_rows(model):
-        return False
-    # The evidence is lower than the best fit's likelihood, but costs nothing to look up.
-    level = cloud.log_likelihood.max() if searched else cloud.log_evidence
-    if log_evidence - cloud.log_evidence > level * len(new) / len(old) - _DEAR:
-        return False
     earlier, latest = (
-        _squares(_density(model, data).residuals(_best(cloud)[None])).max(initial=0.0)
-        for data in (old, new)
+        _squares(_density(model, data).residuals(_best(before.cloud)[None])).max(initial=0.0)
+        for data in (before.data, new)
     )
     return bool(latest > max(_STARTLING**2, 2 * earlier))
-
-
-def could_hide_a_peak(model: Model, before: Seen, after: Seen) -> bool:
-    # A reading that has left few particles shows little of the posterior's shape.
-    cloud, data = after if after.cloud.ess > tuning.SHAPE_ESS or not before.data else before
-    wide = _typical_lack(model, cloud, data) > _RARE ** (2 / len(cloud.points.scores))
-    if not (wide or _has_rare_shapes(model, data)):
-        return False
-    # Yes-or-no readings show no misfit in their residuals.
-    return max(model.greatest.values()) <= 1 or _could_fit_better(model, *after)
-
-
-def _fewest_rows(model: Model) -> float:
-    return len(model.prior.marginals) // len(model.families) + 1 if model.prior.names else math.inf
 
 
 def _typical_lack(model: Model, cloud: Cloud, data: Data) -> float:
@@ -130,25 +141,17 @@ def _squares(residuals: Residuals) -> Array:
     return (residuals.gap * np.exp(-residuals.log_scale)) ** 2
 
 
-def _has_rare_shapes(model: Model, data: Data) -> bool:
-    """Return whether parameters of natural sizes give curves that no draw from the prior is like.
-
-    That depends on the file alone, and is kept with the model. `data` only gives the layout.
-    """
-    if _has_rare_shapes not in model.derived:
-        space, rng = model.space, np.random.default_rng(0)
-        points = space.point_rows(
-            space.from_unit(sobol.uniform(len(space.coordinates), _DESIGNS).T)
-        )
-        points = points[rng.permutation(len(points))[:_DESIGNS]]
-        density = _density(model, data.at_settings(points))
-        drawn = sobol.normal(density.d, _DRAWS).T
-        natural = neighbours.natural(density, drawn, rng)
-        natural = np.where(_is_plausible(model, natural), natural, drawn)
-        usual, rare = (_shapes(density.residuals(z).gap) for z in (drawn, natural))
-        missed = abs(rare @ usual.T).max(axis=1, initial=0.0) < _ALIKE
-        model.derived[_has_rare_shapes] = not len(rare) or bool(missed.mean() > _MISSED)
-    return model.derived[_has_rare_shapes]
+def _has_rare_shapes(model: Model, layout: Data) -> bool:
+    """Return whether natural sizes give curves that no draw from the prior is like."""
+    space, rng = model.space, np.random.default_rng(0)
+    points = space.point_rows(space.from_unit(sobol.uniform(len(space.coordinates), _DESIGNS).T))
+    density = _density(model, layout.at_settings(points[rng.permutation(len(points))[:_DESIGNS]]))
+    drawn = sobol.normal(density.d, _DRAWS).T
+    natural = neighbours.natural(density, drawn, rng)
+    natural = np.where(_is_plausible(model, natural), natural, drawn)
+    usual, rare = (_shapes(density.residuals(z).gap) for z in (drawn, natural))
+    missed = abs(rare @ usual.T).max(axis=1, initial=0.0) < _ALIKE
+    return not len(rare) or bool(missed.mean() > _MISSED)
 
 
 def _is_plausible(model: Model, scores: Array) -> Array:

@@ -26,6 +26,8 @@ from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.data import Data
 
 _SAVED_ARRAYS = ("optima", "components")
+# One cloud keeps about this many of its likelihoods of single outcomes: half a megabyte.
+_MOST_REMEMBERED = 2**16
 
 
 @immutable()
@@ -68,6 +70,8 @@ class Posterior:
         sampler = Sampler(particles, Effort(), stream(seed, model, 0, 0), noisy)
         cloud = from_prior(model, sampler.size(len(model.prior.names)), sampler.rng)
         upkeep = Upkeep(Effort(), cloud.ess, sampler.aim)
+        # This takes a millisecond or more, which no reading should have to wait for.
+        hiding.Watch.of(model, no_data)
         return cls(model, seed, particles, no_data, cloud, upkeep)
 
     def saved(self) -> tuple[dict[str, Any], Array]:
@@ -131,8 +135,17 @@ class Posterior:
 
     def log_increment(self, new: Data) -> Array:
         """Return log p(new | particle, data), for the particles of `self.settled`."""
-        cloud = self.settled.cloud
-        return self.predictive.log_increment(cloud.points.values, len(cloud), self.data, new)
+        predictive, points = self.predictive, self.settled.cloud.points
+        if not self.model.discrete or predictive.ordered or predictive.integrates:
+            return predictive.log_increment(points.values, len(points), self.data, new)
+        # Good designs are few, so the same outcome at the same design comes again and again.
+        row = self.model, new.variables, new.responses, new.rows.tobytes()
+        if (kept := points.cache.get(row)) is None:
+            found = predictive.log_increment(points.values, len(points), self.data, new)
+            kept = found, found.nbytes
+            if len(new) == 1 and len(points.cache) * len(points) < _MOST_REMEMBERED:
+                points.cache[row] = kept
+        return kept[0]
 
     def update(
         self, new: Data, both: Data, increment: Array | None = None, table: bool = False
@@ -236,14 +249,14 @@ class Posterior:
 
     def _is_suspect(self, start: "Posterior", new: Data) -> bool:
         """Return whether to look for a hidden peak, now that `new` has led here from `start`."""
-        model, upkeep, searched = self.model, self.upkeep, self.upkeep.findings.searched
-        if upkeep.rough or not self.cloud.alive:
+        upkeep, before, rows = self.upkeep, len(start.data), len(self.data)
+        watch, searched = hiding.Watch.of(self.model, new), upkeep.findings.searched
+        due = watch.is_time(before, rows, searched) and upkeep.has_outgrown_search(rows)
+        jolt = due or watch.is_jolt(start.cloud, self.cloud, before, rows, searched)
+        if not jolt or upkeep.rough or not self.cloud.alive:
             return False
-        before = hiding.Seen(start.cloud, start.data)
-        due = hiding.is_time(model, len(start.data), self.data, searched)
-        due = due and upkeep.has_outgrown_search(len(self.data))
-        due = due or hiding.is_startled(model, before, new, self.cloud.log_evidence, searched)
-        return due and hiding.could_hide_a_peak(model, before, hiding.Seen(self.cloud, self.data))
+        old, now = hiding.Seen(start.cloud, start.data), hiding.Seen(self.cloud, self.data)
+        return watch.could_hide_a_peak(old, now, None if due else new)
 
     def _renewal(self, purpose: int, table: bool = False, suspect: bool = False) -> Renewal:
         rng = stream(self.seed, self.model, len(self.data), purpose)

@@ -102,11 +102,11 @@ class Bernoulli(Binomial):
     def _log_mass(self, k: Array) -> Array:
         return np.log((1 - k) + (2 * k - 1) * self.arguments[0])
 
-    def _cdf(self, k: Array) -> Array:
-        return 1 - self.arguments[0]
+    def cdf(self, y: Array) -> Array:
+        return (1 - self.arguments[0] * (y < 1)) * (y >= 0)
 
-    def _sf(self, k: Array) -> Array:
-        return self.arguments[0]
+    def sf(self, y: Array) -> Array:
+        return np.maximum(self.arguments[0] * (y < 1), y < 0)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return np.ceil(self.arguments[0] - rng.random(shape)) + 0.0

@@ -54,7 +54,7 @@ class Data:
             rows += [_row(setting + given, point, responses) for setting, point in points if point]
         variables = (*space.settings, *experiment.given, *[RUN] * bool(space.series))
         table = np.array(rows, dtype=float).reshape(len(rows), len(variables) + 2 * len(responses))
-        inexact = any(any(row[len(variables) :: 2]) for row in rows)
+        inexact = bool(np.count_nonzero(table[:, len(variables) :: 2]))
         return cls(
             variables, responses, table, bool(space.series), experiment.time_columns, 1, inexact
         )

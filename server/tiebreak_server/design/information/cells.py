@@ -129,11 +129,14 @@ def _merge(
         row = location[d]
         for n in range(size):
             cell_of[n] = 0
-        # Counting edges takes more comparisons than bisection, but vectorises.
-        for g in range(1, cells):
-            edge = edges[d, g]
+        # Counting edges takes more comparisons than bisection, but vectorises, four at a time.
+        for g in range(1, cells, 4):
+            e0, e1 = edges[d, g], edges[d, g + 1] if g + 1 < cells else np.nan
+            e2 = edges[d, g + 2] if g + 2 < cells else np.nan
+            e3 = edges[d, g + 3] if g + 3 < cells else np.nan
             for n in range(size):
-                cell_of[n] += row[n] >= edge
+                x = row[n]
+                cell_of[n] += (x >= e0) + (x >= e1) + (x >= e2) + (x >= e3)
         for b in range(bins):
             for i in range(6):
                 sums[b, i] = 0.0
