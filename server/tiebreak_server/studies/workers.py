@@ -1,6 +1,7 @@
 """Where a study's runs are made: on local cores, or on a Dask cluster. Both yield them in order."""
 
 import signal
+import threading
 from collections.abc import Generator
 from functools import partial
 
@@ -14,18 +15,25 @@ from tiebreak_server.studies.setting import Setting
 
 Results = Generator[dict[str, Run], None, None]
 
-_CONNECT_SECONDS, _WORKER_SECONDS = 10, 300
+_CONNECT_SECONDS, _WORKER_SECONDS, _FEEDER_SECONDS = 10, 300, 1
 
 
 def local(setting: Setting, runs: int, workers: int | None) -> Results:
-    # Ctrl-C reaches the whole process group. The parent alone decides what becomes of the study.
-    with joblib.Parallel(
-        min(workers or joblib.cpu_count(), runs),
-        return_as="generator",
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
-    ) as parallel:
-        yield from parallel(joblib.delayed(rehearse)(setting, index) for index in range(runs))
+    try:
+        # Ctrl-C reaches the whole process group. The parent alone acts on it.
+        with joblib.Parallel(
+            min(workers or joblib.cpu_count(), runs),
+            return_as="generator",
+            initializer=signal.signal,
+            initargs=(signal.SIGINT, signal.SIG_IGN),
+        ) as parallel:
+            yield from parallel(joblib.delayed(rehearse)(setting, index) for index in range(runs))
+    except BaseException:
+        # The pool's feeder frees its semaphores as it ends. An exit during that prints a warning.
+        for thread in threading.enumerate():
+            if thread.name == "QueueFeederThread":
+                thread.join(_FEEDER_SECONDS)
+        raise
 
 
 def cluster(setting: Setting, runs: int, address: str) -> Results:
