@@ -245,3 +245,23 @@ def hidden_peak(seed=0):
         )
     box = 0.1 * 0.01 * stats.norm(0, 100).pdf(0) ** 2
     return text, observations(x, y), special.logsumexp(found) + np.log(box / 200)
+
+
+def changing_sides(first=6):
+    """Two mirror modes. The first groups rule one out, and the later ones bring it back.
+
+    The evidence is given after each group.
+    """
+    rng, x = np.random.default_rng(2), np.array([-1.0, 0.0, 1.0])
+    side = np.where(np.arange(2 * first + 4) < first, 0.1, -0.1)[:, None]
+    y = rng.normal(4, 0.3, side.shape) + side * x + rng.normal(0, 0.03, (len(side), 3))
+    text = f"""{HEAD}parameters = {{ a = "normal(0, 2)", b = "normal(0, 1)" }}
+        groups.who.u = "normal(a^2, 0.3)"
+        responses.y = "normal(u + 0.05 * a * (x - 1) + b * (x - 1)^2, 0.1)"
+    """
+    a, b = np.linspace(-3, 3, 601)[:, None], np.linspace(-0.6, 0.6, 121)
+    means = a[..., None] ** 2 + 0.05 * a[..., None] * x + b[:, None] * x**2
+    logs = [stats.multivariate_normal(own, 0.09 + np.eye(3) / 100).logpdf(means) for own in y]
+    prior = stats.norm(0, 2).pdf(a) * stats.norm.pdf(b) * 0.01**2
+    exact = special.logsumexp(np.cumsum(logs, axis=0), axis=(1, 2), b=prior)
+    return text, observations(np.broadcast_to(x + 1, y.shape), y), exact

@@ -12,11 +12,13 @@ from tiebreak.errors import Error
 from tiebreak_server import examples
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
+from tiebreak_server.inference import proposal
 from tiebreak_server.modeling.centring import Centring
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 from tiebreak_server.predictive import predictive_model
 from tiebreak_server.predictive.data import Data
+from tiebreak_server.predictive.groups import GroupEffects
 from tiebreak_server.predictive.simulated import Instrument, draw_parameters
 
 WHO, FEW = "given.who = {}", "particles = 512\n"
@@ -49,6 +51,49 @@ def test_the_evidence_is_exact_when_the_groups_take_turns(problem):
     in_turn = [rows[8 * group + trial] for trial in range(8) for group in range(3)]
 
     assert_exact(fitted(Experiment(FEW + text), in_turn, table=False), exact)
+
+
+def test_the_evidence_is_exact_while_a_group_is_still_being_measured():
+    for rows in (3, 7, 15, 23):
+        text, readings, exact = populations.steep_with_a_shared_slope(groups=2, rows=rows)
+
+        assert_exact(fitted(Experiment(FEW + text), readings, table=False), exact)
+
+
+def test_increments_add_up_to_the_likelihood_whatever_was_remembered():
+    text, rows, _ = populations.steep_with_a_shared_slope(groups=2, rows=12)
+    experiment, again = Experiment(text), Experiment(text)
+    data = Data.of(experiment, rows[:7] + rows[12:19] + rows[7:12] + rows[19:20])
+    values = experiment.models[0].prior.from_normal(
+        np.random.default_rng(0).standard_normal((3, 64))
+    )
+    warm, cold = (predictive_model(each.models[0]) for each in (experiment, again))
+
+    total = np.zeros(64)
+    for n in range(len(data)):
+        total += warm.log_increment(values, 64, data[:n], data[n : n + 1])
+        copied = {name: column.copy() for name, column in values.items()}
+        assert total == pytest.approx(cold.log_likelihood(copied, 64, data[: n + 1]), abs=1e-9)
+
+
+def test_a_mode_that_early_groups_ruled_out_is_there_when_later_ones_bring_it_back(monkeypatch):
+    # A search from the prior would find it too, but only each time the data double.
+    monkeypatch.setattr(proposal, "has_modes", lambda *_: False)
+    text, rows, exact = populations.changing_sides()
+    state = State.start(Experiment("stop.hold = false\n" + text), 2)
+
+    for group, expected in enumerate(exact):
+        state = state.observe(rows[3 * group : 3 * group + 3])[0]
+        assert_exact(state, expected)
+
+
+def test_many_groups_may_add_up_to_more_error_than_the_sampler_is_allowed(monkeypatch):
+    text, rows, _ = populations.flat(groups=2)
+    monkeypatch.setattr(GroupEffects, "integration_error", lambda *_: (0.15, ""))
+
+    found = fitted(Experiment(FEW + text), rows).standing()
+
+    assert found.log_evidence_error["m"] >= 0.15 and not found.unreliable
 
 
 def one_group(effects, response):
@@ -256,7 +301,7 @@ def test_what_is_remembered_dies_with_its_particles():
     experiment = Experiment(text)
     predictive, data = predictive_model(experiment.models[0]), Data.of(experiment, rows)
     values = {"mu": np.full(8, 5.0), "sd": np.ones(8)}
-    integral = next(predictive._integrals(values, 8, data, 1))
+    integral = next(predictive._integrals(values, 8, data, data))
     draws = weakref.ref(integral.draws)
     del integral
     assert draws() is not None

@@ -114,6 +114,11 @@ class Cloud:
     def alive(self) -> bool:
         return self.log_evidence > -math.inf
 
+    def clipped(self, count: int) -> "Cloud":
+        """Return these particles with the `count` greatest weights cut down to one level."""
+        level = max(np.partition(self.weights, -count)[-count], 1e-200)
+        return self.reweight(-np.log(np.maximum(self.weights / level, 1.0)))
+
     def moments(self) -> tuple[Array, Array]:
         """Return the mean and covariance of the scores."""
         mean = self.points.scores @ self.weights
@@ -125,17 +130,21 @@ class Cloud:
         return systematic(self.weights, count, offset)
 
 
-def pooled(clouds: Sequence[Cloud]) -> Cloud:
+def pooled(clouds: Sequence[Cloud], evenly: bool = False) -> Cloud:
     """Join samples of one posterior. One that found far more evidence than the others dominates."""
     alive = [cloud for cloud in clouds if cloud.alive]
     if len(alive) < 2:
         return alive[0] if alive else clouds[0]
     parts = [cloud.points for cloud in alive]
-    size, total = sum(map(len, parts)), sum(cloud.ess for cloud in alive)
+    trust = [1.0 if evenly else cloud.ess for cloud in alive]
+    size, total = sum(map(len, parts)), sum(trust)
     # Mixed, so that every run of consecutive points is a sample of the whole.
     order = np.argsort(np.concatenate([np.arange(len(part)) / len(part) for part in parts]))
     log_ratio = np.concatenate(
-        [c.points.log_ratio + math.log(c.ess / total * size / len(c)) for c in alive]
+        [
+            c.points.log_ratio + math.log(t / total * size / len(c))
+            for c, t in zip(alive, trust, strict=True)
+        ]
     )
     points = Points(
         np.concatenate([part.scores for part in parts], axis=1).take(order, axis=1),

@@ -22,6 +22,8 @@ from tiebreak_server.modeling.arrays import Array
 _BLIND = 0.01
 # Optima within this many nats of the heaviest count in full, as if there were at least this many.
 _COUNTED, _FEWEST_COUNTED = 4.0, 12
+# A mode is followed if this share of the draws fit as well as its own would.
+_FOLLOWED = 0.02
 # Draws for each component with which a suspect region is measured.
 _PROBES = 32
 
@@ -92,5 +94,6 @@ def could_be_overtaken(cloud: Cloud, optima: Normals) -> bool:
     """A faint mode that fits better than the particles do gains on them with every reading."""
     if len(optima) < 2:
         return False
-    own = np.median(cloud.log_likelihood[cloud.resample(64)]) + len(cloud.points.scores) / 2
-    return bool(optima.log_likelihoods.max() > own + tuning.BETTER)
+    # Draws from a mode lie about d / 2 below its peak.
+    level = optima.log_likelihoods.max() - len(cloud.points.scores) / 2 - tuning.BETTER
+    return bool(np.mean(cloud.log_likelihood > level) < _FOLLOWED)

@@ -110,9 +110,8 @@ def _fitted(density: Density, cloud: Cloud, depth: int) -> Proposal:
     """Fit to weights that are clipped, so that a few heavy draws do not hide all the others."""
     scores = cloud.points.scores
     count = min(max(proposal.fewest_particles(density.d), int(len(cloud) ** 0.5) // 2), len(cloud))
-    weights = np.minimum(cloud.weights, max(np.partition(cloud.weights, -count)[-count], 1e-200))
     density.budget.spend(proposal.fit_cost(cloud, depth))
-    return proposal.fit(scores, weights / weights.sum(), depth, charted=False)
+    return proposal.fit(scores, cloud.clipped(count).weights, depth, charted=False)
 
 
 def _joined(parts: Sequence[Proposal], shares: Sequence[float] = ()) -> Proposal:

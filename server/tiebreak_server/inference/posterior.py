@@ -120,7 +120,8 @@ class Posterior:
         findings = self.upkeep.findings
         if cause := self._integration[1] or findings.divergence or findings.search_doubt:
             return cause
-        if self.error > tuning.MOST_ERROR:
+        # The error of the groups' integrals has a limit, and a remedy, of its own.
+        if self._sampling_error > tuning.MOST_ERROR:
             return doubts.imprecise(self.model, self.cloud, self.error)
         return None
 

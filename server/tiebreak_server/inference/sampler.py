@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tiebreak_server.inference import proposal, tuning
-from tiebreak_server.inference.cloud import Cloud, Points
+from tiebreak_server.inference.cloud import Cloud, Points, pooled
 from tiebreak_server.inference.moves import resample_move
 from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.modeling import sobol, work
@@ -85,12 +85,19 @@ class Sampler:
         """Fit to the best particles `known`, draw, and repeat until the draws are good enough."""
         fewest = proposal.fewest_particles(len(known.cloud.points.scores))
         best = moved = None
+        dear = bool(target.model.effects)
+        # Draws that were too uneven to use, and so show where the fit was too thin.
+        uneven: list[Cloud] = []
         for _ in range(tuning.MOST_REFITS if final else tuning.MOST_REFITS // 2):
             if target.budget.used > 1:
                 return best or known
-            if known.cloud.ess < 2 * fewest:
+            if known.cloud.ess < 2 * fewest and not dear:
                 known = moved = self._move(known, target)
-            drawn = self._draw(known.cloud, target)
+            seen = pooled([known.cloud, *uneven], evenly=True)
+            # Where each sweep of the chains is dear, flattened weights do their job instead.
+            drawn = self._draw(
+                seen.clipped(2 * fewest) if dear and seen.ess < 2 * fewest else seen, target
+            )
             complete = _accounts_for(drawn.cloud, known.cloud)
             if complete and self._suffices(drawn.cloud, final):
                 return drawn
@@ -100,8 +107,11 @@ class Sampler:
             found_more = drawn.cloud.log_evidence > known.cloud.log_evidence + 1
             if found_more or (complete and drawn.cloud.ess > known.cloud.ess / 2):
                 known = drawn
+            elif complete and dear:
+                uneven = [*uneven[-1:], drawn.cloud]
             if not can_improve:
-                if moved or (best and best.cloud.ess > 20 * fewest and best.cloud.error < 0.025):
+                fair = 2 * self.aim if dear else 0.025
+                if moved or (best and best.cloud.ess > 20 * fewest and best.cloud.error < fair):
                     break
                 # Chains fill in the modes, which gives the next fit more to go on.
                 known = moved = self._move(known, target)
@@ -110,12 +120,14 @@ class Sampler:
         return known if known is moved else self._move(known, target)
 
     def _draw(self, cloud: Cloud, target: Tempered) -> Population:
-        scores = cloud.points.scores
+        scores, dear = cloud.points.scores, bool(target.model.effects)
         watching = self.effort.depth and not self.effort.modes
         if watching and (target.model.oscillates or proposal.has_modes(scores, cloud.weights)):
             self.effort = Effort(tuning.MOST_DEPTH - 1, max(self.effort.doublings, 2), modes=True)
         share = tuning.MULTIMODAL_PRIOR_SHARE if self.effort.modes else tuning.PRIOR_SHARE
-        mixture = proposal.fit(scores, cloud.weights, self.effort.depth, share)
+        mixture = proposal.fit(scores, cloud.weights, self.effort.depth, share, charted=not dear)
+        if dear:
+            mixture = _with_outskirts(mixture, cloud)
         drawn, log_ratio = mixture.draw(self.size(len(scores)), self.rng)
         target.budget.spend(
             mixture.cost(len(log_ratio)) + proposal.fit_cost(cloud, self.effort.depth)
@@ -147,6 +159,22 @@ class Sampler:
             doublings = min(doublings + 1, tuning.MOST_DOUBLINGS + self.effort.modes)
         self.effort = replace(self.effort, depth=depth, doublings=doublings)
         return (depth, doublings) != before
+
+
+def _with_outskirts(mixture: proposal.Proposal, cloud: Cloud) -> proposal.Proposal:
+    """Add components that are fitted to roots of the posterior, in which faint modes stand out.
+
+    With group effects a search is too dear to repeat, so particles must be there before one rises.
+    """
+    scores = cloud.points.scores
+    heights = cloud.log_likelihood - (scores * scores).sum(axis=0) / 2
+    parts = [replace(mixture, shares=mixture.shares * (1 - sum(tuning.OUTSKIRTS.values())))]
+    for power, share in tuning.OUTSKIRTS.items():
+        root = cloud.reweight((power - 1) * np.fmax(heights, -tuning.LARGEST))
+        weights = root.clipped(proposal.fewest_particles(len(scores))).weights
+        to_prior = 1 - share * mixture.shares.sum()
+        parts.append(proposal.fit(scores, weights, tuning.OUTSKIRTS_DEPTH, to_prior, charted=False))
+    return proposal.Proposal.from_table(np.vstack([part.table() for part in parts]), len(scores))
 
 
 def _accounts_for(drawn: Cloud, known: Cloud) -> bool:

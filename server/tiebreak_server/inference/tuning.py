@@ -13,6 +13,8 @@ LONG_TABLE = 256
 CONFLICT_SDS = 3.5
 # The prior's share of the draws bounds the weights; with several modes it also finds lost ones.
 PRIOR_SHARE, MULTIMODAL_PRIOR_SHARE = 1 / 16, 1 / 4
+# With group effects, draws also follow the posterior to these powers: their shares, and tree depth.
+OUTSKIRTS, OUTSKIRTS_DEPTH = {1 / 4: 1 / 10, 1 / 20: 1 / 16}, 3
 # Bounds on one renewal's time and memory: tree depth, doublings of the draws, draws, and refits.
 MOST_DEPTH, MOST_DOUBLINGS, MOST_DRAWS, MOST_REFITS = 7, 4, 2**19, 8
 # One cloud holds at most this many scores, 64 MB of them, whatever the number of parameters.

@@ -11,7 +11,7 @@ the weights is what `integration_error` reports.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,13 +22,8 @@ from tiebreak_server.modeling.model import Model
 from tiebreak_server.predictive.base import PredictiveModel
 from tiebreak_server.predictive.carried import CarriedState
 from tiebreak_server.predictive.data import Data
-from tiebreak_server.predictive.groups.integral import (
-    FEWEST,
-    Integral,
-    copies,
-    effort_for,
-    integrate,
-)
+from tiebreak_server.predictive.groups.estimates import FEWEST, Estimates, Integral, copies
+from tiebreak_server.predictive.groups.integral import effort_for, estimate, is_accurate
 from tiebreak_server.predictive.groups.integrand import Integrand
 from tiebreak_server.predictive.groups.typical import Typical
 from tiebreak_server.predictive.memory import Memory
@@ -38,6 +33,16 @@ from tiebreak_server.predictive.memory import Memory
 _MOST_ERROR, _MOST_LOST = 0.3, 0.2
 # A reading needs its group's integral before and after it, and a check of surprise a third.
 _VERSIONS = 3
+# The group that is being measured gets new nodes whenever its readings have doubled.
+# Larger clouds than this get them at every reading, since theirs would take too much memory.
+_MOST_CARRIED = 2**14
+
+
+class _Latest(NamedTuple):
+    """The group that is being measured, and for how many of its rows its nodes are placed."""
+
+    label: float
+    rows: int
 
 
 class GroupEffects(PredictiveModel):
@@ -56,12 +61,14 @@ class GroupEffects(PredictiveModel):
         return bool(model.population)
 
     def log_likelihood(self, values: Values, size: int, data: Data) -> Array:
-        return self._log_likelihood(values, size, data, self._effort(data))
+        return self._log_likelihood(values, size, data, data)
 
     def log_increment(self, values: Values, size: int, old: Data, new: Data) -> Array:
-        related = old[np.isin(self._labels(old), self._labels(new))]
-        before = self._log_likelihood(values, size, related, self._effort(old))
-        after = self._log_likelihood(values, size, related + new, self._effort(old + new))
+        # A group that was being measured, and no longer is, gets nodes for all of its rows.
+        changed = np.append(self._labels(new), self._labels(old)[-1:])
+        related = old[np.isin(self._labels(old), changed)]
+        before = self._log_likelihood(values, size, related, old)
+        after = self._log_likelihood(values, size, related + new, old + new)
         return np.where(before == -np.inf, -np.inf, after - before)
 
     @quiet
@@ -71,11 +78,11 @@ class GroupEffects(PredictiveModel):
         # All groups but the latest are summed once, so that they cost no time at each reading.
         latest, kept = self._labels(data) == self._labels(data)[-1], self._kept(values)
         key, finished = kept.get("finished", (None, None))
-        size, effort = len(weights), self._effort(data)
+        size = len(weights)
         if key != (rows := (size, data.rows[~latest].tobytes())):
-            finished = self._doubts(values, size, data[~latest], effort)
+            finished = self._doubts(values, size, data[~latest], data)
             kept["finished"] = rows, finished
-        variance, lost = finished + self._doubts(values, size, data[latest], effort)
+        variance, lost = finished + self._doubts(values, size, data[latest], data)
         error = float(np.sqrt(weights @ variance))
         if error < _MOST_ERROR and weights @ (lost > 0) < _MOST_LOST:
             return error, ""
@@ -104,7 +111,7 @@ class GroupEffects(PredictiveModel):
         if times > 1:
             repeated = {name: np.tile(column, times) for name, column in values.items()}
         if len(own):
-            (integral,) = self._integrals(values, size, own, self._effort(data))
+            (integral,) = self._integrals(values, size, own, data)
             effects, shares = self._population.effects(integral.draws), integral.shares
         else:
             count = len(self._population.names)
@@ -159,37 +166,74 @@ class GroupEffects(PredictiveModel):
     def _kept(self, values: Values) -> dict[Any, Any]:
         return self._memory.of([values[name] for name in self.model.prior.names])
 
-    def _effort(self, data: Data) -> int:
-        return effort_for(len(np.unique(self._labels(data))))
+    def _latest(self, data: Data, size: int) -> _Latest | None:
+        """Like every estimate, this depends on the data alone, so that a replay finds the same."""
+        labels = self._labels(data)
+        if self.ordered or data.has_runs or self.model.effects_oscillate or size > _MOST_CARRIED:
+            return None
+        own = labels == labels[-1]
+        count, unbroken = np.count_nonzero(own), np.append(own[::-1], False).argmin()
+        placed = 1 << int(count).bit_length() - 1
+        return _Latest(labels[-1], max(placed, int(count - unbroken) + 1))
 
     @quiet
-    def _log_likelihood(self, values: Values, size: int, data: Data, effort: int) -> Array:
-        found = self._integrals(values, size, data, effort)
+    def _log_likelihood(self, values: Values, size: int, part: Data, data: Data) -> Array:
+        found = self._integrals(values, size, part, data)
         return sum((integral.log_likelihood for integral in found), np.zeros(size))
 
-    def _integrals(self, values: Values, size: int, data: Data, effort: int) -> Iterator[Integral]:
-        """Yield each group's integral, in order of the labels' codes."""
-        if not len(data):
+    def _integrals(self, values: Values, size: int, part: Data, data: Data) -> Iterator[Integral]:
+        """Yield the integral of each group in a `part` of the data, by the labels' codes."""
+        if not len(part):
             return
-        kept, order = self._kept(values), np.argsort(self._labels(data), kind="stable")
-        labels, starts = np.unique(self._labels(data)[order], return_index=True)
+        effort, latest = effort_for(len(np.unique(self._labels(data)))), self._latest(data, size)
+        kept, order = self._kept(values), np.argsort(self._labels(part), kind="stable")
+        labels, starts = np.unique(self._labels(part)[order], return_index=True)
         for label, rows in zip(labels.tolist(), np.split(order, starts[1:]), strict=True):
-            versions, key = kept.get(label, {}), (size, effort, data.rows[rows].tobytes())
+            measured = latest is not None and label == latest.label
+            placed = latest.rows if latest and measured else len(rows)
+            versions, key = kept.get(label, {}), (size, effort, placed, part.rows[rows].tobytes())
             if key not in versions:
                 work.checkpoint()
-                integrand = Integrand(self._within, self._centring, values, data[rows])
-                integral = integrate(integrand, size, effort, np.random.default_rng(int(label)))
+                own = part[rows]
+                integral = self._carried(values, size, own, effort, placed) if measured else None
+                integral = integral or self._estimate(values, size, own, effort).integral(
+                    self._integrand(values, own)
+                )
                 kept[label] = versions = dict([*versions.items(), (key, integral)][-_VERSIONS:])
             yield versions[key]
 
-    def _doubts(self, values: Values, size: int, data: Data, effort: int) -> Array:
-        found = self._integrals(values, size, data, effort)
+    def _carried(
+        self, values: Values, size: int, own: Data, effort: int, placed: int
+    ) -> Integral | None:
+        """Reweight the nodes of a group's first rows by the rest; None if they no longer serve."""
+        kept, key = self._kept(values), (size, effort, own.rows[:placed].tobytes())
+        known, found = kept.get("nodes", (None, None))
+        if known != key:
+            found = self._estimate(values, size, own[:placed], effort, keep=True)
+            kept["nodes"] = key, found
+        later = self._integrand(values, own[placed:])
+        if placed == len(own):
+            return found.integral(later)
+        found = found.extended(later)
+        return found.integral(later) if is_accurate(found, effort) else None
+
+    def _integrand(self, values: Values, own: Data) -> Integrand:
+        return Integrand(self._within, self._centring, values, own)
+
+    def _estimate(
+        self, values: Values, size: int, own: Data, effort: int, keep: bool = False
+    ) -> Estimates:
+        rng = np.random.default_rng(int(self._labels(own)[0]))
+        return estimate(self._integrand(values, own), size, effort, rng, keep)
+
+    def _doubts(self, values: Values, size: int, part: Data, data: Data) -> Array:
+        found = self._integrals(values, size, part, data)
         return sum((integral.doubts for integral in found), np.zeros((2, size)))
 
     def _draws(self, values: Values, data: Data, chosen: Array) -> Array:
         """Return coordinates, (effects, groups, chosen), drawn from each group's posterior."""
         size = max(map(len, values.values()), default=1)
-        found = self._integrals(values, size, data, self._effort(data))
+        found = self._integrals(values, size, data, data)
         draws = [integral.draw_for(chosen) for integral in found]
         return (
             np.stack(draws, axis=1)
