@@ -178,6 +178,30 @@ def test_an_exact_line_has_infinite_evidence_too():
     assert "infinite" in fit(body, [1, 2, 3, 4], [0.3, 0.5, 0.7, 0.9]).unreliable
 
 
+@pytest.mark.parametrize(
+    ("response", "log_probability"),
+    [
+        ("bernoulli(expit(a + b * x))", lambda y, level: -np.logaddexp(0, (1 - 2 * y) * level)),
+        ("poisson(exp(a + b * x))", lambda y, level: y * level - np.exp(level)),
+    ],
+    ids=["bernoulli", "poisson"],
+)
+@pytest.mark.parametrize("seed", range(5))
+def test_discrete_readings_have_finite_evidence_however_sure_a_fit_is(
+    response, log_probability, seed
+):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, 30)
+    y = (rng.random(30) < special.expit(x)).astype(int)
+    a, b = np.meshgrid(*[np.linspace(-8, 8, 161)] * 2)
+    heights = log_probability(y, a[..., None] + b[..., None] * x).sum(axis=2)
+    exact = special.logsumexp(heights + stats.norm(0, 100).logpdf([a, b]).sum(axis=0), b=0.01)
+
+    assert_right(
+        fit(model_of(response, a="normal(0, 100)", b="normal(0, 100)"), x, y.tolist()), exact
+    )
+
+
 def test_ties_are_harmless_under_a_noise_prior_that_keeps_away_from_zero():
     body = model_of("normal(mass, sd)", mass="normal(5, 1)", sd="gamma(4, 20)")
     sd = stats.gamma(4, scale=1 / 20).ppf(MIDPOINTS)

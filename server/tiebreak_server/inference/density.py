@@ -58,6 +58,11 @@ class Density:
             ]
         )
         self.readings = len(self.observed)
+        # Only a density can grow without bound as its noise shrinks. A probability stops at 1.
+        self.continuous = np.repeat(
+            [not family.discrete for family in model.families.values()],
+            [len(rows) for rows in self.exact.values()],
+        )
 
     def values(self, z: Array) -> dict[str, Array]:
         return self.model.prior.from_normal(np.ascontiguousarray(z.T))

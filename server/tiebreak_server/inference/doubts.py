@@ -22,6 +22,8 @@ OUT_OF_RANGE = (
 )
 # At rounding error, a convergent integrand has fallen by about 30 nats, a divergent one by none.
 _FALLEN = 10.0
+# A reading that is more sds than this from its prediction is not fitted, however small the sd.
+_FITTED = 100.0
 
 
 def imprecise(model: Model, cloud: Cloud, error: float) -> str:
@@ -43,7 +45,9 @@ def exact_fit(density: Density, z: Array) -> str | None:
     sd^(r - n). The evidence is infinite unless the prior's mass below sd falls faster than that.
     """
     local = Linearised.at(density, z[None])
-    log_scale = local.log_scale[0]
+    if not (fitted := density.continuous & (abs(local.residual[0]) < _FITTED)).any():
+        return None
+    log_scale = np.where(fitted, local.log_scale[0], np.inf)
     tightest = int(log_scale.argmin())
     exact = log_scale < log_scale[tightest] + _FALLEN
     slopes = np.linalg.svd(local.location_slope[0][:, exact], compute_uv=False)

@@ -90,7 +90,8 @@ def approximate(density: Density, z: Array) -> tuple[Normals, Array]:
     for batch in density.batches(len(z)):
         local = Linearised.at(density, z[batch])
         precisions.append(local.information())
-        noisy.append((np.exp(local.log_scale) > _ROUNDING * abs(density.observed)).all(axis=1))
+        above = np.exp(local.log_scale) > _ROUNDING * abs(density.observed)
+        noisy.append(above[:, density.continuous].all(axis=1))
     unit, scale = equilibrated(np.concatenate(precisions))
     factors = np.linalg.inv(np.linalg.cholesky(unit)).mT / scale[..., None]
     wide = (1 / scale > _ROUNDING * np.maximum(abs(z), 0.5) / 2).all(axis=1)
