@@ -209,3 +209,57 @@ def test_informative_priors_are_spared_the_search():
     state = fitted(experiment, rows, table=False)
 
     assert not any(posterior.upkeep.findings.searched for posterior in state.belief.posteriors)
+
+
+def decay(x, a, b):
+    return 0.2 + a * np.exp(-b * x)
+
+
+NORMAL, POSITIVE = (
+    ("normal(0, 300)", stats.norm(0, 300)),
+    ("halfnormal(100)", stats.halfnorm(0, 100)),
+)
+NOISE = "loguniform(0.001, 10)", ANY_NOISE
+# The response; the priors; the readings; a box around the peak; and the readings' log density.
+PEAKS = {
+    "as many counts as parameters": (
+        "binomial(40, expit(0.2 + a * exp(-b * x) - 30 * s))",
+        {"a": NORMAL, "b": NORMAL, "s": NOISE},
+        ([0.95, 4.27, 9.9], [24, 5, 6]),
+        [(0.5, 1200), (0.05, 10), (0.03, 0.15)],
+        lambda y, x, a, b, s: stats.binom.logpmf(y, 40, special.expit(decay(x, a, b) - 30 * s)),
+    ),
+    "overdispersed counts": (
+        "neg_binomial(3 + 30 * a * x * exp(-x / b), 1 / s^2)",
+        {"a": NORMAL, "b": NORMAL, "s": NOISE},
+        ([6.0, 6.57, 1.86, 0.99], [10, 9, 43, 51]),
+        [(0.5, 20), (0.5, 6), (0.001, 2)],
+        lambda y, x, a, b, s: stats.nbinom.logpmf(
+            y, s**-2, 1 / (1 + s**2 * (3 + 30 * a * x * np.exp(-x / b)))
+        ),
+    ),
+    "a plateau that fits fairly": (
+        "student_t(4, 0.2 + a * exp(-b * x), s)",
+        {"a": POSITIVE, "b": POSITIVE, "s": NOISE},
+        ([2.05, 2.34, 4.97, 6.62, 7.93, 6.7], [1.53, 1.37, 0.51, 0.45, 0.28, 0.39]),
+        [(1.5, 12), (0.2, 1), (0.01, 1)],
+        lambda y, x, a, b, s: stats.t.logpdf(y, 4, decay(x, a, b), s),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PEAKS)
+@pytest.mark.parametrize("seed", [0, 107, 322])
+def test_a_peak_counts_from_the_first_few_readings(name, seed):
+    response, priors, (x, y), box, log_density = PEAKS[name]
+    axes = [np.geomspace(*ends, 70) for ends in box]
+    own = [trapezoids(axis, prior) for axis, (_, prior) in zip(axes, priors.values(), strict=True)]
+    heights = log_density(np.array(y), np.array(x), *(axis[..., None] for axis in np.ix_(*axes)))
+    in_box = special.logsumexp(heights.sum(axis=3), b=np.einsum("i,j,k", *own))
+    body = model_of(response, **{key: text for key, (text, _) in priors.items()})
+
+    found = fitted(experiment_of({"m": body}, SETTINGS, KEEP_ALL), rows_of(x, y), seed, table=False)
+
+    assert not found.standing().unreliable
+    # The box holds most of the evidence, but not all.
+    assert -0.05 < found.standing().log_evidence["m"] - in_box < 0.5

@@ -105,13 +105,20 @@ def shortlist(
             return _best(chosen, scores)
     every, spread, neighbours = _THOROUGH_IF_SLOW if utility.slow else _THOROUGH
     rest = order[~np.isin(order, chosen)]
-    more = rest if len(order) <= every else spaced(rest, spread)
+    more = rest if len(order) <= every else _spread(unit, rest, screened, spread)
     chosen, scores = np.append(chosen, more), np.append(scores, objective.score(designs[more]))
     if len(rest := np.setdiff1d(order, chosen)):
         offsets = unit[rest, None] - unit[chosen[top(scores, 3)]]
         near = rest[top(-(offsets**2).sum(axis=2).min(axis=1), neighbours)]
         chosen, scores = np.append(chosen, near), np.append(scores, objective.score(designs[near]))
     return _best(chosen, scores)
+
+
+def _spread(unit: Array, ranked: Array, screened: Array, count: int) -> Array:
+    """Return `count` designs: the summits of the screening, and others from all its levels."""
+    high = ranked[screened[ranked] >= _LOWEST_PEAK * screened.max()]
+    summits = leaders(unit, high, 1, count // 4)
+    return np.append(summits, spaced(ranked[~np.isin(ranked, summits)], count - len(summits)))
 
 
 def _best(indices: Array, scores: Array) -> tuple[Array, Array]:

@@ -34,9 +34,9 @@ _DESIGNS, _DRAWS = 32, 256
 _FEW_DRAWS = 32
 # A value is plausible if its prior density is at least that at so many sds to one side.
 _PLAUSIBLE = 1.5
-# Two curves have one shape above this correlation. A prior lacks shapes if its draws miss this
-# share of the curves.
-_ALIKE, _MISSED = 0.95, 0.02
+# Two curves have one shape above this correlation. A prior lacks shapes if fewer than so many of
+# its draws are like such a share of the curves.
+_ALIKE, _MISSED = 0.95, {1: 0.02, 6: 0.2}
 
 
 class Seen(NamedTuple):
@@ -51,8 +51,8 @@ class Watch:
 
     def __init__(self, model: Model, layout: Data) -> None:
         self._model, d = model, len(model.prior.names)
-        # With no more readings than parameters, a good fit means nothing.
-        self._fewest = d // len(model.families) + 1 if d else math.inf
+        # Until there is a reading for each parameter besides the noise, only a misfit counts.
+        self._enough = max(math.ceil((d - 1) / len(model.families)), 2) if d else 0
         self._wide = _RARE ** (2 / max(d, 1))
         self._rare = d > 0 and _has_rare_shapes(model, layout)
 
@@ -61,11 +61,11 @@ class Watch:
         return model.derived.get(cls) or model.derived.setdefault(cls, cls(model, layout))
 
     def is_time(self, before: int, rows: int, searched: int) -> bool:
-        """Return whether to look for the signs: when there are first enough readings, and then as
-        they double; more often if the model has been `searched`, or has rare shapes."""
-        if rows < self._fewest:
+        """Return whether to look for the signs: as the readings double, and when there are first
+        enough; more often if the model has been `searched`, or has rare shapes."""
+        if not (self._enough and rows):
             return False
-        if before < self._fewest or rows.bit_length() > before.bit_length():
+        if (before <= self._enough <= rows) or rows.bit_length() > before.bit_length():
             return True
         often = searched > 0 or self._rare
         return often and int(math.log(rows, _GROWTH)) > int(math.log(before, _GROWTH))
@@ -75,7 +75,7 @@ class Watch:
         # The evidence is lower than the best fit's likelihood, but costs nothing to look up.
         level = old.log_likelihood.max() if searched else old.log_evidence
         loss = old.log_evidence - new.log_evidence
-        return before >= self._fewest and loss > _DEAR - level * (rows - before) / before
+        return bool(self._enough and before) and loss > _DEAR - level * (rows - before) / before
 
     def could_hide_a_peak(self, before: Seen, after: Seen, startling: Data | None) -> bool:
         """startling: new readings that are the only cause to look, and must bear that out."""
@@ -87,7 +87,9 @@ class Watch:
         if startling and not _is_startled(model, before, startling):
             return False
         # Yes-or-no readings show no misfit in their residuals.
-        return max(model.greatest.values()) <= 1 or _could_fit_better(model, *after)
+        if max(model.greatest.values()) <= 1:
+            return len(after.data) > self._enough
+        return _could_fit_better(model, *after, len(after.data) >= self._enough)
 
 
 def _is_startled(model: Model, before: Seen, new: Data) -> bool:
@@ -120,7 +122,8 @@ def _typical_lack(model: Model, cloud: Cloud, data: Data) -> float:
     return max(float(lack), float(np.median(halves)))
 
 
-def _could_fit_better(model: Model, cloud: Cloud, data: Data) -> bool:
+def _could_fit_better(model: Model, cloud: Cloud, data: Data, by_noise: bool) -> bool:
+    """by_noise: whether it is enough that the noise could be less."""
     density = _density(model, data)
     if not density.readings:
         return False
@@ -128,9 +131,13 @@ def _could_fit_better(model: Model, cloud: Cloud, data: Data) -> bool:
     z = np.vstack([best, np.where(moved, -_FAR, best), np.where(moved, _FAR, best)])
     residuals = density.residuals(z)
     level, squares = residuals.log_scale.mean(axis=1), _squares(residuals)[0]
-    quieter = not model.discrete and np.fmin.reduce(level) < level[0] - 1
+    if model.discrete:
+        # A count's noise falls with its mean, so the levels would show nothing.
+        quieter = not all(family.rigid for family in model.families.values())
+    else:
+        quieter = np.fmin.reduce(level) < level[0] - 1
     excess = (squares.sum() - len(squares)) / math.sqrt(2 * len(squares))
-    return bool(quieter or excess > _MISFIT or squares.max() > _STARTLING**2)
+    return bool((by_noise and quieter) or excess > _MISFIT or squares.max() > _STARTLING**2)
 
 
 def _best(cloud: Cloud) -> Array:
@@ -142,7 +149,7 @@ def _squares(residuals: Residuals) -> Array:
 
 
 def _has_rare_shapes(model: Model, layout: Data) -> bool:
-    """Return whether natural sizes give curves that no draw from the prior is like."""
+    """Return whether natural sizes give curves that hardly any draw from the prior is like."""
     space, rng = model.space, np.random.default_rng(0)
     points = space.point_rows(space.from_unit(sobol.uniform(len(space.coordinates), _DESIGNS).T))
     density = _density(model, layout.at_settings(points[rng.permutation(len(points))[:_DESIGNS]]))
@@ -150,8 +157,8 @@ def _has_rare_shapes(model: Model, layout: Data) -> bool:
     natural = neighbours.natural(density, drawn, rng)
     natural = np.where(_is_plausible(model, natural), natural, drawn)
     usual, rare = (_shapes(density.residuals(z).gap) for z in (drawn, natural))
-    missed = abs(rare @ usual.T).max(axis=1, initial=0.0) < _ALIKE
-    return not len(rare) or bool(missed.mean() > _MISSED)
+    alike = np.count_nonzero(abs(rare @ usual.T) > _ALIKE, axis=1)
+    return not len(rare) or any(np.mean(alike < few) > share for few, share in _MISSED.items())
 
 
 def _is_plausible(model: Model, scores: Array) -> Array:

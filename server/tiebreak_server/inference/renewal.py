@@ -74,7 +74,8 @@ class Renewal:
         self.sampler = Sampler(particles, upkeep.effort, rng, noisy or upkeep.rough)
         self.surveyed = upkeep.surveyed
         # The first readings of a session leave ridges rather than peaks, and will soon be outdated.
-        self.early = len(data) * len(model.families) < self.d and not (table or model.oscillates)
+        few = len(data) * len(model.families) < self.d
+        self.early = few and not (table or suspect or model.oscillates)
         self.budget = self.fast_budget()
 
     def fast_budget(self) -> Budget:

@@ -44,6 +44,7 @@ def _binomial(rng: np.random.Generator, shape: tuple[int, ...], n: Array, p: Arr
 
 class Binomial(Discrete):
     name = "binomial"
+    rigid = True
     domains: ClassVar = {"n": COUNT, "p": PROBABILITY}
 
     def _n_p(self) -> tuple[Array, ...]:
@@ -169,6 +170,7 @@ def _beta_binomial_cdf(k: Array, n: Array, a: Array, b: Array) -> Array:
 
 class Poisson(Discrete):
     name = "poisson"
+    rigid = True
     domains: ClassVar = {"rate": NON_NEGATIVE}
 
     def support(self) -> Support:
@@ -235,6 +237,7 @@ class Categorical(Discrete):
     """Outcomes 0, 1, ... with the probabilities given, which must sum to 1."""
 
     name = "categorical"
+    rigid = True
     domains: ClassVar = {"p0": PROBABILITY, "p1": PROBABILITY, "...": PROBABILITY}
 
     def __init__(self, *arguments: Array) -> None:

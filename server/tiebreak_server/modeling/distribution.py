@@ -59,6 +59,8 @@ class Distribution:
     axis: ClassVar[Axis] = LINEAR
     # True if the outcome is exactly normal on `axis`.
     gaussian: ClassVar[bool] = False
+    # Whether its mean settles its spread, so that a misfit cannot pass for noise.
+    rigid: ClassVar[bool] = False
     # The arguments that can shrink the family to a point.
     _limited: ClassVar[list[tuple[int, Domain]]]
     arguments: tuple[Array, ...]
