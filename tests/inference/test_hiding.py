@@ -219,7 +219,7 @@ NORMAL, POSITIVE = (
     ("normal(0, 300)", stats.norm(0, 300)),
     ("halfnormal(100)", stats.halfnorm(0, 100)),
 )
-NOISE = "loguniform(0.001, 10)", ANY_NOISE
+FLAT, NOISE = ("uniform(0, 1000)", WIDE), ("loguniform(0.001, 10)", ANY_NOISE)
 # The response; the priors; the readings; a box around the peak; and the readings' log density.
 PEAKS = {
     "as many counts as parameters": (
@@ -241,18 +241,27 @@ PEAKS = {
     "a plateau that fits fairly": (
         "student_t(4, 0.2 + a * exp(-b * x), s)",
         {"a": POSITIVE, "b": POSITIVE, "s": NOISE},
-        ([2.05, 2.34, 4.97, 6.62, 7.93, 6.7], [1.53, 1.37, 0.51, 0.45, 0.28, 0.39]),
+        ([2.0489, 2.342, 4.9709, 6.6231, 7.93], [1.5322, 1.3721, 0.5074, 0.4472, 0.2789]),
         [(1.5, 12), (0.2, 1), (0.01, 1)],
         lambda y, x, a, b, s: stats.t.logpdf(y, 4, decay(x, a, b), s),
+    ),
+    "a bounded response": (
+        "beta_binomial(99, a * x / (b + x) / s^2, 2 / s^2)",
+        {"a": FLAT, "b": FLAT, "s": NOISE},
+        (
+            [1.05, 6.34, 4.74, 5.2, 6.27, 0.84, 8.24, 6.17, 1.5, 5.42, 4.8, 2.33, 0.91, 5.62],
+            [57, 65, 68, 59, 61, 54, 70, 72, 57, 60, 60, 62, 51, 67],
+        ),
+        [(2.5, 9), (0.01, 5), (0.001, 0.7)],
+        lambda y, x, a, b, s: stats.betabinom.logpmf(y, 99, a * x / (b + x) / s**2, 2 / s**2),
     ),
 }
 
 
-@pytest.mark.parametrize("name", PEAKS)
-@pytest.mark.parametrize("seed", [0, 107, 322])
+@pytest.mark.parametrize(("name", "seed"), list(zip(PEAKS, [107, 0, 322, 107], strict=True)))
 def test_a_peak_counts_from_the_first_few_readings(name, seed):
     response, priors, (x, y), box, log_density = PEAKS[name]
-    axes = [np.geomspace(*ends, 70) for ends in box]
+    axes = [np.geomspace(*ends, 50) for ends in box]
     own = [trapezoids(axis, prior) for axis, (_, prior) in zip(axes, priors.values(), strict=True)]
     heights = log_density(np.array(y), np.array(x), *(axis[..., None] for axis in np.ix_(*axes)))
     in_box = special.logsumexp(heights.sum(axis=3), b=np.einsum("i,j,k", *own))

@@ -8,10 +8,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from tiebreak_server.inference import neighbours, tuning
 from tiebreak_server.inference.cloud import Cloud
-from tiebreak_server.inference.density import Density, Residuals
+from tiebreak_server.inference.density import OUTSIDE, Density, Residuals
 from tiebreak_server.inference.target import Budget
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
@@ -34,6 +35,8 @@ _DESIGNS, _DRAWS = 32, 256
 _FEW_DRAWS = 32
 # A value is plausible if its prior density is at least that at so many sds to one side.
 _PLAUSIBLE = 1.5
+# Small values are seldom drawn if they have less than this share of the prior.
+_SELDOM = 0.01
 # Two curves have one shape above this correlation. A prior lacks shapes if fewer than so many of
 # its draws are like such a share of the curves.
 _ALIKE, _MISSED = 0.95, {1: 0.02, 6: 0.2}
@@ -54,7 +57,9 @@ class Watch:
         # Until there is a reading for each parameter besides the noise, only a misfit counts.
         self._enough = max(math.ceil((d - 1) / len(model.families)), 2) if d else 0
         self._wide = _RARE ** (2 / max(d, 1))
-        self._rare = d > 0 and _has_rare_shapes(model, layout)
+        probe = _probe(model, layout) if d else None
+        # Whether the prior seldom gives values, or curves, of the kind that the settings suggest.
+        self._rare = probe is not None and (_has_rare_sizes(probe) or _has_rare_shapes(probe))
 
     @classmethod
     def of(cls, model: Model, layout: Data) -> "Watch":
@@ -62,7 +67,7 @@ class Watch:
 
     def is_time(self, before: int, rows: int, searched: int) -> bool:
         """Return whether to look for the signs: as the readings double, and when there are first
-        enough; more often if the model has been `searched`, or has rare shapes."""
+        enough; more often if the model has been `searched`, or its prior is such."""
         if not (self._enough and rows):
             return False
         if (before <= self._enough <= rows) or rows.bit_length() > before.bit_length():
@@ -148,11 +153,24 @@ def _squares(residuals: Residuals) -> Array:
     return (residuals.gap * np.exp(-residuals.log_scale)) ** 2
 
 
-def _has_rare_shapes(model: Model, layout: Data) -> bool:
-    """Return whether natural sizes give curves that hardly any draw from the prior is like."""
+def _probe(model: Model, layout: Data) -> Density:
+    """Return the model at some points from all over its region."""
     space, rng = model.space, np.random.default_rng(0)
     points = space.point_rows(space.from_unit(sobol.uniform(len(space.coordinates), _DESIGNS).T))
-    density = _density(model, layout.at_settings(points[rng.permutation(len(points))[:_DESIGNS]]))
+    return _density(model, layout.at_settings(points[rng.permutation(len(points))[:_DESIGNS]]))
+
+
+def _has_rare_sizes(density: Density) -> bool:
+    """Return whether values as small as the settings are plausible, and yet seldom drawn."""
+    size = abs(density.data.rows[:, : len(density.data.variables)]).max(initial=1.0)
+    ends = density.scores(np.outer([-size, size], np.ones(density.d)))
+    plausible = _is_plausible(density.model, ends[1:])[0] & (abs(ends[1]) < OUTSIDE)
+    return bool(np.diff(special.ndtr(ends), axis=0)[0, plausible].prod() < _SELDOM)
+
+
+def _has_rare_shapes(density: Density) -> bool:
+    """Return whether natural sizes give curves that hardly any draw from the prior is like."""
+    model, rng = density.model, np.random.default_rng(0)
     drawn = sobol.normal(density.d, _DRAWS).T
     natural = neighbours.natural(density, drawn, rng)
     natural = np.where(_is_plausible(model, natural), natural, drawn)
