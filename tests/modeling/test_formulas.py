@@ -41,6 +41,8 @@ def test_a_formula_means_what_a_scientist_expects(source, expected):
         ("expit(x)", special.expit),
         ("exprel(x)", special.exprel),
         ("x^3 - x^4", lambda x: math.prod([x] * 3) * (1 - x)),
+        ("(x + 801)^-0.5", lambda x: np.vectorize(math.pow)(x + 801, -0.5)),
+        ("(x + 1)^-3", lambda x: np.vectorize(math.pow)(x + 1, -3)),
         ("hypot(x, 2 * x)", lambda x: np.hypot(x, 2 * x)),
         ("softplus(x)", lambda x: np.logaddexp(0, x)),
         ("1.5^x", lambda x: np.exp(x * math.log(1.5))),

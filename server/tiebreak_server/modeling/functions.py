@@ -58,6 +58,8 @@ def _power(base: Array, exponent: Array) -> Array:
         return np.power(base if np.ndim(base) else np.full(exponent.shape, base), exponent)
     if exponent in (3, 4):
         return (square := base * base) * (base if exponent == 3 else square)
+    if exponent in (-0.5, -2, -3, -4):
+        return 1 / _power(base, -exponent)
     return np.power(base, exponent)
 
 
