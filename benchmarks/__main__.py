@@ -11,6 +11,7 @@ MAIN = [["features"], ["peers"], ["service", "latency"]]
 OTHERS = [
     "accuracy",
     "hard",
+    "vague",
     "behaviour",
     "ode_speed",
     "ode_loop",

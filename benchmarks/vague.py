@@ -138,6 +138,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--problems", type=int, default=100)
+    parser.add_argument("--quick", dest="problems", action="store_const", const=1)
     options = parser.parse_args(arguments)
     threadpool_limits(1)
     warm_up()

@@ -54,23 +54,25 @@ class Watch:
 
     def __init__(self, model: Model, layout: Data) -> None:
         self._model, d = model, len(model.prior.names)
-        # Until there is a reading for each parameter besides the noise, only a misfit counts.
-        self._enough = max(math.ceil((d - 1) / len(model.families)), 2) if d else 0
         self._wide = _RARE ** (2 / max(d, 1))
         probe = _probe(model, layout) if d else None
         # Whether the prior seldom gives values, or curves, of the kind that the settings suggest.
         self._rare = probe is not None and (_has_rare_sizes(probe) or _has_rare_shapes(probe))
+        # Other priors are watched once there are more readings than parameters.
+        self._fewest = 1 if self._rare else d // len(model.families) + 1 if d else math.inf
+        # Until there is a reading for each parameter besides the noise, only a misfit counts.
+        self._enough = max(math.ceil((d - 1) / len(model.families)), 2)
 
     @classmethod
     def of(cls, model: Model, layout: Data) -> "Watch":
         return model.derived.get(cls) or model.derived.setdefault(cls, cls(model, layout))
 
     def is_time(self, before: int, rows: int, searched: int) -> bool:
-        """Return whether to look for the signs: as the readings double, and when there are first
-        enough; more often if the model has been `searched`, or its prior is such."""
-        if not (self._enough and rows):
+        """Return whether to look for the signs: when there are first enough readings, and then as
+        they double; more often if the model has been `searched`, or its prior is of that kind."""
+        if rows < self._fewest:
             return False
-        if (before <= self._enough <= rows) or rows.bit_length() > before.bit_length():
+        if before < self._fewest or rows.bit_length() > before.bit_length():
             return True
         often = searched > 0 or self._rare
         return often and int(math.log(rows, _GROWTH)) > int(math.log(before, _GROWTH))
@@ -80,7 +82,7 @@ class Watch:
         # The evidence is lower than the best fit's likelihood, but costs nothing to look up.
         level = old.log_likelihood.max() if searched else old.log_evidence
         loss = old.log_evidence - new.log_evidence
-        return bool(self._enough and before) and loss > _DEAR - level * (rows - before) / before
+        return before >= self._fewest and loss > _DEAR - level * (rows - before) / before
 
     def could_hide_a_peak(self, before: Seen, after: Seen, startling: Data | None) -> bool:
         """startling: new readings that are the only cause to look, and must bear that out."""
@@ -93,7 +95,7 @@ class Watch:
             return False
         # Yes-or-no readings show no misfit in their residuals.
         if max(model.greatest.values()) <= 1:
-            return len(after.data) > self._enough
+            return len(after.data) >= self._enough
         return _could_fit_better(model, *after, len(after.data) >= self._enough)
 
 
