@@ -165,3 +165,14 @@ def test_the_search_is_not_misled_by_skewed_counts():
     assert judge.information([state.step().design]) > 0.95 * judge.information(
         [{"prey_offered": 1, "hours": 8}]
     )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_two_sharp_responses_with_skewed_predictions_are_not_overrated(seed):
+    reading = Observation({"x1": 55, "x2": 11}, {"y1": 0.82, "y2": 0.4})
+    state = fitted(Experiment(case_text("rate_laws")), [reading], seed, table=False)
+    designs = [{"x1": 5, "x2": 55}, {"x1": 55, "x2": 5}]
+
+    expected = [Judge(state, 4096).information([design]) for design in designs]
+
+    assert state.information(designs) == pytest.approx(expected, rel=0.04)

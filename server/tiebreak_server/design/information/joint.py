@@ -6,9 +6,11 @@ mean and covariance; it predicts the others exactly as its most typical particle
 information between these mixtures is then averaged over quasi-random outcomes.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from tiebreak_server.design.information.base import Resolution, table
+from tiebreak_server.design.information.base import FINE, Resolution, table
 from tiebreak_server.design.information.forecast import Forecast, average
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.leaves import leaf_moments
@@ -21,6 +23,9 @@ from tiebreak_server.modeling.distribution import Distribution
 _WIDE = 5.0
 # The share of its ancestor's covariance that a leaf takes; see `_blended`.
 _BLEND = 0.1
+# Two more levels leave about a quarter of a tree's error. They are added if the last two changed
+# the information by more than this share, and these nats.
+_UNSETTLED, _NEGLIGIBLE = 0.1, 1e-3
 
 
 class Leaves:
@@ -201,14 +206,32 @@ def model_information(
     ]
     smooth = _smooth(predictive, forecasts)
     if smooth.all():
-        return _measure(predictive, forecasts, smooth[:, 0], resolution)
+        return _settled(predictive, forecasts, smooth[:, 0], resolution)
     result = np.zeros(len(designs))
     patterns, pattern_of = np.unique(smooth, axis=1, return_inverse=True)
     for k, pattern in enumerate(patterns.T):
         rows = pattern_of.ravel() == k
         alike = [forecast.at(rows) for forecast in forecasts]
-        result[rows] = _measure(predictive, alike, pattern, resolution)
+        result[rows] = _settled(predictive, alike, pattern, resolution)
     return result
+
+
+def _settled(
+    predictive: PosteriorPredictive,
+    forecasts: list[Forecast],
+    smooth: Array,
+    resolution: Resolution,
+) -> Array:
+    """Measure with a deeper tree wherever a shallower one shows that the depth still matters."""
+    found, depth = _measure(predictive, forecasts, smooth, resolution), resolution.depth
+    if depth < FINE.depth:
+        return found
+    shallower = replace(resolution, depth=depth - 2, outcomes=resolution.outcomes // 4)
+    gap = abs(_measure(predictive, forecasts, smooth, shallower) - found)
+    if (rows := gap > _UNSETTLED * found + _NEGLIGIBLE).any():
+        deeper = replace(resolution, depth=depth + 2)
+        found[rows] = _measure(predictive, [f.at(rows) for f in forecasts], smooth, deeper)
+    return found
 
 
 def _measure(
