@@ -138,8 +138,10 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--problems", type=int, default=100)
-    parser.add_argument("--quick", dest="problems", action="store_const", const=1)
+    parser.add_argument("--quick", action="store_true")
     options = parser.parse_args(arguments)
+    if options.quick:
+        options.first, options.problems = 1, 1
     threadpool_limits(1)
     warm_up()
     checks = doubted = wrong = 0
