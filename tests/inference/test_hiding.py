@@ -272,3 +272,23 @@ def test_a_peak_counts_from_the_first_few_readings(name, seed):
     assert not found.standing().unreliable
     # The box holds most of the evidence, but not all.
     assert -0.05 < found.standing().log_evidence["m"] - in_box < 0.5
+
+
+def test_a_very_improbable_count_is_not_put_down_to_dispersion():
+    x = np.array([4.11, 0.42, 2.84, 3.85, 2.05, 2.16, 4.31, 8.49, 4.63, 8.87])
+    y = np.array([7, 2, 5, 7, 3, 6, 16, 6, 38, 3])
+    priors = dict.fromkeys("abc", POSITIVE[0]) | {"s": NOISE[0]}
+    body = model_of("neg_binomial(6 + 30 * a * exp(-((x - b) / c)^2), 1 / s^2)", **priors)
+    # This box holds only the peak, so its evidence is a lower bound.
+    axes = np.geomspace(0.7, 400, 16), np.linspace(4.5, 7.5, 50), np.linspace(0.2, 1.5, 30)
+    a, b, c = (grid.reshape(-1, 1) for grid in np.meshgrid(*axes, indexing="ij"))
+    masses = np.einsum("i,j,k", *(trapezoids(axis, POSITIVE[1]) for axis in axes)).ravel()
+    s, mean = np.geomspace(0.001, 1, 13), 6 + 30 * a * np.exp(-(((x - b) / c) ** 2))
+    heights = [stats.nbinom.logpmf(y, v**-2, 1 / (1 + v**2 * mean)).sum(axis=1) for v in s]
+    in_box = special.logsumexp(heights, b=np.outer(np.full(13, 0.75 / 13), masses))
+    experiment = experiment_of({"m": body}, SETTINGS, KEEP_ALL)
+
+    (found,) = fitted(experiment, rows_of(x, y.tolist()), 0, table=False).belief.posteriors
+
+    assert found.upkeep.findings.searched >= 9
+    assert 0 < found.cloud.log_evidence - in_box < 0.6

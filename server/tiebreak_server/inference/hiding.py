@@ -5,6 +5,7 @@ nothing amiss. Only a search can tell, and these signs spare the easy problems i
 """
 
 import math
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ _RARE = 300.0
 # or if moving one parameter to so many prior sds makes the noise smaller by a factor of e.
 _MISFIT, _STARTLING, _FAR = 3.0, 3.5, 2.5
 # Residuals are not looked at unless a reading costs this many nats more than the usual one.
-_DEAR = 3.0
+# Under a prior that seldom gives natural values, the second number is cause enough.
+_DEAR, _DEARER = 3.0, 7.0
 # Curves are compared at so many designs, for so many draws of each kind.
 _DESIGNS, _DRAWS = 32, 256
 # So many draws show how far off a typical one is.
@@ -40,6 +42,10 @@ _SELDOM = 0.01
 # Two curves have one shape above this correlation. A prior lacks shapes if fewer than so many of
 # its draws are like such a share of the curves.
 _ALIKE, _MISSED = 0.95, {1: 0.02, 6: 0.2}
+
+
+class Jolt(IntEnum):
+    NONE, SOME, GREAT = range(3)
 
 
 class Seen(NamedTuple):
@@ -77,12 +83,16 @@ class Watch:
         often = searched > 0 or self._rare
         return often and int(math.log(rows, _GROWTH)) > int(math.log(before, _GROWTH))
 
-    def is_jolt(self, old: Cloud, new: Cloud, before: int, rows: int, searched: int) -> bool:
-        """Return whether the latest readings were far less probable than those `before`."""
+    def jolt(self, old: Cloud, new: Cloud, before: int, rows: int, searched: int) -> Jolt:
+        """Return how much less probable the latest readings were than those `before`."""
+        if before < self._fewest:
+            return Jolt.NONE
         # The evidence is lower than the best fit's likelihood, but costs nothing to look up.
         level = old.log_likelihood.max() if searched else old.log_evidence
-        loss = old.log_evidence - new.log_evidence
-        return before >= self._fewest and loss > _DEAR - level * (rows - before) / before
+        excess = old.log_evidence - new.log_evidence + level * (rows - before) / before
+        if self._rare and excess > _DEARER:
+            return Jolt.GREAT
+        return Jolt.SOME if excess > _DEAR else Jolt.NONE
 
     def could_hide_a_peak(self, before: Seen, after: Seen, startling: Data | None) -> bool:
         """startling: new readings that are the only cause to look, and must bear that out."""

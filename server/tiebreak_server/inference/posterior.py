@@ -253,8 +253,9 @@ class Posterior:
         upkeep, before, rows = self.upkeep, len(start.data), len(self.data)
         watch, searched = hiding.Watch.of(self.model, new), upkeep.findings.searched
         due = watch.is_time(before, rows, searched) and upkeep.has_outgrown_search(rows)
-        jolt = due or watch.is_jolt(start.cloud, self.cloud, before, rows, searched)
-        if not jolt or upkeep.rough or not self.cloud.alive:
+        jolt = watch.jolt(start.cloud, self.cloud, before, rows, searched)
+        due = due or jolt is hiding.Jolt.GREAT
+        if not (due or jolt) or upkeep.rough or not self.cloud.alive:
             return False
         old, now = hiding.Seen(start.cloud, start.data), hiding.Seen(self.cloud, self.data)
         return watch.could_hide_a_peak(old, now, None if due else new)
