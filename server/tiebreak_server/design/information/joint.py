@@ -23,7 +23,7 @@ from tiebreak_server.modeling.distribution import Distribution
 _WIDE = 5.0
 # The share of its ancestor's covariance that a leaf takes; see `_blended`.
 _BLEND = 0.1
-# Two more levels leave about a quarter of a tree's error. They are added if the last two changed
+# Two more levels leave about a quarter of a tree's error. They are added if the last two lowered
 # the information by more than this share, and these nats.
 _UNSETTLED, _NEGLIGIBLE = 0.1, 1e-3
 
@@ -222,15 +222,19 @@ def _settled(
     smooth: Array,
     resolution: Resolution,
 ) -> Array:
-    """Measure with a deeper tree wherever a shallower one shows that the depth still matters."""
+    """Measure with a deeper tree wherever the information is still falling with the depth.
+
+    Coarse leaves make models look different. So do leaves of too few particles, by their ripples.
+    """
     found, depth = _measure(predictive, forecasts, smooth, resolution), resolution.depth
     if depth < FINE.depth:
         return found
     shallower = replace(resolution, depth=depth - 2, outcomes=resolution.outcomes // 4)
-    gap = abs(_measure(predictive, forecasts, smooth, shallower) - found)
-    if (rows := gap > _UNSETTLED * found + _NEGLIGIBLE).any():
+    fall = _measure(predictive, forecasts, smooth, shallower) - found
+    if (rows := fall > _UNSETTLED * found + _NEGLIGIBLE).any():
         deeper = replace(resolution, depth=depth + 2)
-        found[rows] = _measure(predictive, [f.at(rows) for f in forecasts], smooth, deeper)
+        finer = _measure(predictive, [f.at(rows) for f in forecasts], smooth, deeper)
+        found[rows] = np.minimum(found[rows], finer)
     return found
 
 
