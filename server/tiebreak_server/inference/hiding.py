@@ -65,7 +65,8 @@ class Watch:
         # Whether the prior seldom gives values, or curves, of the kind that the settings suggest.
         self._rare = probe is not None and (_has_rare_sizes(probe) or _has_rare_shapes(probe))
         # Other priors are watched once there are more readings than parameters.
-        self._fewest = 1 if self._rare else d // len(model.families) + 1 if d else math.inf
+        outnumbering = d // len(model.families) + 1 if d else math.inf
+        self._fewest = 1 if self._rare else outnumbering
         # Until there is a reading for each parameter besides the noise, only a misfit counts.
         self._enough = max(math.ceil((d - 1) / len(model.families)), 2)
 
