@@ -120,5 +120,8 @@ def rounding_errors(field: Field, switches: Switches, length: Symbol, stiff: boo
 
 
 def norm(vector: Vector, scales: Vector) -> Symbol:
-    ratios = (apply("*", x, 1.0 / scale) for x, scale in zip(vector, scales, strict=True))
-    return greatest(*map(abs, ratios))
+    """Return the greatest |x / scale|."""
+    size = 0.0
+    for x, scale in zip(vector, scales, strict=True):
+        size = apply("widen", x, 1.0 / scale, size)
+    return size

@@ -28,13 +28,13 @@ GROUP = 32
 _NAMES = (
     "call", "+", "-", "*", "/", "multiply_add", "affine", "mix2", "mix3", "min", "max",
     "<", "<=", "==", "where", "abs", "sign", "floor", "blend", "grow", "sqrt", "log", "^",
-    "sin", "cos",
+    "sin", "cos", "widen",
 )  # fmt: skip
 CODES = {name: code for code, name in enumerate(_NAMES)}
 (
     _CALL, _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _MULTIPLY_ADD, _AFFINE, _MIX2, _MIX3, _MIN, _MAX,
     _LESS, _AT_MOST, _EQUAL, _WHERE, _ABS, _SIGN, _FLOOR, _BLEND, _GROW, _SQRT, _LOG, _POWER,
-    _SIN, _COS,
+    _SIN, _COS, _WIDEN,
 ) = CODES.values()  # fmt: skip
 
 _LN2 = math.log(2)
@@ -100,6 +100,10 @@ def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> An
         elif operation == _MULTIPLY_ADD:
             for i in every:
                 r[out, i] = r[a, i] * r[b, i] + r[c, i]
+        elif operation == _WIDEN:
+            for i in every:
+                x, y = abs(r[a, i] * r[b, i]), r[c, i]
+                r[out, i] = x if (x > y) | (x != x) else y
         elif operation == _AFFINE:
             for i in every:
                 r[out, i] = u * r[a, i] + v
