@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from tiebreak.errors import InvalidArgument, LimitExceeded
+from tiebreak_server.modeling import exponentials
 from tiebreak_server.modeling.formula import parse
 from tiebreak_server.modeling.program import Program, Scope
 
@@ -106,3 +107,37 @@ def test_anything_else_is_refused_with_its_place(source):
 def test_a_huge_formula_is_refused_by_the_name_of_its_limit(source):
     with pytest.raises(LimitExceeded, match="formula"):
         value(source, x=1)
+
+
+@pytest.fixture
+def own_loops(monkeypatch):
+    """With AVX-512, only NumPy's loops would be tested."""
+    monkeypatch.setattr(exponentials, "_FEW", 0)
+
+
+EXTREMES = [0, 1, -1, np.inf, -np.inf, np.nan, 5e-324, 1e-310, 1.7e308, 709.7, 709.8, -745, -746]
+
+
+@pytest.mark.parametrize("size", [1e-12, 1, 30, 700])
+@pytest.mark.parametrize("name", ["exp", "log"])
+def test_exponentials_of_a_table_agree_with_the_c_library(own_loops, name, size):
+    x = np.random.default_rng(0).normal(0, size, (50, 100))
+    with np.errstate(all="ignore"):
+        x = np.vstack([x, np.exp(x), np.resize(EXTREMES, 100)]).T
+        exact = getattr(np, name)(x)
+
+    np.testing.assert_allclose(value(f"{name}(x)", x=x), exact, rtol=5e-16, atol=5e-324)
+
+
+def test_powers_of_a_table_agree_with_the_c_library_and_whole_ones_are_exact(own_loops):
+    rng = np.random.default_rng(0)
+    x = np.append(rng.lognormal(0, 3, 50), [0, 1, -2, np.inf, np.nan])[:, None]
+    k = rng.normal(0, 3, 100)
+    with np.errstate(all="ignore"):
+        exact = x**k
+
+    np.testing.assert_allclose(value("x^k", x=x, k=k), exact, rtol=3e-14)
+    assert value("x^k", x=np.array([[-2.0], [10]]), k=np.resize([3, 0.3], 600))[:, 0].tolist() == [
+        -8,
+        1000,
+    ]

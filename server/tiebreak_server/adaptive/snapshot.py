@@ -18,7 +18,7 @@ from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.predictive.data import Data
 
 # Raise this whenever a change to the numerics would make a replay give other particles.
-ENGINE_VERSION = 5
+ENGINE_VERSION = 6
 # A plugin may have been corrected since the snapshot. This many particles and prior draws tell.
 _PROBES = 128
 

@@ -17,6 +17,7 @@ from tiebreak_server.design.information.outcomes import Rival
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.exponentials import exp
 
 _PARTICLES, _FANTASIES = 512, 64
 # Imagined results are tempered, as if from a noisier instrument, to leave this many effective
@@ -136,7 +137,7 @@ class Fantasies:
         for base, log_likelihood in zip(self._log_weights, self._log_likelihoods, strict=True):
             log_weights = base + self.power * log_likelihood
             top = log_weights.max(axis=1, keepdims=True)
-            weights = np.exp(np.maximum(log_weights - top, -25.0))
+            weights = exp(np.maximum(log_weights - top, -25.0))
             total = weights.sum(axis=1, keepdims=True)
             yield weights / total, (top + np.log(total))[:, 0]
 

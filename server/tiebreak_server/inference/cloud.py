@@ -11,6 +11,7 @@ import numpy as np
 from tiebreak_server.modeling.arrays import Array, helper, kernel
 from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.compiling import larger
+from tiebreak_server.modeling.exponentials import exp_below
 from tiebreak_server.modeling.model import Model
 
 # The evidence's standard error comes from the spread among this many runs of consecutive points.
@@ -58,13 +59,6 @@ def _normalise(weights: Array, runs: int) -> tuple[float, float, float]:
     return total, total * total / squares, math.sqrt(larger(variance, 0.0))
 
 
-@kernel
-def _lower(log_weights: Array, top: float) -> None:
-    for i in range(len(log_weights)):
-        # Denormal numbers would slow every later sum by a factor of ten or more.
-        log_weights[i] = log_weights[i] - top if log_weights[i] - top > -500 else -500.0
-
-
 def evidence(log_weights: Array, top: float) -> tuple[float, Array, float, float]:
     """Return log Z = log mean(w), for w = prior x likelihood / proposal; `top` is max(log w).
 
@@ -72,8 +66,7 @@ def evidence(log_weights: Array, top: float) -> tuple[float, Array, float, float
     """
     if top == -np.inf:
         return -math.inf, np.zeros(len(log_weights)), 0.0, 0.0
-    _lower(log_weights, top)
-    weights = np.exp(log_weights, log_weights)
+    weights = exp_below(log_weights, top, -500.0)
     total, ess, error = _normalise(weights, min(_RUNS, len(weights)))
     return top + math.log(total / len(weights)), weights, ess, error
 

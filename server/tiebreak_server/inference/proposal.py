@@ -21,6 +21,7 @@ from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.compiling import smaller
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
+from tiebreak_server.modeling.exponentials import exp, log
 
 if TYPE_CHECKING:
     from tiebreak_server.inference.laplace import Normals
@@ -118,11 +119,11 @@ class Proposal:
         (density,), top = self._terms(chart, 1)
         constant = math.lgamma((df + d) / 2) - math.lgamma(df / 2) - d / 2 * math.log(df * math.pi)
         normal = np.delete(chart, self.flat, axis=0) if self.flat else chart
-        log_odds = np.log(density) + np.einsum("ij,ij->j", normal, normal) / 2
+        log_odds = log(density) + np.einsum("ij,ij->j", normal, normal) / 2
         log_odds += top + constant + len(normal) * LOG_SQRT_2PI
         # logaddexp(log_odds, log(the prior's share)), which NumPy does not vectorise.
         capped = np.minimum(log_odds, 500.0)
-        return -np.log(np.exp(capped) + (1 - self.shares.sum())) - np.fmax(log_odds - capped, 0.0)
+        return -log(exp(capped) + (1 - self.shares.sum())) - np.fmax(log_odds - capped, 0.0)
 
 
 def triangular(factors: Array) -> Array:

@@ -16,6 +16,7 @@ from tiebreak_server.inference.moves import resample_move
 from tiebreak_server.inference.target import Population, Tempered
 from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.caching import immutable
+from tiebreak_server.modeling.exponentials import exp_below, log
 from tiebreak_server.modeling.model import Model
 
 
@@ -189,11 +190,11 @@ def _next_step(population: Population, least: float, most: float) -> float:
     weights, increment = population.cloud.weights[possible], population.log_increment[possible]
     if not len(increment):
         return most
-    log_weights, increment = np.log(weights), increment - increment.max()
+    log_weights, increment = log(weights), increment - increment.max()
 
     def ess(step: float) -> float:
         tilted = log_weights + step * increment
-        tilted = np.exp(np.maximum(tilted - tilted.max(), -300.0))
+        tilted = exp_below(tilted, tilted.max(), -300.0)
         return float(tilted.sum() ** 2 / (tilted * tilted).sum())
 
     wanted = tuning.KEPT_ESS * ess(0.0)

@@ -115,3 +115,14 @@ def _chooser(beats: Callable[[Any, Any], bool]) -> Any:
 
 # `max` and `min` of two numbers in a kernel. Numba compiles a function for each use of its own.
 larger, smaller = _chooser(operator.gt), _chooser(operator.lt)
+
+
+def _caster(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(target))
+
+    return intrinsic(lambda _typing, _value: (target(source), generate))
+
+
+# A float's bits as an integer, and back, in a kernel.
+as_bits, as_float = _caster(numba.float64, numba.int64), _caster(numba.int64, numba.float64)

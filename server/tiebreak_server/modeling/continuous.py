@@ -17,6 +17,7 @@ from tiebreak_server.modeling.distribution import (
     scalar,
 )
 from tiebreak_server.modeling.domains import LOG_SCALE, POSITIVE, RATE, REAL, SCALE, TINY
+from tiebreak_server.modeling.exponentials import exp, log
 
 
 def _trigamma(x: Array) -> Array:
@@ -34,7 +35,7 @@ def _by_tails(z: Array, arguments: tuple[Array, ...], *inverses: Callable[..., A
 
 
 def _log(y: Array) -> Array:
-    return np.log(np.maximum(y, 0.0))
+    return log(np.maximum(y, 0.0))
 
 
 class Standardised(Continuous):
@@ -60,7 +61,7 @@ class OnLogAxis(Standardised):
         return super()._score(_log(y))
 
     def log_density(self, y: Array) -> Array:
-        return self._inside(y, super().log_density(y) - np.log(y), np.greater(y, 0))
+        return self._inside(y, super().log_density(y) - log(y), np.greater(y, 0))
 
 
 class Normal(Standardised):
@@ -72,7 +73,7 @@ class Normal(Standardised):
         result = self._score(y)
         result *= result
         result *= -0.5
-        result -= np.log(self.arguments[1]) + LOG_SQRT_2PI
+        result -= log(self.arguments[1]) + LOG_SQRT_2PI
         return result
 
     def cdf(self, y: Array) -> Array:
@@ -109,13 +110,13 @@ class LogNormal(OnLogAxis, Normal):
 
     def mean_sd(self) -> tuple[Array, Array]:
         log_mean, log_sd = self.arguments
-        mean = np.exp(log_mean + log_sd**2 / 2)
+        mean = exp(log_mean + log_sd**2 / 2)
         return mean, mean * np.sqrt(np.expm1(log_sd**2))
 
     _own_location_scale = Normal.mean_sd
 
     def from_normal(self, z: Array) -> Array:
-        return np.exp(super().from_normal(z))
+        return exp(super().from_normal(z))
 
 
 class StudentT(Continuous):
@@ -127,7 +128,7 @@ class StudentT(Continuous):
 
     def log_density(self, y: Array) -> Array:
         df, location, scale = self.arguments
-        constant = special.betaln(df / 2, 0.5) + np.log(np.sqrt(df) * scale)
+        constant = special.betaln(df / 2, 0.5) + log(np.sqrt(df) * scale)
         return -(df + 1) / 2 * np.log1p(((y - location) / scale) ** 2 / df) - constant
 
     def cdf(self, y: Array) -> Array:
@@ -154,11 +155,11 @@ class Laplace(Standardised):
     domains: ClassVar = {"location": REAL, "scale": SCALE}
 
     def log_density(self, y: Array) -> Array:
-        return -abs(self._score(y)) - np.log(2 * self.arguments[1])
+        return -abs(self._score(y)) - log(2 * self.arguments[1])
 
     @staticmethod
     def _log_below(score: Array) -> Array:
-        return np.where(score < 0, score - np.log(2), np.log1p(-np.exp(-abs(score)) / 2))
+        return np.where(score < 0, score - np.log(2), np.log1p(-exp(-abs(score)) / 2))
 
     def log_cdf(self, y: Array) -> Array:
         return self._log_below(self._score(y))
@@ -167,10 +168,10 @@ class Laplace(Standardised):
         return self._log_below(-self._score(y))
 
     def cdf(self, y: Array) -> Array:
-        return np.exp(self.log_cdf(y))
+        return exp(self.log_cdf(y))
 
     def sf(self, y: Array) -> Array:
-        return np.exp(self.log_sf(y))
+        return exp(self.log_sf(y))
 
     def _own_location_scale(self) -> tuple[Array, Array]:
         return self.arguments[0], np.sqrt(2) * self.arguments[1]
@@ -188,7 +189,7 @@ class LogLaplace(OnLogAxis, Laplace):
 
     def mean_sd(self) -> tuple[Array, Array]:
         # From a scale of 0.5 the variance is infinite.
-        median, scale = np.exp(self.arguments[0]), np.minimum(self.arguments[1], 0.45)
+        median, scale = exp(self.arguments[0]), np.minimum(self.arguments[1], 0.45)
         mean = 1 / (1 - scale**2)
         return median * mean, median * np.sqrt(1 / (1 - 4 * scale**2) - mean**2)
 
@@ -211,7 +212,7 @@ class Uniform(Continuous):
 
     def log_density(self, y: Array) -> Array:
         low, high = self.arguments
-        inside = -np.log(self._start_width()[1]) - self.axis.log_stretch(y) + 0 * y
+        inside = -log(self._start_width()[1]) - self.axis.log_stretch(y) + 0 * y
         return self._inside(y, inside, (y >= low) & (y <= high))
 
     def cdf(self, y: Array) -> Array:
@@ -253,7 +254,7 @@ class HalfNormal(Continuous):
 
     def log_density(self, y: Array) -> Array:
         (sd,) = self.arguments
-        inside = -0.5 * (y / sd) ** 2 - (np.log(sd / 2) + LOG_SQRT_2PI)
+        inside = -0.5 * (y / sd) ** 2 - (log(sd / 2) + LOG_SQRT_2PI)
         return self._inside(y, inside, np.greater_equal(y, 0))
 
     def cdf(self, y: Array) -> Array:
@@ -267,7 +268,7 @@ class HalfNormal(Continuous):
         return sd * np.sqrt(2 / np.pi), sd * np.sqrt(1 - 2 / np.pi)
 
     def _own_location_scale(self) -> tuple[Array, Array]:
-        centre = np.log(self.arguments[0]) - (np.euler_gamma + np.log(2)) / 2
+        centre = log(self.arguments[0]) - (np.euler_gamma + np.log(2)) / 2
         return centre, scalar(np.pi / np.sqrt(8))
 
     def from_normal(self, z: Array) -> Array:
@@ -288,10 +289,10 @@ class Gamma(Continuous):
 
     def log_density(self, y: Array) -> Array:
         shape, rate = self._shape_rate()
-        constant = shape * np.log(rate) - special.gammaln(shape)
+        constant = shape * log(rate) - special.gammaln(shape)
         # At 0 the density is 0 or infinite, unless the shape is 1.
         possible = np.greater(y, 0) if np.any(shape != 1) else np.greater_equal(y, 0)
-        inside = (shape - 1) * np.log(np.where(y > 0, y, 1.0)) - rate * y + constant
+        inside = (shape - 1) * log(np.where(y > 0, y, 1.0)) - rate * y + constant
         return self._inside(y, inside, possible)
 
     def cdf(self, y: Array) -> Array:
@@ -308,7 +309,7 @@ class Gamma(Continuous):
 
     def _own_location_scale(self) -> tuple[Array, Array]:
         shape, rate = self._shape_rate()
-        return special.digamma(shape) - np.log(rate), np.sqrt(_trigamma(shape))
+        return special.digamma(shape) - log(rate), np.sqrt(_trigamma(shape))
 
     def from_normal(self, z: Array) -> Array:
         shape, rate = self.arguments
@@ -342,7 +343,7 @@ class Beta(Continuous):
 
     def log_density(self, y: Array) -> Array:
         a, b = self.arguments
-        inside = (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
+        inside = (a - 1) * log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
         return self._inside(y, inside, np.greater(y, 0) & np.less(y, 1))
 
     def cdf(self, y: Array) -> Array:

@@ -9,6 +9,7 @@ from scipy import special
 from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.distribution import Discrete, Support, scalar
 from tiebreak_server.modeling.domains import COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, TINY
+from tiebreak_server.modeling.exponentials import log
 
 # Beyond this, overdispersion is invisible and differences of log-gammas would lose their digits.
 _MOST_CONCENTRATION = 1e9
@@ -21,10 +22,10 @@ _ROUNDED = 1e-12
 _MOST_RATE = 1e18  # NumPy draws no Poisson count that could overflow 64 bits.
 
 
-def _times_log(k: Array, log: Array) -> Array:
-    """Return k * log, where 0 * -inf is 0."""
-    product = k * log
-    return np.where((k == 0) & (log == -np.inf), 0.0, product) if np.isinf(log).any() else product
+def _times_log(k: Array, logs: Array) -> Array:
+    """Return k * logs, where 0 * -inf is 0."""
+    product = k * logs
+    return np.where((k == 0) & (logs == -np.inf), 0.0, product) if np.isinf(logs).any() else product
 
 
 def _log_choose(n: Array, k: Array) -> Array:
@@ -55,7 +56,7 @@ class Binomial(Discrete):
 
     def _log_mass(self, k: Array) -> Array:
         n, p = self._n_p()
-        return _times_log(k, np.log(p)) + _times_log(n - k, np.log1p(-p)) + _log_choose(n, k)
+        return _times_log(k, log(p)) + _times_log(n - k, np.log1p(-p)) + _log_choose(n, k)
 
     def rounded_away(self, k: Array) -> Array | bool:
         n, p = self._n_p()
@@ -97,11 +98,11 @@ class Bernoulli(Binomial):
 
     def log_density(self, y: Array) -> Array:
         if isinstance(y, float) and y in (0, 1):
-            return np.log(self.arguments[0] if y else 1 - self.arguments[0])
+            return log(self.arguments[0] if y else 1 - self.arguments[0])
         return super().log_density(y)
 
     def _log_mass(self, k: Array) -> Array:
-        return np.log((1 - k) + (2 * k - 1) * self.arguments[0])
+        return log((1 - k) + (2 * k - 1) * self.arguments[0])
 
     def cdf(self, y: Array) -> Array:
         return (1 - self.arguments[0] * (y < 1)) * (y >= 0)
@@ -161,7 +162,7 @@ def _beta_binomial_cdf(k: Array, n: Array, a: Array, b: Array) -> Array:
         at = summed[block]
         # Each mass is the one before times a ratio, which saves all but the first log-gammas.
         i = j[:-1]
-        ratios = np.log((n[at] - i) * (a[at] + i) / (i + 1)) - np.log(n[at] - i - 1 + b[at])
+        ratios = log((n[at] - i) * (a[at] + i) / (i + 1)) - log(n[at] - i - 1 + b[at])
         first = BetaBinomial(n[at], a[at], b[at]).log_density(scalar(0))
         masses = np.exp(np.cumsum(np.hstack([first, ratios]), axis=1))
         result[at] = np.minimum(np.where(j <= k[at], masses, 0.0).sum(axis=1), 1)
@@ -178,7 +179,7 @@ class Poisson(Discrete):
 
     def _log_mass(self, k: Array) -> Array:
         (rate,) = self.arguments
-        return _times_log(k, np.log(rate)) - rate - special.gammaln(k + 1)
+        return _times_log(k, log(rate)) - rate - special.gammaln(k + 1)
 
     def rounded_away(self, k: Array) -> Array | bool:
         (rate,) = self.arguments
@@ -214,7 +215,7 @@ class NegBinomial(Discrete):
         mean, size = self.arguments
         constant = special.gammaln(size) + size * np.log1p(mean / size)
         ways = special.gammaln(k + size) - special.gammaln(k + 1)
-        return _times_log(k, np.log(mean / (mean + size))) + ways - constant
+        return _times_log(k, log(mean / (mean + size))) + ways - constant
 
     def _cdf(self, k: Array) -> Array:
         mean, size = self.arguments
@@ -255,7 +256,7 @@ class Categorical(Discrete):
         return sum((p * of(i) for i, p in enumerate(self.arguments)), scalar(0))
 
     def _log_mass(self, k: Array) -> Array:
-        return np.log(self._expected(lambda i: k == i))
+        return log(self._expected(lambda i: k == i))
 
     def rounded_away(self, k: Array) -> Array | bool:
         return (self._expected(lambda i: k == i) <= _ROUNDED) & (k < len(self.arguments))

@@ -14,6 +14,7 @@ from scipy import special
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.domains import COUNT, TINY, Domain
+from tiebreak_server.modeling.exponentials import exp, log
 
 if TYPE_CHECKING:
     from tiebreak_server.modeling.model_schema import ReadingsSection
@@ -38,7 +39,7 @@ class Axis:
 
 
 LINEAR = Axis(lambda y: y, lambda x: x, lambda y: 0.0)
-LOG = Axis(np.log, lambda x: np.exp(np.clip(x, -690, 690)), np.log)
+LOG = Axis(log, lambda x: exp(np.clip(x, -690, 690)), log)
 LOGIT = Axis(
     special.logit, lambda x: special.expit(np.clip(x, -690, 36)), lambda y: np.log(y * (1 - y))
 )
@@ -223,7 +224,7 @@ class Discrete(Distribution):
         return self._inside(y, self._log_mass(y), possible)
 
     def mass(self, k: float) -> Array:
-        return np.exp(self.log_density(scalar(k)))
+        return exp(self.log_density(scalar(k)))
 
     def cdf(self, y: Array) -> Array:
         return self._tail(self._cdf, y, 0.0)

@@ -10,6 +10,7 @@ from scipy import special
 from tiebreak_server.modeling import sines
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.caching import immutable
+from tiebreak_server.modeling.exponentials import exp, log
 
 # A user's vectorised Python functions and distributions, by the names that formulas call them.
 Plugins = Mapping[str, Any]
@@ -37,7 +38,7 @@ def _fold(pair: Callable[..., Array]) -> Function:
 
 def _expit(x: Array) -> Array:
     """SciPy's own loop has no SIMD, and takes three times as long on a table."""
-    return 1 / (1 + np.exp(-x)) if np.size(x) > _FEW else special.expit(x)
+    return 1 / (1 + exp(-x)) if np.size(x) > _FEW else special.expit(x)
 
 
 def _exprel(x: Array) -> Array:
@@ -54,6 +55,9 @@ def _hypot(a: Array, b: Array) -> Array:
 
 def _power(base: Array, exponent: Array) -> Array:
     """NumPy multiplies out only squares, and uses no SIMD where the base is a scalar."""
+    # Logarithms are quicker on a table, but powers such as 2^3 and 4^0.5 must come out exact.
+    if np.broadcast(base, exponent).size > _FEW and (np.rint(4 * exponent) != 4 * exponent).all():
+        return exp(exponent * log(base))
     if np.ndim(exponent):
         return np.power(base if np.ndim(base) else np.full(exponent.shape, base), exponent)
     if exponent in (3, 4):
@@ -65,7 +69,7 @@ def _power(base: Array, exponent: Array) -> Array:
 
 _UNARY = {
     "negative": np.negative, "not": _test(np.logical_not), "square": np.square,
-    "exp": np.exp, "expm1": np.expm1, "log": np.log, "ln": np.log, "log1p": np.log1p,
+    "exp": exp, "expm1": np.expm1, "log": log, "ln": log, "log1p": np.log1p,
     "log2": np.log2, "log10": np.log10, "sqrt": np.sqrt, "cbrt": np.cbrt,
     "abs": np.abs, "sign": np.sign, "floor": np.floor, "ceil": np.ceil, "round": np.rint,
     "sin": sines.sin, "cos": sines.cos, "tan": np.tan, "sinc": np.sinc,
@@ -73,7 +77,7 @@ _UNARY = {
     "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh,
     "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
     "expit": _expit, "logit": special.logit, "exprel": _exprel,
-    "softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x))),
+    "softplus": lambda x: np.maximum(x, 0.0) + np.log1p(exp(-abs(x))),
     "normal_cdf": special.ndtr, "normal_quantile": special.ndtri,
     "erf": special.erf, "erfc": special.erfc, "log_gamma": special.gammaln,
     "bessel_j0": special.j0, "bessel_j1": special.j1, "wright_omega": special.wrightomega,

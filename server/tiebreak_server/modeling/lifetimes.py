@@ -14,6 +14,7 @@ from tiebreak_server.modeling.distribution import (
     log_difference,
 )
 from tiebreak_server.modeling.domains import POSITIVE, SCALE, TINY
+from tiebreak_server.modeling.exponentials import exp, log
 
 
 class Weibull(Continuous):
@@ -27,31 +28,31 @@ class Weibull(Continuous):
     def _log_hazard(self, y: Array) -> Array:
         """Return the log of the cumulative hazard, (y / scale) ^ shape."""
         shape, scale = self.arguments
-        return shape * (np.log(np.maximum(y, 0.0)) - np.log(scale))
+        return shape * (log(np.maximum(y, 0.0)) - log(scale))
 
     def log_density(self, y: Array) -> Array:
         log_hazard = self._log_hazard(y)
-        inside = np.log(self.arguments[0]) - np.log(y) + log_hazard - np.exp(log_hazard)
+        inside = log(self.arguments[0]) - log(y) + log_hazard - exp(log_hazard)
         return self._inside(y, inside, np.greater(y, 0))
 
     def cdf(self, y: Array) -> Array:
         return -np.expm1(self.log_sf(y))
 
     def sf(self, y: Array) -> Array:
-        return np.exp(self.log_sf(y))
+        return exp(self.log_sf(y))
 
     def log_sf(self, y: Array) -> Array:
-        return -np.exp(self._log_hazard(y))
+        return -exp(self._log_hazard(y))
 
     def mean_sd(self) -> tuple[Array, Array]:
         shape, scale = self.arguments
         first, second = special.gammaln(1 + 1 / shape), special.gammaln(1 + 2 / shape)
-        mean = scale * np.exp(first)
+        mean = scale * exp(first)
         return mean, mean * np.sqrt(np.expm1(second - 2 * first))
 
     def _own_location_scale(self) -> tuple[Array, Array]:
         shape, scale = self.arguments
-        return np.log(scale) - np.euler_gamma / shape, np.pi / np.sqrt(6) / shape
+        return log(scale) - np.euler_gamma / shape, np.pi / np.sqrt(6) / shape
 
     def from_normal(self, z: Array) -> Array:
         shape, scale = self.arguments
@@ -70,8 +71,8 @@ class InverseGaussian(Continuous):
 
     def log_density(self, y: Array) -> Array:
         mean, shape = self.arguments
-        constant = 0.5 * np.log(shape) - LOG_SQRT_2PI
-        inside = constant - 1.5 * np.log(y) - (y / mean - 1) ** 2 * (shape / (2 * y))
+        constant = 0.5 * log(shape) - LOG_SQRT_2PI
+        inside = constant - 1.5 * log(y) - (y / mean - 1) ** 2 * (shape / (2 * y))
         return self._inside(y, inside, np.greater(y, 0))
 
     def _score_and_reflection(self, y: Array) -> tuple[Array, Array]:
@@ -79,7 +80,7 @@ class InverseGaussian(Continuous):
         mean, shape = self.arguments
         root = np.sqrt(np.maximum(y, 0.0))
         z, mirror = (np.sqrt(shape) * (root / mean + sign / root) for sign in (-1, 1))
-        return z, np.log(special.erfcx(mirror / np.sqrt(2)) / 2) - z * z / 2
+        return z, log(special.erfcx(mirror / np.sqrt(2)) / 2) - z * z / 2
 
     def log_cdf(self, y: Array) -> Array:
         z, reflection = self._score_and_reflection(y)
@@ -90,10 +91,10 @@ class InverseGaussian(Continuous):
         return log_difference(special.log_ndtr(-z), reflection)
 
     def cdf(self, y: Array) -> Array:
-        return np.exp(self.log_cdf(y))
+        return exp(self.log_cdf(y))
 
     def sf(self, y: Array) -> Array:
-        return np.exp(self.log_sf(y))
+        return exp(self.log_sf(y))
 
     def mean_sd(self) -> tuple[Array, Array]:
         mean, shape = self.arguments
@@ -102,7 +103,7 @@ class InverseGaussian(Continuous):
     def _own_location_scale(self) -> tuple[Array, Array]:
         mean, shape = self.arguments
         variance = np.log1p(mean / shape)
-        return np.log(mean) - variance / 2, np.sqrt(variance)
+        return log(mean) - variance / 2, np.sqrt(variance)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return np.maximum(rng.wald(self.arguments[0], self.arguments[1], shape), TINY)

@@ -14,6 +14,7 @@ from scipy import special
 from tiebreak_server.modeling import limits
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI, Distribution, scalar
+from tiebreak_server.modeling.exponentials import log
 from tiebreak_server.modeling.formula import Formula
 from tiebreak_server.modeling.prior import Marginal
 from tiebreak_server.modeling.problems import problem, unknown
@@ -137,7 +138,7 @@ class Population:
             if factor and any(i == later for later, _ in self._pairs):
                 *row, sd = factor[i]
                 own = (z - sum(a * earlier for a, earlier in zip(row, scores, strict=True))) / sd
-                term, z = term + 0.5 * (z * z - own * own) - np.log(sd), own
+                term, z = term + 0.5 * (z * z - own * own) - log(sd), own
             total = total + term if i else term
             scores.append(z)
         return total, scores
@@ -163,7 +164,7 @@ def _on_axis(own: Distribution, x: Array, value: Array, scored: bool) -> tuple[A
         z = (x - centre) * (1 / sd)
         term = z * z
         term *= -0.5
-        term -= np.log(sd) + LOG_SQRT_2PI
+        term -= log(sd) + LOG_SQRT_2PI
         return term, z
     term = own.log_density(value) + own.axis.log_stretch(value)
     if scored and own.discrete:

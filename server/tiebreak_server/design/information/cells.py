@@ -21,6 +21,7 @@ from tiebreak_server.inference.cloud import weighted_moments
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.compiling import larger, smaller
 from tiebreak_server.modeling.distribution import LINEAR, Axis
+from tiebreak_server.modeling.exponentials import exp, log
 
 
 class Clusters(NamedTuple):
@@ -79,7 +80,7 @@ def _blurred(clusters: Clusters, limits: Limits, axis: Axis) -> Clusters:
 
 def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clusters:
     _, location, scale, weights = marginal
-    log_scale = np.log(scale + 1e-100)
+    log_scale = log(scale + 1e-100)
     centre = width = log_scale[:, 0].copy()
     if scale.shape[1] == 1:
         classes = 1
@@ -186,7 +187,7 @@ def _densities(marginal: Marginal, clusters: Clusters, edges: Array, axis: Axis)
     if is_normal(marginal, axis):
         exponent = np.zeros((*clusters.mean.shape, edges.shape[1] - 1))
         _log_normals(edges, clusters.mean, clusters.spread + clusters.noise, exponent)
-        return np.exp(exponent, out=exponent)
+        return exp(exponent)
     middles = (edges[:, None, 1:] + edges[:, None, :-1]) / 2
     sd = np.sqrt(clusters.spread + clusters.noise)[:, :, None]
     rows = np.arange(len(edges))[:, None]
@@ -198,14 +199,14 @@ def _densities(marginal: Marginal, clusters: Clusters, edges: Array, axis: Axis)
         lambda a: a[:, :, None] if a.shape[1:] == (1,) else chosen(a)
     )
     if typical.discrete:
-        return np.exp(np.fmax(typical.log_density(np.rint(middles)), -300.0))
+        return exp(np.fmax(typical.log_density(np.rint(middles)), -300.0))
     # The typical particle is shifted and stretched to the cluster's mean and variance.
     stretch = chosen(marginal.scale) / sd
     y = axis.inverse(chosen(marginal.location) + (middles - clusters.mean[:, :, None]) * stretch)
     log_density = typical.log_density(y) + np.log(stretch)
     if axis is not LINEAR:
         log_density += axis.log_stretch(y)
-    return np.exp(np.fmax(log_density, -300.0))
+    return exp(np.fmax(log_density, -300.0))
 
 
 @kernel

@@ -14,6 +14,7 @@ from tiebreak_server.design.information.outcomes import rivals
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
+from tiebreak_server.modeling.exponentials import exp
 
 # Outcomes for one reading and for several, and the fewest from each model. Models whose predictions
 # overlap share their outcomes.
@@ -36,7 +37,7 @@ class Channel:
         )
         logs = [rival.log_likelihood(outcomes) for rival in found]
         top = np.max([log.max(axis=1, keepdims=True) for log in logs], axis=0)
-        ratios = [np.exp(np.maximum(log - top, -25.0)) for log in logs]
+        ratios = [exp(np.maximum(log - top, -25.0)) for log in logs]
         proposal = sum(ratio @ rival.weights for ratio, rival in zip(ratios, found, strict=True))
         # P(outcome | particle), (particles, outcomes), for each model.
         self._masses = [(ratio.T / proposal).astype(np.float32) for ratio in ratios]

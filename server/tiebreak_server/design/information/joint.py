@@ -18,6 +18,7 @@ from tiebreak_server.inference.student import NEARLY_NORMAL, add_densities
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.distribution import Distribution
+from tiebreak_server.modeling.exponentials import exp, log
 
 # The noise's shape is ignored where predictions spread over this many times its sd.
 _WIDE = 5.0
@@ -91,7 +92,7 @@ class Leaves:
                 heights[:, :, None] > 1e-90, np.fmax(log_density, -1e300), -1e300
             )
             top = log_density.max(axis=1)
-            result *= np.exp(np.maximum(log_density - top[:, None], -300.0))
+            result *= exp(np.maximum(log_density - top[:, None], -300.0))
             log_factor = log_factor + top
         return result, log_factor
 
@@ -119,7 +120,7 @@ def _draw(
 
 def _features(forecast: Forecast) -> tuple[Array, Array]:
     """Return what tells particles apart, in units of the noise, and weights; both flattened."""
-    log_scale = np.log(forecast.scale + 1e-100)
+    log_scale = log(forecast.scale + 1e-100)
     centre, unevenness = average(log_scale, forecast.weights)
     features = forecast.location / (np.exp(centre)[:, :, None] + 1e-100)
     if (uneven := (unevenness > 1e-12).any(axis=1)).any():
@@ -260,7 +261,7 @@ def _measure(
             others,
         )
         total = joint.sum(axis=1) + 1e-300
-        log_density[m] = np.where(model.defined[:, None], log_factor + np.log(total), np.nan)
+        log_density[m] = np.where(model.defined[:, None], log_factor + log(total), np.nan)
     return monte_carlo_information(probabilities, log_density)
 
 
@@ -270,7 +271,7 @@ def monte_carlo_information(probabilities: Array, log_density: Array) -> Array:
     log_density: log f_m(y | d), (models, designs, outcomes). Every model gave as many of the
     outcomes, so their density q is the plain mean of the f_m; f is the mean weighted by P(m).
     """
-    density = np.exp(np.maximum(log_density - log_density.max(axis=0), -300.0))
+    density = exp(np.maximum(log_density - log_density.max(axis=0), -300.0))
     weighted = probabilities[:, None, None] * density
-    terms = (weighted * np.log(density / weighted.sum(axis=0))).sum(axis=0) / density.mean(axis=0)
+    terms = (weighted * log(density / weighted.sum(axis=0))).sum(axis=0) / density.mean(axis=0)
     return np.maximum(terms.mean(axis=1), 0.0)

@@ -15,7 +15,8 @@ from tiebreak_server.design.information.base import Information
 from tiebreak_server.design.information.forecast import Forecast, average, normal_divergence
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.modeling import work
-from tiebreak_server.modeling.arrays import Array, blocks, finite, kernel
+from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.modeling.exponentials import log
 from tiebreak_server.modeling.model import Prediction
 
 # Elements of a table that are predicted in one call.
@@ -98,7 +99,7 @@ def separation(probabilities: Array, moments: Moments) -> Array:
     mean, spread, noise = moments
     variance = spread * (1 + 1e-12) + noise + 1e-300
     found = np.zeros((3, mean.shape[2]))
-    _separation(probabilities, mean, variance, np.log(variance), *found)
+    _separation(probabilities, mean, variance, log(variance), *found)
     return found[0]
 
 
@@ -113,7 +114,7 @@ def joint_separation(predictive: PosteriorPredictive, designs: Array, particles:
     for block in blocks(len(designs), predictive.readings * sum(map(len, samples)), 2 * _BLOCK):
         work.checkpoint()
         normals = [_LowRank.of(Forecast.of(predictive, s, designs[block])) for s in samples]
-        own = [normal.whitened()[0] for normal in normals]
+        own = [normal.log_det_and_distance(normal.mean)[0] for normal in normals]
         overlap = np.ones((count, count, block.stop - block.start))
         for (i, first), (j, second) in itertools.combinations(enumerate(normals), 2):
             root = np.concatenate([first.root, second.root], axis=2) / np.sqrt(2)
@@ -141,21 +142,23 @@ class _LowRank(NamedTuple):
         floor = 1e-12 * (root**2).sum(axis=2) + 1e-24 * mean**2 + 1e-200
         return cls(mean.T, root.swapaxes(0, 1), (noise + floor).T)
 
-    def whitened(self) -> tuple[Array, Array, Array]:
-        """Return the log determinant, the root W in units of the noise, and I + W'W."""
-        white = finite(self.root / np.sqrt(self.noise)[..., None])
-        # Woodbury's identity makes the cost linear in the readings.
-        inner = white.swapaxes(1, 2) @ white + np.eye(white.shape[2])
-        return np.linalg.slogdet(inner)[1] + np.log(self.noise).sum(axis=1), white, inner
-
     def log_det_and_distance(self, point: Array) -> tuple[Array, Array]:
-        """Return the covariance's log determinant and the squared Mahalanobis distance."""
-        log_det, white, inner = self.whitened()
-        gap = ((point - self.mean) / np.sqrt(self.noise))[..., None]
-        fitted = np.linalg.solve(inner, white.swapaxes(1, 2) @ gap)
-        return log_det, ((gap - white @ fitted) ** 2).sum(axis=(1, 2)) + (fitted**2).sum(
-            axis=(1, 2)
-        )
+        """Return the covariance's log determinant and the squared Mahalanobis distance.
+
+        Woodbury's identity makes the cost linear in the readings. With W the root and the gap in
+        units of the noise, Cholesky's factor of I + W'W has both on its diagonal.
+        """
+        white = np.concatenate([self.root, (point - self.mean)[..., None]], axis=2)
+        white /= np.sqrt(self.noise)[..., None]
+        inner = white.swapaxes(1, 2) @ white
+        diagonal = np.einsum("dii->di", inner)
+        defined = np.isfinite(diagonal.sum(axis=1))
+        inner[~defined] = 0.0
+        # The margin keeps the matrix positive definite despite rounding.
+        diagonal += 1 + 1e-14 * len(white[0]) * diagonal
+        squares = np.einsum("dii->di", np.linalg.cholesky(inner)) ** 2
+        log_det = log(squares[:, :-1]).sum(axis=1) + log(self.noise).sum(axis=1)
+        return log_det, np.where(defined, squares[:, -1] - 1, np.nan)
 
 
 def divergences(mean: Array, variance: Array) -> Array:

@@ -15,7 +15,8 @@ from tiebreak_server.design.information.joint import monte_carlo_information
 from tiebreak_server.design.information.outcomes import Rival, contrasts, rivals
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import sobol, work
-from tiebreak_server.modeling.arrays import Array, blocks
+from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.modeling.compiling import larger
 from tiebreak_server.modeling.discrete import Binomial, Poisson
 
 # With fewer effective particles than this, a log evidence is biased by over 0.05 nats.
@@ -171,9 +172,9 @@ def _reweighted(
     update = Update(np.empty(count), np.zeros(count), np.zeros(count, bool), np.empty(count, int))
     smooth = rival.predictive.coordinates_of(rival.sample).smooth
     parts = list(blocks(count, len(log_prior), 2**17 * max(len(outcomes) // 64, 1)))
-    for block, log_weights in zip(parts, rival.log_likelihoods(outcomes, parts), strict=True):
+    joints = rival.log_joints(outcomes, parts, np.where(rival.weights > 0, log_prior, _NEVER))
+    for block, log_weights in zip(parts, joints, strict=True):
         work.checkpoint()
-        log_weights += np.where(rival.weights > 0, log_prior, _NEVER).astype(log_weights.dtype)
         (rows,) = np.nonzero(own[block] >= 0)
         truths = own[block][rows]
         if smooth:
@@ -181,18 +182,38 @@ def _reweighted(
             log_weights[rows, truths] = _NEVER
         start = log_weights.argmax(axis=1)
         top = log_weights[np.arange(len(start)), start]
-        log_weights -= top[:, None]
-        weights = np.exp(np.maximum(log_weights, -40.0, out=log_weights))
-        total, squares = weights.sum(axis=1), np.einsum("ij,ij->i", weights, weights)
+        weights = np.empty(log_weights.shape, np.float32)
+        total, squares, logs = sums = np.empty((3, len(top)))
+        _weigh(log_weights, top, weights, sums)
         update.log_evidence[block] = top + np.log(total)
         update.unresolved[block] = smooth & (total**2 < _LEAST_PARTICLES * squares)
         start[rows] = truths
         update.start[block] = start
         if learn and targets is None:
-            log_ratio = np.einsum("ij,ij->i", weights[rows], log_weights[rows] - log_prior)
+            log_ratio = logs[rows] - weights[rows] @ log_prior
             update.learnt[block][rows] = log_ratio / total[rows] - np.log(total[rows])
         elif learn and targets is not None:
             update.learnt[block][rows] = target_information(
                 weights[rows] / total[rows, None], targets, rival.weights
             )
     return update
+
+
+@kernel
+def _weigh(log_weights: Array, tops: Array, weights: Array, sums: Array) -> None:
+    """Write w = exp(log weight - top) to five digits, and each row's sums of w, w^2, w log w."""
+    single = np.float32
+    for i in range(len(tops)):
+        row, top, out = log_weights[i], tops[i], weights[i]
+        total = squares = logs = single(0)
+        for j in range(len(row)):
+            x = larger(single(row[j] - top), single(-40))
+            # exp(x) is exp(x / 32) squared five times.
+            w = single(32**-4 / 24) + x * (single(32**-5 / 120) + x * single(32**-6 / 720))
+            w = single(1 / 32) + x * (single(32**-2 / 2) + x * (single(32**-3 / 6) + x * w))
+            w = single(1) + x * w
+            for _ in range(5):
+                w *= w
+            out[j] = w
+            total, squares, logs = total + w, squares + w * w, logs + w * x
+        sums[0, i], sums[1, i], sums[2, i] = total, squares, logs

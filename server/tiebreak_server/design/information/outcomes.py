@@ -115,10 +115,13 @@ class Rival:
 
     def log_likelihood(self, outcomes: Array) -> Array:
         """Return log p(outcome | particle), (outcomes, particles)."""
-        return next(self.log_likelihoods(outcomes, [slice(None)])).astype(float, copy=False)
+        return next(self.log_joints(outcomes, [slice(None)], 0.0)).astype(float, copy=False)
 
-    def log_likelihoods(self, outcomes: Array, parts: Iterable[slice]) -> Iterator[Array]:
-        """Yield that for each part of the outcomes; in single precision where that loses little."""
+    def log_joints(
+        self, outcomes: Array, parts: Iterable[slice], log_prior: Array | float
+    ) -> Iterator[Array]:
+        """Yield that plus `log_prior` for each part of the outcomes; in single precision where
+        that loses little."""
         names, limits = self.names, self.predictive.limits
         factors, pointwise = [], {}
         for r, name in enumerate(names if self._independent else ()):
@@ -133,6 +136,7 @@ class Rival:
             factors += self._factors(distribution, own, side, y)
         left, right = self._matrices(factors, outcomes.shape[1])
         largest = abs(left).max(axis=0) @ abs(right).max(axis=1)
+        right[-1] += log_prior
         if single := largest < _SINGLE and self._independent and not pointwise:
             left, right = left.astype(np.float32), right.astype(np.float32)
         for part in parts:
@@ -144,7 +148,7 @@ class Rival:
                 for r, distribution in pointwise.items():
                     side, y = rows[:, 2 * r, None], rows[:, 2 * r + 1, None]
                     total += log_reading(at_row(distribution, point), side, y)
-            yield total if single else np.fmax(total, _IMPOSSIBLE, out=total)
+            yield total if single else np.fmax(total, _IMPOSSIBLE + log_prior, out=total)
 
     def _matrices(self, factors: list[tuple[Array, Array]], count: int) -> tuple[Array, Array]:
         """Return two whose product sums each statistic times its coefficient over the points."""

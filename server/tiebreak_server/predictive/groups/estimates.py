@@ -1,11 +1,13 @@
 """Turn weighted nodes into each particle's estimate of one group's likelihood."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, finite, kernel
 from tiebreak_server.modeling.compiling import larger
+from tiebreak_server.modeling.exponentials import exp
 from tiebreak_server.predictive.groups.integrand import Integrand
 
 # Fewer particles than this are each estimated several times, which also gives enough draws.
@@ -55,6 +57,8 @@ class Estimates:
         self._draws = np.empty((integrand.dimensions, count))
         self._marks = (offset + _GOLDEN * np.arange(count)) % 1
         self._kept: list[Batch] = []
+        # Some later rows, and the kept batches as those rows have reweighted them.
+        self._advanced = b"", self._kept
 
     def summary(self, batch: Batch) -> tuple[Array, Array]:
         """Return the copies' log estimates and variances, and the node that each has drawn.
@@ -76,10 +80,15 @@ class Estimates:
 
     def extended(self, later: Integrand) -> "Estimates":
         """Return the estimates after some `later` readings, from the nodes that were kept."""
-        found = Estimates(later, self._size, self._offset)
-        for batch in self._kept:
-            gain = later.log_likelihood(later.shared(batch.copies[..., None]), batch.nodes)
-            found.take(batch._replace(log_weights=batch.log_weights + gain))
+        found, count = Estimates(later, self._size, self._offset), len(later.data)
+        # Of n rows, all but about the square root of n were weighed at an earlier reading.
+        settled = count - (count - 1) % (1 << count.bit_length() // 2) - 1
+        rows, batches = self._advanced
+        if rows != (wanted := later.data.rows[:settled].tobytes()):
+            batches = [*_reweighted(self._kept, later[:settled])] if settled else self._kept
+            self._advanced = wanted, batches
+        for batch in _reweighted(batches, later[settled:]):
+            found.take(batch)
         found.variances[self.variances > LOST] = 1.0
         return found
 
@@ -87,7 +96,7 @@ class Estimates:
         """Average each particle's copies."""
         logs = self.logs.reshape(-1, self._size)
         top = np.fmax.reduce(logs, axis=0)
-        shares = np.where(top > -np.inf, finite(np.exp(logs - top)), 1.0)
+        shares = np.where(top > -np.inf, finite(exp(logs - top)), 1.0)
         total = shares.sum(axis=0)
         shares /= total
         common, variance = (
@@ -98,12 +107,18 @@ class Estimates:
         return Integral(top + np.log(total / len(logs)), doubts, np.array(draws), shares.ravel())
 
 
+def _reweighted(batches: list[Batch], integrand: Integrand) -> Iterator[Batch]:
+    for batch in batches:
+        gain = integrand.log_likelihood(integrand.shared(batch.copies[..., None]), batch.nodes)
+        yield batch._replace(log_weights=batch.log_weights + gain)
+
+
 def _summary(log_weights: Array, marks: Array) -> tuple[Array, Array]:
     """Return each row's log mean weight and its relative variance, and the node at which its
     cumulative weight passes the mark. `log_weights` is used up."""
     found, places = np.empty((2, len(marks))), np.empty(len(marks), dtype=np.intp)
     _subtract_tops(log_weights, found[0])
-    _summarise(np.exp(log_weights, out=log_weights), marks, found, places)
+    _summarise(exp(log_weights), marks, found, places)
     return found, places
 
 

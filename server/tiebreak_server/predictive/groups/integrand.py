@@ -30,11 +30,14 @@ class Integrand:
     ) -> None:
         model = within.model
         assert model.population
-        self._within, self._values, self._data = within, values, replace(data, axes=3)
+        self._within, self._values, self.data = within, values, replace(data, axes=3)
         self._population, self._centring = model.population, centring
         self.dimensions, self.oscillates = len(model.effects), model.effects_oscillate
         # The shared parameters that matter to the readings even when the effects are known.
         self.direct = [n for n in values if n in model.all_inputs and n not in centring.stand_ins]
+
+    def __getitem__(self, rows: slice) -> "Integrand":
+        return Integrand(self._within, self._centring, self._values, self.data[rows])
 
     def shared(self, particles: Array) -> dict[str, Array]:
         return {name: column[particles % len(column)] for name, column in self._values.items()}
@@ -65,11 +68,11 @@ class Integrand:
         values = {name: shared[name] for name in self.direct} | self._centring.stand_ins
         values |= self._population.effects(self.uncentred(values, nodes))
         total = np.empty(np.broadcast_shapes(*(x.shape for x in values.values())))
-        width = math.prod(total.shape[1:]) * self._within.rows_at_once(self._data)
+        width = math.prod(total.shape[1:]) * self._within.rows_at_once(self.data)
         for block in blocks(len(total), width, _BLOCK):
             work.checkpoint()
             own = {name: x[block] if x.ndim and len(x) > 1 else x for name, x in values.items()}
-            total[block] = self._within.log_rows(own, self._data)
+            total[block] = self._within.log_rows(own, self.data)
         return total
 
     def log_joint(self, shared: Values, scores: Array) -> Array:

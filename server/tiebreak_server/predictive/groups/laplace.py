@@ -14,6 +14,7 @@ import numpy as np
 
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.exponentials import exp, log
 from tiebreak_server.predictive.groups.integrand import Integrand, possible, squares
 from tiebreak_server.predictive.groups.pool import Pool
 
@@ -132,11 +133,11 @@ class Peaks:
         x = integrand.nodes(shared, scores)
         # Each density is taken over the population's.
         scale = squares(scores)[:, 0] / 2 - np.linalg.slogdet(frames)[1][:, None]
-        normals = 4 * np.exp(-np.minimum(distance, 300) * (1 - _WIDER**-2) / 2) + _WIDER**-d
-        normals = np.log(normals) - distance / (2 * _WIDER**2) + scale
+        normals = 4 * exp(-np.minimum(distance, 300) * (1 - _WIDER**-2) / 2) + _WIDER**-d
+        normals = log(normals) - distance / (2 * _WIDER**2) + scale
         pool = self._pool.mixture.log_density(x.reshape(d, -1)).reshape(distance.shape)
         pool -= integrand.log_density(shared, x)[:, 0]
-        both = np.fmax(normals, pool) + np.log1p(np.exp(-np.fmin(abs(normals - pool), 300)))
+        both = np.fmax(normals, pool) + log(1 + exp(-np.fmin(abs(normals - pool), 300)))
         return integrand.log_likelihood(shared, x)[:, 0] - (both - np.log(6)), x[:, :, 0]
 
     def misses(self, which: Array, twins: Array, log_estimates: Array) -> Array:
@@ -149,7 +150,7 @@ class Peaks:
     def refit(self, which: Array, log_weights: Array, scores: Array) -> None:
         """Move the normals towards a weighted sample's moments, as far as its size warrants."""
         log_weights = np.maximum(possible(log_weights), -1e300)
-        weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
+        weights = exp(log_weights - log_weights.max(axis=1, keepdims=True))
         weights /= weights.sum(axis=1, keepdims=True)
         trust = 1 / (1 + (len(scores) + 1) * (weights * weights).sum(axis=1))[:, None]
         centres, frames, scores = self._centres[which], self._frames[which], scores.swapaxes(0, 1)

@@ -12,6 +12,7 @@ import numpy as np
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array, blocks
 from tiebreak_server.modeling.distribution import LOG_SQRT_2PI
+from tiebreak_server.modeling.exponentials import exp_below
 from tiebreak_server.predictive.groups.integrand import Integrand, possible, squares
 
 # The leading particles, which stand for all in the fit.
@@ -72,7 +73,7 @@ class Normals(NamedTuple):
 
 def _scaled(logs: Array) -> tuple[Array, Array]:
     top = logs.max(axis=0)
-    return np.exp(np.maximum(logs - top, -300.0)), top
+    return exp_below(logs - top, 0.0, -300.0), top
 
 
 class Pool:
