@@ -121,7 +121,7 @@ def rounding_errors(field: Field, switches: Switches, length: Symbol, stiff: boo
 
 def norm(vector: Vector, scales: Vector) -> Symbol:
     """Return the greatest |x / scale|."""
-    size = 0.0
+    size: Symbol = 0.0
     for x, scale in zip(vector, scales, strict=True):
         size = apply("widen", x, 1.0 / scale, size)
     return size
