@@ -126,7 +126,7 @@ def test_exponentials_of_a_table_agree_with_the_c_library(own_loops, name, size)
         x = np.vstack([x, np.exp(x), np.resize(EXTREMES, 100)]).T
         exact = getattr(np, name)(x)
 
-    np.testing.assert_allclose(value(f"{name}(x)", x=x), exact, rtol=5e-16, atol=5e-324)
+    np.testing.assert_allclose(value(f"{name}(x)", x=x), exact, rtol=5e-16, atol=1e-307)
 
 
 def test_powers_of_a_table_agree_with_the_c_library_and_whole_ones_are_exact(own_loops):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tiebreak_server.modeling.arrays import Array, helper, kernel
+from tiebreak_server.modeling.arrays import Array, kernel
 from tiebreak_server.modeling.caching import immutable
 from tiebreak_server.modeling.compiling import larger
 from tiebreak_server.modeling.exponentials import exp_below
@@ -184,14 +184,20 @@ def quantiles(values: Array, weights: Array, levels: Array) -> Array:
 def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
     """Return each row's mean and variance, leaving out undefined values."""
     mean, variance = np.empty(len(values)), np.empty(len(values))
-    _moments(values, weights, mean, variance)
+    if _moments(values, weights, mean, variance):
+        _mend_moments(values, weights, mean, variance)
     return mean, variance
 
 
+def weighted_mean(values: Array, weights: Array) -> Array:
+    return weighted_moments(values, weights)[0]
+
+
 @kernel
-def _moments(values: Array, weights: Array, mean: Array, variance: Array) -> None:
+def _moments(values: Array, weights: Array, mean: Array, variance: Array) -> bool:
+    """Return whether any row has undefined values. Its mean is then only a typical value."""
     rows, size = values.shape
-    total, typical = 0.0, 0
+    total, typical, undefined = 0.0, 0, False
     for n in range(size):
         total += weights[n]
     while typical < size - 1 and weights[typical] * size < total / 2:
@@ -204,41 +210,24 @@ def _moments(values: Array, weights: Array, mean: Array, variance: Array) -> Non
             offset = values[row, n] - centre
             first += weights[n] * offset
             second += weights[n] * offset * offset
-        kept = total
-        if not second < 1e190:
+        if second < 1e190:
+            first /= total
+            mean[row], variance[row] = centre + first, abs(second / total - first * first)
+        else:
+            mean[row], variance[row], undefined = centre, -1.0, True
+    return undefined
+
+
+@kernel
+def _mend_moments(values: Array, weights: Array, mean: Array, variance: Array) -> None:
+    for row in range(len(values)):
+        if variance[row] < 0:
+            centre = mean[row] if abs(mean[row]) < 1e100 else 0.0
             kept = first = second = 0.0
-            centre = centre if abs(centre) < 1e100 else 0.0
-            for n in range(size):
+            for n in range(len(weights)):
                 if abs(values[row, n]) < 1e100:
                     kept += weights[n]
                     first += weights[n] * (values[row, n] - centre)
                     second += weights[n] * (values[row, n] - centre) ** 2
-        mean[row] = centre + first / kept
-        variance[row] = abs(second / kept - (first / kept) ** 2)
-
-
-def weighted_mean(values: Array, weights: Array) -> Array:
-    """Return the mean of each row, leaving out undefined values. The weights sum to 1."""
-    _means(values, weights, mean := np.empty(len(values)))
-    return mean
-
-
-@kernel
-def _means(values: Array, weights: Array, mean: Array) -> None:
-    for row in range(len(values)):
-        mean[row] = defined_mean(values[row], weights)
-
-
-@helper
-def defined_mean(values: Array, weights: Array) -> float:
-    first = 0.0
-    for n in range(len(values)):
-        first += weights[n] * values[n]
-    if abs(first) < 1e100:
-        return first
-    total = first = 0.0
-    for n in range(len(values)):
-        if abs(values[n]) < 1e100:
-            total += weights[n]
-            first += weights[n] * values[n]
-    return first / total
+            mean[row] = centre + first / kept
+            variance[row] = abs(second / kept - (first / kept) ** 2)

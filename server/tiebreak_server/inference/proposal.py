@@ -158,7 +158,7 @@ def _place(
         while picks[n] >= edges[k + 1]:
             k += 1
         within = (picks[n] - edges[k]) / (edges[k + 1] - edges[k])
-        radius = radii[smaller(int(within * len(radii)), len(radii) - 1)]
+        radius = radii[smaller(np.intp(within * len(radii)), len(radii) - 1)]
         for i in range(d - 1, -1, -1):
             total = 0.0
             for j in range(i + 1):

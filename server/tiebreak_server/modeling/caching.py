@@ -12,9 +12,10 @@ T = TypeVar("T")
 def immutable(*, eq: bool = False, slots: bool = False) -> Callable[[type[T]], type[T]]:
     """Make a dataclass that mypy keeps frozen. It compares by identity, or with `eq` by value.
 
-    Freezing it at run time would treble the time to make one, and a step makes dozens.
+    Freezing it at run time would treble the time to make one, and a step makes dozens. Each
+    method that is generated also delays every command.
     """
-    return dataclass(eq=eq, unsafe_hash=eq, slots=slots)
+    return dataclass(eq=eq, unsafe_hash=eq, slots=slots, repr=eq)
 
 
 class cached(Generic[T]):

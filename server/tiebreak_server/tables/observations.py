@@ -19,7 +19,7 @@ from tiebreak_server.tables.header import Column, NoHeader, folded, with_options
 from tiebreak_server.tables.plates import Source, plate_rows
 from tiebreak_server.tables.rows import NO_READING, Row, table_rows
 from tiebreak_server.tables.runs import RUN, design_columns, flat_rows, whole_runs
-from tiebreak_server.tables.workbooks import sheets
+from tiebreak_server.tables.sheets import sheets
 from tiebreak_server.tables.writing import write_csv
 
 

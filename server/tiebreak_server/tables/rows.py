@@ -12,8 +12,7 @@ from tiebreak_server.tables import numbers
 from tiebreak_server.tables.account import Account, Mark
 from tiebreak_server.tables.body import Body
 from tiebreak_server.tables.header import Column, Header, find_header, unit_of, with_options
-from tiebreak_server.tables.sheets import Cell, Sheet, as_text
-from tiebreak_server.tables.workbooks import sheets
+from tiebreak_server.tables.sheets import Cell, Sheet, as_text, sheets
 from tiebreak_server.tables.writing import unguard
 
 NO_READING = "with no reading"

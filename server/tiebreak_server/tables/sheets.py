@@ -22,6 +22,7 @@ _SEPARATORS = "\t;, "
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1250", "cp1251", "cp1252"]
 
 # Only a workbook has cells that are known to be numbers.
+ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 Cell = str | float
 # None stands for a line whose quotes do not pair up.
 Line = tuple[int, list[Cell] | None]
@@ -56,7 +57,17 @@ def is_blank(cells: list[Cell] | None) -> bool:
     return cells is not None and cells.count("") == len(cells)
 
 
-def text_sheets(data: bytes, filename: str) -> list[Sheet]:
+def sheets(data: bytes, filename: str) -> list[Sheet]:
+    FILE_SIZE.check(len(data), filename)
+    if not data.startswith((ZIP, _OLD_EXCEL)):
+        return _text_sheets(data, filename)
+    # Its libraries take longer to import than most tables take to read.
+    from tiebreak_server.tables.workbooks import workbook_sheets
+
+    return workbook_sheets(data, filename)
+
+
+def _text_sheets(data: bytes, filename: str) -> list[Sheet]:
     if not (decoded := charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()):
         cause = "has stray or control characters, so it is neither text nor a workbook."
         raise problem(filename, f"{cause} Remove them, or save it as CSV in UTF-8, or as .xlsx.")

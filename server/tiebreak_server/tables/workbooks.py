@@ -14,11 +14,10 @@ from tiebreak.errors import Error
 from tiebreak_server.modeling.limits import Limit
 from tiebreak_server.modeling.problems import problem
 from tiebreak_server.tables.numbers import UNCALCULATED
-from tiebreak_server.tables.sheets import CELLS, FILE_SIZE, Cell, Sheet, text_sheets
+from tiebreak_server.tables.sheets import CELLS, ZIP, Cell, Sheet
 
 UNPACKED_SIZE = Limit("bytes in a workbook once unpacked", 200_000_000)
 
-_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # The address of a cell that has content. One that is only formatted closes its own tag.
 _ADDRESS = re.compile(rb'<(?:\w{1,9}:)?c [^<>]{0,99}?\br="([A-Z]{1,9})(\d{1,12})"[^<>/]{0,99}>')
 _FORMULA_OR_HIDDEN = re.compile(rb"""<(?:\w{1,9}:)?f[ >/]|hidden=["'][1t]""")
@@ -28,13 +27,10 @@ _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError
 Flaws = tuple[set[int], list[tuple[int, int]]]
 
 
-def sheets(data: bytes, filename: str) -> list[Sheet]:
-    FILE_SIZE.check(len(data), filename)
-    if not data.startswith((_ZIP, _OLD_EXCEL)):
-        return text_sheets(data, filename)
+def workbook_sheets(data: bytes, filename: str) -> list[Sheet]:
     try:
         flaws, merges = {}, True
-        if data.startswith(_ZIP):
+        if data.startswith(ZIP):
             archive = zipfile.ZipFile(io.BytesIO(data))
             _check_extent(archive, filename)
             # Calamine cannot list the merged cells of an OpenDocument file.

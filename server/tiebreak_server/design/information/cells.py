@@ -87,21 +87,19 @@ def _clusters(marginal: Marginal, edges: Array, classes: int, axis: Axis) -> Clu
     else:
         centre, variance = weighted_moments(log_scale, weights)
         width = np.sqrt(variance + 1e-4) * (5 / classes)
-    represent = not is_normal(marginal, axis)
     (designs, size), bins = location.shape, (edges.shape[1] - 1) * classes
-    found = np.zeros((5, designs, bins)), np.zeros((2, designs, bins), dtype=np.intp)
-    scratch = (
-        np.empty((bins, 6)),
-        np.empty(bins),
-        np.empty(size, np.int32),
-        np.empty(size, np.intp),
-        np.empty(bins, np.intp),
-    )
+    numbers, cell = np.zeros((5, designs, bins)), np.zeros((designs, bins), np.intp)
+    bin_of, cluster_of = np.zeros((designs, size), np.int32), np.empty((designs, bins), np.int32)
+    found = numbers, cell, bin_of, cluster_of
     most = _merge(
-        location, scale, log_scale, weights, edges, centre, width, represent, *found, *scratch
+        location, scale, log_scale, weights, edges, centre, width, *found, np.empty((bins, 6))
     )
-    numbers, places = (part[:, :, :most].copy() for part in found)
-    return Clusters(*numbers, *places)
+    places = cell[:, :most].copy(), np.zeros((designs, most), np.intp)
+    clusters = Clusters._make([*numbers[:, :, :most].copy(), *places])
+    if not is_normal(marginal, axis):
+        mean, noise, nearest = clusters.mean, clusters.noise, np.full((designs, most), np.inf)
+        _represent(location, scale, bin_of, cluster_of, mean, noise, nearest, clusters.particle)
+    return clusters
 
 
 @kernel
@@ -113,23 +111,19 @@ def _merge(
     edges: Array,
     centre: Array,
     width: Array,
-    represent: bool,
     numbers: Array,
-    places: Array,
-    sums: Array,
-    nearest: Array,
-    cell_of: Array,
+    cell: Array,
     bin_of: Array,
     cluster_of: Array,
+    sums: Array,
 ) -> int:
-    """Write `Clusters` to `numbers` and `places`. Return the most clusters that a design has."""
+    """Write `Clusters` to `numbers` and `cell`, and each particle's bin and each bin's cluster, or
+    -1 for none. Return the most clusters that a design has."""
     designs, size = location.shape
-    cells, varies, bins = edges.shape[1] - 1, scale.shape[1] > 1, len(nearest)
+    cells, varies, bins = edges.shape[1] - 1, scale.shape[1] > 1, len(sums)
     classes, most = bins // cells, 1
     for d in range(designs):
-        row = location[d]
-        for n in range(size):
-            cell_of[n] = 0
+        row, own = location[d], bin_of[d]
         # Counting edges takes more comparisons than bisection, but vectorises, four at a time.
         for g in range(1, cells, 4):
             e0, e1 = edges[d, g], edges[d, g + 1] if g + 1 < cells else np.nan
@@ -137,49 +131,64 @@ def _merge(
             e3 = edges[d, g + 3] if g + 3 < cells else np.nan
             for n in range(size):
                 x = row[n]
-                cell_of[n] += (x >= e0) + (x >= e1) + (x >= e2) + (x >= e3)
+                own[n] += (x >= e0) + (x >= e1) + (x >= e2) + (x >= e3)
         for b in range(bins):
             for i in range(6):
                 sums[b, i] = 0.0
         total = 0.0
         for n in range(size):
-            k, weight = n if varies else 0, weights[n]
-            bin_of[n] = -1
-            if not (abs(row[n]) < 1e100 and scale[d, k] < 1e100 and weight > 1e-30):
+            k, weight, x = n if varies else 0, weights[n], row[n]
+            sd, b, offset = scale[d, k], own[n] * classes, x - edges[d, own[n]]
+            if not ((abs(x) < 1e100) & (sd < 1e100) & (weight > 1e-30)):
+                own[n] = -1
                 continue
-            b, offset = cell_of[n] * classes, row[n] - edges[d, cell_of[n]]
             if varies:
                 level = log_scale[d, k] - centre[d]
-                b += int(smaller(larger(level / width[d] + classes / 2, 0.0), classes - 1.0))
+                b += np.intp(smaller(larger(level / width[d] + classes / 2, 0.0), classes - 1.0))
                 sums[b, 4] += weight * level
                 sums[b, 5] += weight * level * level
             sums[b, 0] += weight
             sums[b, 1] += weight * offset
             sums[b, 2] += weight * offset * offset
-            sums[b, 3] += weight * scale[d, k] * scale[d, k]
-            bin_of[n], total = b, total + weight
+            sums[b, 3] += weight * sd * sd
+            own[n], total = b, total + weight
         count = 0
         for b in range(bins):
-            weight, nearest[b], cluster_of[b] = sums[b, 0], np.inf, -1
+            weight, cluster_of[d, b] = sums[b, 0], -1
             if weight > 1e-7 * total:
-                offset, level = sums[b, 1] / weight, sums[b, 4] / weight
+                offset, level, g = sums[b, 1] / weight, sums[b, 4] / weight, b // classes
                 numbers[0, d, count] = weight / total
-                numbers[1, d, count] = edges[d, b // classes] + offset
+                numbers[1, d, count] = edges[d, g] + offset
                 numbers[2, d, count] = larger(sums[b, 2] / weight - offset * offset, 0.0)
                 numbers[3, d, count] = sums[b, 3] / weight + 1e-200
                 numbers[4, d, count] = larger(sums[b, 5] / weight - level * level, 0.0)
-                places[0, d, count], cluster_of[b] = b // classes, count
+                cell[d, count], cluster_of[d, b] = g, count
                 count += 1
         most = larger(most, count)
-        for n in range(size if represent else 0):
-            b = bin_of[n]
-            if b >= 0 and cluster_of[b] >= 0:
-                noise, own = numbers[3, d, cluster_of[b]], scale[d, n if varies else 0] ** 2
-                gap = row[n] - numbers[1, d, cluster_of[b]]
-                distance = 16 * gap * gap / noise + (own / noise - 1) ** 2
-                if distance < nearest[b]:
-                    nearest[b], places[1, d, cluster_of[b]] = distance, n
     return most
+
+
+@kernel
+def _represent(
+    location: Array,
+    scale: Array,
+    bin_of: Array,
+    cluster_of: Array,
+    mean: Array,
+    noise: Array,
+    nearest: Array,
+    particle: Array,
+) -> None:
+    """Write the `particle` that is most like each cluster."""
+    (designs, size), varies = location.shape, scale.shape[1] > 1
+    for d in range(designs):
+        for n in range(size):
+            a = cluster_of[d, bin_of[d, n]] if bin_of[d, n] >= 0 else -1
+            if a >= 0:
+                gap, own = location[d, n] - mean[d, a], scale[d, n if varies else 0] ** 2
+                distance = 16 * gap * gap / noise[d, a] + (own / noise[d, a] - 1) ** 2
+                if distance < nearest[d, a]:
+                    nearest[d, a], particle[d, a] = distance, n
 
 
 def _densities(marginal: Marginal, clusters: Clusters, edges: Array, axis: Axis) -> Array:

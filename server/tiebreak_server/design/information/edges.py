@@ -10,8 +10,7 @@ from tiebreak_server.design.detection import Limits
 from tiebreak_server.design.information.forecast import average
 from tiebreak_server.inference.cloud import systematic
 from tiebreak_server.modeling import sobol
-from tiebreak_server.modeling.arrays import Array, kernel
-from tiebreak_server.modeling.compiling import larger
+from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.distribution import Axis, Distribution
 
 # Counts pile up at their limits, so the counts there have small cells of their own.
@@ -61,8 +60,7 @@ def cell_edges(marginals: list[Marginal], cells: int, axis: Axis) -> Array:
         chosen = systematic(weights, each)
         scales = scale if scale.shape[1] == 1 else scale.take(chosen, axis=1)
         outcomes[:, m] = location.take(chosen, axis=1) + scales * _wide_noise(each)
-    edges = np.empty((designs, cells + 2 * len(tails)))
-    _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails, edges)
+    edges = _cut(np.sort(outcomes.reshape(designs, -1), axis=1), cells, tails)
     if not discrete:
         return _cut_at_support(edges, marginals, axis)
     top = np.where(most < np.inf, most + 1 - _NEAR_LIMIT, edges[:, -1:])
@@ -114,28 +112,18 @@ def _cut_at_support(edges: Array, marginals: list[Marginal], axis: Axis) -> Arra
     return np.sort(np.hstack([edges, *added]), axis=1) if added else edges
 
 
-@kernel
-def _cut(ordered: Array, cells: int, tails: Array, edges: Array) -> None:
-    """Write the means of runs of each sorted row's finite values, with the tails' edges added."""
-    extra = len(tails)
-    for d in range(len(ordered)):
-        start, stop = 0, ordered.shape[1]
-        while stop > 1 and not ordered[d, stop - 1] < 1e100:
-            stop -= 1
-        while start < stop - 1 and ordered[d, start] < -1e100:
-            start += 1
-        for g in range(cells):
-            first = start + g * (stop - start) // cells
-            last = larger(start + (g + 1) * (stop - start) // cells, first + 1)
-            total = 0.0
-            for i in range(first, last):
-                total += ordered[d, i]
-            edges[d, extra + g] = total / (last - first)
-        low, high = edges[d, extra], edges[d, extra + cells - 1]
-        reach = high - low + 1e-9 * abs(high) + 1e-200
-        for t in range(extra):
-            edges[d, extra - 1 - t] = low - tails[t] * reach
-            edges[d, extra + cells + t] = high + tails[t] * reach
+def _cut(ordered: Array, cells: int, tails: Array) -> Array:
+    """Return the means of runs of each sorted row's finite values, with the tails' edges added."""
+    if not abs(ordered[:, :: ordered.shape[1] - 1]).max() < 1e100:
+        size = ordered.shape[1]
+        start, stop = (np.count_nonzero(ordered < x, 1, keepdims=True) for x in (-1e100, 1e100))
+        places = start + np.arange(size) * (stop - start) // size
+        ordered = np.take_along_axis(ordered, np.minimum(places, size - 1), axis=1)
+    runs = ordered.reshape(len(ordered), cells, -1)
+    means = np.einsum("dcr->dc", runs) / runs.shape[2]
+    low, high = means[:, :1], means[:, -1:]
+    beyond = tails * (high - low + 1e-9 * abs(high) + 1e-200)
+    return np.concatenate([low - beyond[:, ::-1], means, high + beyond], axis=1)
 
 
 def is_normal(marginal: Marginal, axis: Axis) -> bool:

@@ -9,8 +9,8 @@ from scipy.special import entr
 from tiebreak_server.design.coordinates import target_information
 from tiebreak_server.design.information.base import Information
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
-from tiebreak_server.inference.cloud import defined_mean, weighted_mean
-from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.inference.cloud import weighted_mean
+from tiebreak_server.modeling.arrays import Array, blocks, helper, kernel
 from tiebreak_server.modeling.experiment import Experiment
 
 
@@ -79,8 +79,23 @@ def _average(each: Array, weights: Array, out: Array) -> None:
     for d in range(len(out)):
         out[d, 0] = 1.0
         for k in range(each.shape[1]):
-            out[d, k + 1] = defined_mean(each[d, k], weights)
+            out[d, k + 1] = _defined_mean(each[d, k], weights)
             out[d, 0] -= out[d, k + 1]
+
+
+@helper
+def _defined_mean(values: Array, weights: Array) -> float:
+    first = 0.0
+    for n in range(len(values)):
+        first += weights[n] * values[n]
+    if abs(first) < 1e100:
+        return first
+    total = first = 0.0
+    for n in range(len(values)):
+        if abs(values[n]) < 1e100:
+            total += weights[n]
+            first += weights[n] * values[n]
+    return first / total
 
 
 def _masses(

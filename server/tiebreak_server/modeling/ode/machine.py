@@ -12,6 +12,7 @@ import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
 from tiebreak_server.modeling.compiling import cached_njit, inner_njit
+from tiebreak_server.modeling.exponentials import exponential, logarithm
 from tiebreak_server.modeling.sines import sine
 
 # Sums are not reordered, so a lane's result does not depend on its place among the others.
@@ -37,42 +38,10 @@ CODES = {name: code for code, name in enumerate(_NAMES)}
     _SIN, _COS, _WIDEN,
 ) = CODES.values()  # fmt: skip
 
-_LN2 = math.log(2)
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(11, -1, -1))
-_LOG_SERIES = tuple(2 / n for n in range(19, 0, -2))
-_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-# Adding this rounds a number to a whole one, and leaves its biased exponent in the lowest bits.
-_ROUNDER = 1.5 * 2**52 + 1023
-
-
-@_helper
-def _exp(x: float) -> float:
-    """Return exp(x) to 1e-13. Unlike the C library's, it runs in SIMD."""
-    rounded = x * (1 / _LN2) + _ROUNDER
-    rest = x - (rounded - _ROUNDER) * _LN2
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
-    result = series * np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
-    return 0.0 if x < -708 else math.inf if x > 709 else result
-
-
-@_helper
-def _log(x: float) -> float:
-    bits = np.float64(x).view(np.int64)
-    exponent = (bits - _ROOT_HALF_BITS) >> 52
-    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    series = 0.0
-    for coefficient in _LOG_SERIES:
-        series = series * (ratio * ratio) + coefficient
-    result = np.int32(exponent) * _LN2 + series * ratio
-    return -math.inf if x == 0 else math.nan if x < 0 else result if x < math.inf else x
-
 
 @_helper
 def _power(x: float, y: float) -> float:
-    size = _exp(y * _log(abs(x)))
+    size = exponential(y * logarithm(abs(x)))
     sign = 1.0 if np.floor(y / 2) == y / 2 else -1.0 if np.floor(y) == y else math.nan
     return 1.0 if y == 0 else size * sign if x < 0 else size
 
@@ -151,13 +120,13 @@ def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> An
                 r[out, i] = np.int64(low + ((high - low) >> 4) * np.int64(u)).view(np.float64)
         elif operation == _GROW:
             for i in every:
-                r[out, i] = r[a, i] * _exp(r[b, i] * r[c, i])
+                r[out, i] = r[a, i] * exponential(r[b, i] * r[c, i])
         elif operation == _SQRT:
             for i in every:
                 r[out, i] = math.sqrt(r[a, i])
         elif operation == _LOG:
             for i in every:
-                r[out, i] = _log(r[a, i])
+                r[out, i] = logarithm(r[a, i])
         elif operation == _POWER:
             for i in every:
                 r[out, i] = _power(r[a, i], r[b, i])
