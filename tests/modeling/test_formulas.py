@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import special, stats
 
 from tiebreak.errors import InvalidArgument, LimitExceeded
 from tiebreak_server.modeling import exponentials
@@ -141,3 +141,32 @@ def test_powers_of_a_table_agree_with_the_c_library_and_whole_ones_are_exact(own
         -8,
         1000,
     ]
+
+
+@pytest.mark.parametrize(
+    ("source", "reference"),
+    [
+        ("exp(z * x) / (1 + exp(z * x))", lambda z, x: special.expit(z * x)),
+        ("3 * x^z / (2^z + x^z)", lambda z, x: 3 * special.expit(z * np.log(x / 2))),
+        ("(x / 2)^z / (1 + (x / 2)^z)", lambda z, x: special.expit(z * np.log(x / 2))),
+        ("(exp(z) - 1) / (exp(z) + 1) * x", lambda z, x: np.tanh(z / 2) * x),
+        ("exp(z) / (1 + exp(z))^2 + 0 * x", lambda z, x: stats.logistic.pdf(z) + 0 * x),
+        (
+            "exp(z) / (exp(z) + exp(z + x) + 1)",
+            lambda z, x: np.exp(z - np.logaddexp(0, np.logaddexp(z, z + x))),
+        ),
+        ("log(1 + exp(z * x))", lambda z, x: np.logaddexp(0, z * x)),
+    ],
+)
+def test_ratios_of_exponentials_keep_their_values_where_the_terms_overflow(source, reference):
+    rng = np.random.default_rng(0)
+    z, x = rng.normal(0, 1, 600) * 10 ** rng.uniform(0, 4, 600), np.array([[0.1], [2], [9]])
+
+    np.testing.assert_allclose(value(source, z=z, x=x), reference(z, x), rtol=1e-10, atol=1e-15)
+    assert value(source, z=5000, x=2) == pytest.approx(reference(5000.0, 2.0), rel=1e-10)
+
+
+def test_a_ratio_that_is_undefined_stays_so():
+    found = value("x^z / (k^z + x^z)", x=np.array([-1, 0, 0]), k=np.array([1, 0, 1]), z=800.5)
+
+    np.testing.assert_equal(found, [np.nan, np.nan, 0])

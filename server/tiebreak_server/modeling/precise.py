@@ -7,19 +7,21 @@ tail survives sums, products and ratios: 1 - (0.5 + 0.5 * expit(900)) is exp(-90
 
 from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from tiebreak_server.modeling.arrays import Array, Values
 from tiebreak_server.modeling.distribution import scalar
-from tiebreak_server.modeling.program import Program
+
+if TYPE_CHECKING:
+    from tiebreak_server.modeling.program import Program
 
 # A term this much smaller than another would lose half its digits in their sum.
 _SMALL = 1e-8
-# exp of less than this neither overflows nor underflows.
-_LOG_RANGE = 600.0
+# A product of four exponentials of less than this neither overflows nor underflows.
+_LOG_RANGE = 150.0
 
 
 class Tail(NamedTuple):
@@ -131,9 +133,9 @@ _OF_FLOATS: dict[str, Callable[[Array], Number]] = {
 }
 
 
-def evaluate(program: Program, values: Values, output: int) -> Number:
-    """Return one output of `program`. Only its last steps, where tails matter, cost extra."""
-    wanted = {program.outputs[output]}
+def evaluate(program: "Program", values: Values, result: int) -> Number:
+    """Return one slot of `program`. Only its last steps, where tails matter, cost extra."""
+    wanted = {result}
     for step in reversed(program.instructions):
         if step.target in wanted and step.function in _OF_NUMBERS:
             wanted.update(step.operands)
@@ -146,9 +148,11 @@ def evaluate(program: Program, values: Values, output: int) -> Number:
         return numbers.get(slot) or Number(floats[slot])
 
     for function, apply, operands, target in program.instructions:
+        if target > result:
+            break
         if target in wanted and function in _OF_NUMBERS:
             numbers[target] = _OF_NUMBERS[function](*map(number, operands))
         elif target in wanted and function in _OF_FLOATS:
             numbers[target] = _OF_FLOATS[function](floats[operands[0]])
         floats[target] = apply(*[floats[operand] for operand in operands])
-    return number(program.outputs[output])
+    return number(result)

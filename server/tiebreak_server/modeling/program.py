@@ -8,11 +8,12 @@ import graphlib
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiebreak_server.modeling import limits
+from tiebreak_server.modeling import limits, overflow
 from tiebreak_server.modeling.arrays import Array, Values, quiet
 from tiebreak_server.modeling.caching import cached, immutable
 from tiebreak_server.modeling.formula import Call, Formula, Name, Node
@@ -97,8 +98,12 @@ class Program:
     def _schedule(self) -> list[tuple[Callable[..., Array], tuple[int, ...], int, set[int]]]:
         """The instructions, each with the slots that it is the last to read. Freeing those lets
         the next result take memory that is still in the CPU's cache."""
-        needed, schedule = set(self.outputs), []
-        for _, apply, operands, target in reversed(self.instructions):
+        needed, schedule, risky = set(self.outputs), [], overflow.at_risk(self)
+        for step in reversed(self.instructions):
+            _, apply, operands, target = step
+            if target in risky:
+                apply = partial(overflow.mended, self, step)
+                operands += tuple(self.inputs.values())
             schedule.append((apply, operands, target, set(operands) - needed))
             needed.update(operands)
         return schedule[::-1]

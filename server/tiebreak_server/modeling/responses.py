@@ -42,7 +42,7 @@ class Source(NamedTuple):
         """Return a function that gives an argument of `response`, at `where`, with its tails."""
         values = {name: picked(x, where) for name, x in self.inputs().items()}
         program, first = self.responses.program, self.responses.spans[response].start
-        return lambda argument: precise.evaluate(program, values, first + argument)
+        return lambda argument: precise.evaluate(program, values, program.outputs[first + argument])
 
 
 def picked(x: Array, where: Array) -> Array:
