@@ -24,13 +24,10 @@ def at_risk(program: "Program") -> set[int]:
     for function, _, operands, target in program.instructions:
         ratio = function == "/" and all(operand in steep for operand in operands)
         power = function in ("^", "pow") and program.slots[operands[1]] is None
+        inherited = function in _ARITHMETIC and steep.keys() & operands
         if ratio or (function in ("log", "ln") and steep.get(operands[0]) == "+"):
             found.add(target)
-        elif (
-            power
-            or function in ("exp", "expm1")
-            or (function in _ARITHMETIC and steep.keys() & operands)
-        ):
+        elif power or inherited or function in ("exp", "expm1"):
             steep[target] = function
     return found
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 # A term this much smaller than another would lose half its digits in their sum.
 _SMALL = 1e-8
-# A product of four exponentials of less than this neither overflows nor underflows.
-_LOG_RANGE = 150.0
+# exp of less than this neither overflows nor underflows.
+_LOG_RANGE = 600.0
 
 
 class Tail(NamedTuple):
@@ -87,7 +87,9 @@ def _subtract(a: Number, b: Number) -> Number:
 
 
 def _multiply(a: Number, b: Number) -> Number:
-    return Number(a.head * b.head, *a.tail.times(b.total()).plus(b.tail.times(Tail.of(a.head))))
+    head, tail = a.head * b.head, a.tail.times(b.total()).plus(b.tail.times(Tail.of(a.head)))
+    huge = Number(scalar(0), *a.total().times(b.total()))
+    return _where(np.isinf(head) & (huge.log < np.inf), huge, Number(head, *tail))
 
 
 def _divide(a: Number, b: Number) -> Number:
