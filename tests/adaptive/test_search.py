@@ -1,11 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import optimize
 
 from support import case_text, experiment_of, fitted, model_of
 from tiebreak.errors import InvalidArgument, LimitExceeded
+from tiebreak_server.adaptive.advice import Adviser
 from tiebreak_server.adaptive.engine import State
 from tiebreak_server.adaptive.results import Request
+from tiebreak_server.design.information import COARSE
+from tiebreak_server.design.utility import Utility
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 
@@ -141,3 +146,39 @@ def test_designs_in_progress_shape_suggestions_until_completed_or_abandoned():
         state.abandon([4])
     with pytest.raises(LimitExceeded, match="batch size"):
         state.reserve(10_000)
+
+
+class Misleading(Utility):
+    """Bumps at x = 0.1, 0.5 and 0.9, whose heights depend on how closely one looks."""
+
+    slow, screens_well = True, False
+
+    def __init__(self, screened, coarse, final, predictive):
+        self.predictive, self.heights = predictive, (screened, coarse, final)
+
+    def screens_exactly(self, count):
+        return False
+
+    def bumps(self, designs, stage):
+        distances = (designs - [0.1, 0.5, 0.9]) / [0.25, 0.03, 0.03]
+        return np.exp(-(distances**2)) @ self.heights[stage]
+
+    def screen(self, designs, keep=False):
+        return self.bumps(designs, 0)
+
+    def score(self, designs, resolution):
+        return self.bumps(designs, 1 if resolution is COARSE else 2)
+
+
+@pytest.mark.parametrize(
+    "heights",
+    [
+        pytest.param([[1, 0, 0.9], [2, 0, 1], [0.5, 0, 1]], id="coarse scores overrate the first"),
+        pytest.param([[1, 0.7, 0.7], [1, 0, 2], [1, 0, 2]], id="screening underrates the last"),
+    ],
+)
+def test_the_best_peak_is_found_though_a_cheap_score_prefers_another(heights):
+    state = apart_by("x", "x = { min = 0, max = 1, points = 201 }")
+    adviser = Adviser(state.belief, state.record, 0, Request(), partial(Misleading, *heights))
+
+    assert adviser.suggest()[0] == pytest.approx([0.9], abs=0.011)
