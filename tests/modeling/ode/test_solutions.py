@@ -355,3 +355,13 @@ def test_no_long_step_after_a_dose_passes_its_error_test_by_luck(rough, bound):
     exact = (a / (a - b) * (np.exp(-b * since) - np.exp(-a * since))).sum(axis=0)
 
     assert abs(solve(rough, t=36, a=a, b=b) / exact - 1).max() < bound
+
+
+def test_columns_that_repeat_each_get_their_own_solution():
+    rng = np.random.default_rng(0)
+    a, b = rng.choice([0.5, 0.5 + 1e-9, 2, np.nan], 500), rng.choice([1.0, 3, 7], 500)
+    t, x = np.array([[0.1], [1], [1]]), np.array([[1.0], [1], [2]])
+
+    found = solver({"y": "b * x"}, {"y": "-a * y"})(t=t, x=x, a=a, b=b)
+
+    assert found == close(b * x * np.exp(-a * t), rel=1e-12)

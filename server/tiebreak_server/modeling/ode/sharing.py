@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array, Values
+from tiebreak_server.modeling.ode.machine import GROUP
 
 
 class Plan:
     """The elements of a broadcast as a table, with a row for each place along the axes on which
-    a time varies. Rows with the same inputs form a run, which is solved once for each column."""
+    a time varies. Rows with the same inputs form a run, which is solved once for each distinct
+    column. Columns repeat where finite differences move a parameter that the equations lack."""
 
     def __init__(self, inputs: Values, times: Sequence[Array]) -> None:
         self._shape = shape = np.broadcast_shapes(
@@ -26,6 +28,7 @@ class Plan:
         self.runs = len(leaders)
         # Each has shape (runs or 1, columns or 1).
         self.inputs = {name: x[leaders] if len(x) != 1 else x for name, x in tables.items()}
+        self._copies = self._merge_columns()
         self._times = len(times)
         self._schedule(runs, times)
 
@@ -51,14 +54,21 @@ class Plan:
             return np.zeros(self.rows, np.intp), np.zeros(1, np.intp)
         if any(table.shape[1] != 1 for table in varying):
             return np.arange(self.rows), np.arange(self.rows)
-        keys = np.concatenate(varying, axis=1)
-        order = np.lexsort(keys.T)
-        keys = keys[order]
-        new = np.ones(self.rows, bool)
-        new[1:] = (keys[1:] != keys[:-1]).any(axis=1)
-        runs = np.empty(self.rows, np.intp)
-        runs[order] = new.cumsum() - 1
-        return runs, order[new]
+        return _classes(np.concatenate(varying, axis=1).T)
+
+    def _merge_columns(self) -> Array | slice:
+        """Keep one column of each kind, and return the one that stands for each."""
+        varying = {name: x for name, x in self.inputs.items() if x.shape[1] != 1}
+        if not varying or self.columns <= GROUP or any(len(x) != 1 for x in varying.values()):
+            return slice(None)
+        # Particles all differ, and one input shows that at little cost.
+        ordered = np.sort(next(iter(varying.values()))[0])
+        if (ordered[1:] != ordered[:-1]).all():
+            return slice(None)
+        copies, leaders = _classes(np.concatenate([*varying.values()]))
+        self.inputs |= {name: x[:, leaders] for name, x in varying.items()}
+        self.columns = len(leaders)
+        return copies
 
     def _schedule(self, runs: Array, times: Sequence[Array]) -> None:
         table = np.empty((len(times), self.rows))
@@ -81,6 +91,16 @@ class Plan:
     def unfold(self, result: Array) -> Array:
         """Turn (states, times * rows, columns) into (states, times, *the broadcast's shape)."""
         result[:, self._undefined] = np.nan
-        axes = self._row_axes + self._column_axes
+        result, axes = result[..., self._copies], self._row_axes + self._column_axes
         result = result.reshape(len(result), self._times, *(self._shape[axis] for axis in axes))
         return result.transpose(0, 1, *(2 + axes.index(axis) for axis in range(len(axes))))
+
+
+def _classes(keys: Array) -> tuple[Array, Array]:
+    """Number the distinct columns of `keys`. Return each one's number, and a column of each."""
+    order = np.lexsort(keys)
+    keys, new = keys[:, order], np.ones(len(order), bool)
+    new[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
+    classes = np.empty(len(order), np.intp)
+    classes[order] = new.cumsum() - 1
+    return classes, order[new]
