@@ -13,6 +13,8 @@ from support import (
     reference_cases,
     reference_observations,
 )
+from tiebreak_server.adaptive.engine import State
+from tiebreak_server.design.information import moments
 from tiebreak_server.modeling.experiment import Experiment
 from tiebreak_server.modeling.observation import Observation
 
@@ -240,3 +242,21 @@ def test_parameters_are_learnt_while_no_design_separates_the_models():
     assert abs(first.design["x"]) == 1
     assert first.reason is None
     assert second.design["x"] * first.design["x"] < -0.5
+
+
+def test_the_screening_of_many_readings_follows_the_bhattacharyya_distance():
+    shapes = {"line": np.arange(1.0, 11), "root": np.sqrt(np.arange(1.0, 11))}
+    text = "design.x.values = [0.1, 0.3, 1]\nshared.parameters.a = 'normal(1, 0.5)'\n"
+    for name, shape in shapes.items():
+        for i, size in enumerate(shape):
+            text += f"models.{name}.responses.y{i} = 'normal(a * x * {size}, 1.5)'\n"
+    predictive, x = State.start(Experiment(text), 0).belief.predictive({}), np.array([0.1, 0.3, 1])
+
+    found = moments.joint_separation(predictive, x[:, None], 256)
+
+    means = [x[:, None] * shape for shape in shapes.values()]
+    own = [0.25 * m[:, :, None] * m[:, None] + 1.5**2 * np.eye(10) for m in means]
+    pooled, gap = np.mean(own, axis=0), (means[0] - means[1])[..., None]
+    twice = (gap.mT @ np.linalg.solve(pooled, gap)).ravel() / 4 + np.linalg.slogdet(pooled)[1]
+    twice -= np.linalg.slogdet(own)[1].mean(axis=0)
+    assert found == pytest.approx(-np.log(0.5 + 0.5 * (1 + twice / 2) ** -2), rel=0.02)

@@ -15,7 +15,7 @@ from tiebreak_server.design.information.base import Information
 from tiebreak_server.design.information.forecast import Forecast, average, normal_divergence
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive, Sample
 from tiebreak_server.modeling import work
-from tiebreak_server.modeling.arrays import Array, blocks, kernel
+from tiebreak_server.modeling.arrays import Array, blocks, finite, kernel
 from tiebreak_server.modeling.exponentials import log
 from tiebreak_server.modeling.model import Prediction
 
@@ -114,20 +114,21 @@ def joint_separation(predictive: PosteriorPredictive, designs: Array, particles:
     for block in blocks(len(designs), predictive.readings * sum(map(len, samples)), 2 * _BLOCK):
         work.checkpoint()
         normals = [_LowRank.of(Forecast.of(predictive, s, designs[block])) for s in samples]
-        own = [normal.log_det_and_distance(normal.mean)[0] for normal in normals]
+        own = [log(_pivots([n.root], n.noise)).sum(axis=1) + log(n.noise).sum(0) for n in normals]
         overlap = np.ones((count, count, block.stop - block.start))
         for (i, first), (j, second) in itertools.combinations(enumerate(normals), 2):
-            root = np.concatenate([first.root, second.root], axis=2) / np.sqrt(2)
-            pooled = _LowRank(first.mean, root, (first.noise + second.noise) / 2)
-            log_det, distance = pooled.log_det_and_distance(second.mean)
-            twice = np.maximum(distance / 4 + log_det - (own[i] + own[j]) / 2, 0.0)
+            # With twice the pooled covariance, the distance comes out halved.
+            noise, gap = first.noise + second.noise, (first.mean - second.mean)[..., None]
+            pivots = _pivots([first.root, second.root, gap], noise)
+            log_det = log(pivots[:, :-1]).sum(axis=1) + log(noise / 2).sum(axis=0)
+            twice = np.maximum((pivots[:, -1] - 1) / 2 + log_det - (own[i] + own[j]) / 2, 0.0)
             overlap[i, j] = overlap[j, i] = (1 + twice / 2) ** -2
         result[block] = -predictive.probabilities @ np.log(predictive.probabilities @ overlap)
     return result
 
 
 class _LowRank(NamedTuple):
-    """A normal with covariance diag(noise) + root root'. Arrays start with (designs, readings)."""
+    """A normal with covariance diag(noise) + root root'. Arrays start with (readings, designs)."""
 
     mean: Array
     root: Array
@@ -135,30 +136,28 @@ class _LowRank(NamedTuple):
 
     @classmethod
     def of(cls, forecast: Forecast) -> "_LowRank":
-        mean = average(forecast.location, forecast.weights)[0]
-        offsets = forecast.location - mean[..., None]
-        root = np.where(np.isfinite(offsets), offsets, 0.0) * np.sqrt(forecast.weights)
+        mean, spread = average(forecast.location, forecast.weights)
+        offsets = finite(forecast.location - mean[..., None], posinf=0, neginf=0)
         noise = average(forecast.scale**2, forecast.weights)[0]
-        floor = 1e-12 * (root**2).sum(axis=2) + 1e-24 * mean**2 + 1e-200
-        return cls(mean.T, root.swapaxes(0, 1), (noise + floor).T)
+        floor = 1e-12 * spread + 1e-24 * mean**2 + 1e-200
+        return cls(mean, offsets * np.sqrt(forecast.weights), noise + floor)
 
-    def log_det_and_distance(self, point: Array) -> tuple[Array, Array]:
-        """Return the covariance's log determinant and the squared Mahalanobis distance.
 
-        Woodbury's identity makes the cost linear in the readings. With W the root and the gap in
-        units of the noise, Cholesky's factor of I + W'W has both on its diagonal.
-        """
-        white = np.concatenate([self.root, (point - self.mean)[..., None]], axis=2)
-        white /= np.sqrt(self.noise)[..., None]
-        inner = white.swapaxes(1, 2) @ white
-        diagonal = np.einsum("dii->di", inner)
-        defined = np.isfinite(diagonal.sum(axis=1))
-        inner[~defined] = 0.0
-        # The margin keeps the matrix positive definite despite rounding.
-        diagonal += 1 + 1e-14 * len(white[0]) * diagonal
-        squares = np.einsum("dii->di", np.linalg.cholesky(inner)) ** 2
-        log_det = log(squares[:, :-1]).sum(axis=1) + log(self.noise).sum(axis=1)
-        return log_det, np.where(defined, squares[:, -1] - 1, np.nan)
+def _pivots(columns: list[Array], noise: Array) -> Array:
+    """Return Cholesky's pivots of I + W'W, (designs, columns), for W in units of the noise.
+
+    By Woodbury's identity, their product is det(I + WW'). The last is 1 plus the last column's
+    squared Mahalanobis distance under the others. The cost is linear in the readings.
+    """
+    white = np.concatenate(columns, axis=2)
+    white *= (1 / np.sqrt(noise))[..., None]
+    inner = white.transpose(1, 2, 0) @ white.transpose(1, 0, 2)
+    diagonal = np.einsum("dii->di", inner)
+    defined = np.isfinite(diagonal.sum(axis=1))
+    inner[~defined] = 0.0
+    # The margin keeps the matrix positive definite despite rounding.
+    diagonal += 1 + 1e-14 * len(noise) * diagonal
+    return np.where(defined[:, None], np.einsum("dii->di", np.linalg.cholesky(inner)) ** 2, np.nan)
 
 
 def divergences(mean: Array, variance: Array) -> Array:

@@ -18,6 +18,7 @@ from tiebreak_server.modeling import sobol, work
 from tiebreak_server.modeling.arrays import Array, blocks, kernel
 from tiebreak_server.modeling.compiling import larger
 from tiebreak_server.modeling.discrete import Binomial, Poisson
+from tiebreak_server.modeling.exponentials import log
 
 # With fewer effective particles than this, a log evidence is biased by over 0.05 nats.
 _LEAST_PARTICLES = 10
@@ -132,23 +133,18 @@ def _updates(found: list[Rival], plan: Plan) -> tuple[Array, list[Update]]:
     for m, (truths, _) in enumerate(drawn):
         own[m, m::count] = truths
 
-    def updated(part: slice) -> list[Update]:
-        return [
-            _reweighted(rival, outcomes[:, part], own[m, part], plan.targets[m], plan.shares[m] > 0)
-            for m, rival in enumerate(found)
-        ]
-
+    weighings = [
+        _Weighing(rival, outcomes, own[m], plan.targets[m], plan.shares[m] > 0)
+        for m, rival in enumerate(found)
+    ]
     # A pilot shows how many need a fit. It is not worth its own pass if the rest are as few.
     size = _LEAST_OUTCOMES * count
     first = outcomes.shape[1] if outcomes.shape[1] <= 2 * size else size
-    updates = updated(slice(first))
+    updates = [each.until(first) for each in weighings]
     unresolved = sum(update.unresolved.mean() for update in updates)
     while size < outcomes.shape[1] and 2 * size * unresolved <= plan.fits:
         size *= 2
-    if size > first:
-        pairs = zip(updates, updated(slice(first, size)), strict=True)
-        updates = [Update(*map(np.append, *pair)) for pair in pairs]
-    return outcomes[:, :size], [Update(*(part[:size] for part in update)) for update in updates]
+    return outcomes[:, :size], [each.until(size) for each in weighings]
 
 
 def _fitted(
@@ -164,20 +160,34 @@ def _fitted(
     return fitting.Fit(*np.hstack(parts))
 
 
-def _reweighted(
-    rival: Rival, outcomes: Array, own: Array, targets: Array | None, learn: bool
-) -> Update:
-    """Weight the particles by each outcome. `own` gives the particle behind it, or else -1."""
-    count, log_prior = len(own), np.log(rival.weights + 1e-300)
-    update = Update(np.empty(count), np.zeros(count), np.zeros(count, bool), np.empty(count, int))
-    smooth = rival.predictive.coordinates_of(rival.sample).smooth
-    parts = list(blocks(count, len(log_prior), 2**17 * max(len(outcomes) // 64, 1)))
-    joints = rival.log_joints(outcomes, parts, np.where(rival.weights > 0, log_prior, _NEVER))
-    for block, log_weights in zip(parts, joints, strict=True):
-        work.checkpoint()
-        (rows,) = np.nonzero(own[block] >= 0)
-        truths = own[block][rows]
-        if smooth:
+class _Weighing:
+    """Weights one model's particles by each outcome. `own` has the particle behind it, or -1."""
+
+    def __init__(
+        self, rival: Rival, outcomes: Array, own: Array, targets: Array | None, learn: bool
+    ) -> None:
+        self._rival, self._own, self._targets, self._learn = rival, own, targets, learn
+        self._log_prior = np.where(rival.weights > 0, log(rival.weights + 1e-300), _NEVER)
+        self._log_joint = rival.log_joint(outcomes, self._log_prior)
+        self._smooth = rival.predictive.coordinates_of(rival.sample).smooth
+        self._block = max(2**17 * max(len(outcomes) // 64, 1) // len(rival.weights), 1)
+        kinds = float, float, bool, int
+        self._update, self._done = Update(*(np.zeros(len(own), kind) for kind in kinds)), 0
+
+    def until(self, count: int) -> Update:
+        """Return the updates for the first `count` outcomes."""
+        while self._done < count:
+            work.checkpoint()
+            block = slice(self._done, min(self._done + self._block, count))
+            self._take(block)
+            self._done = block.stop
+        return Update(*(part[:count] for part in self._update))
+
+    def _take(self, block: slice) -> None:
+        update, log_weights = self._update, self._log_joint(block)
+        (rows,) = np.nonzero(self._own[block] >= 0)
+        truths = self._own[block][rows]
+        if self._smooth:
             # A particle explains its own outcome too well.
             log_weights[rows, truths] = _NEVER
         start = log_weights.argmax(axis=1)
@@ -186,17 +196,16 @@ def _reweighted(
         total, squares, logs = sums = np.empty((3, len(top)))
         _weigh(log_weights, top, weights, sums)
         update.log_evidence[block] = top + np.log(total)
-        update.unresolved[block] = smooth & (total**2 < _LEAST_PARTICLES * squares)
+        update.unresolved[block] = self._smooth & (total**2 < _LEAST_PARTICLES * squares)
         start[rows] = truths
         update.start[block] = start
-        if learn and targets is None:
-            log_ratio = logs[rows] - weights[rows] @ log_prior
+        if self._learn and self._targets is None:
+            log_ratio = logs[rows] - weights[rows] @ np.maximum(self._log_prior, -700.0)
             update.learnt[block][rows] = log_ratio / total[rows] - np.log(total[rows])
-        elif learn and targets is not None:
+        elif self._learn and self._targets is not None:
             update.learnt[block][rows] = target_information(
-                weights[rows] / total[rows, None], targets, rival.weights
+                weights[rows] / total[rows, None], self._targets, self._rival.weights
             )
-    return update
 
 
 @kernel

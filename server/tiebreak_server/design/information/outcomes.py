@@ -4,7 +4,7 @@ Outcomes are rows of `Data` with no variables: (points, outcomes, a side and a v
 in the `stacking.layout`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -83,10 +83,8 @@ class Rival:
         guided = 0 if contrasts is None or not normal else contrasts.shape[1]
         unit = sobol.uniform(1 + (guided or self._quasi_random), count, rng)
         location, scale = self.located
-        order = np.argsort(
-            location[readings // 2] if contrasts is None else contrasts[:, 0] @ location,
-            kind="stable",
-        )
+        place = location[readings // 2] if contrasts is None else contrasts[:, 0] @ location
+        order = np.argsort(place)
         cumulative = self.weights[order].cumsum()
         truths, noise = order[cumulative.searchsorted(unit[0] * cumulative[-1])], ndtri(unit[1:])
         if contrasts is not None and guided:
@@ -109,19 +107,20 @@ class Rival:
             drawn = {name: own.responses[name].from_normal(z) for name, z in noise}
         else:
             drawn = draw_readings(own, rng, (self.shape[0], len(truths)))
-        return np.stack(
-            [part for n in names for part in limits.get(n, Limits()).report(drawn[n])], axis=-1
-        )
+        outcomes = np.full((self.shape[0], len(truths), 2 * len(names)), float(EXACT))
+        for r, name in enumerate(names):
+            if name in limits:
+                outcomes[..., 2 * r], drawn[name] = limits[name].report(drawn[name])
+            outcomes[..., 2 * r + 1] = drawn[name]
+        return outcomes
 
     def log_likelihood(self, outcomes: Array) -> Array:
         """Return log p(outcome | particle), (outcomes, particles)."""
-        return next(self.log_joints(outcomes, [slice(None)], 0.0)).astype(float, copy=False)
+        return self.log_joint(outcomes, 0.0)(slice(None)).astype(float, copy=False)
 
-    def log_joints(
-        self, outcomes: Array, parts: Iterable[slice], log_prior: Array | float
-    ) -> Iterator[Array]:
-        """Yield that plus `log_prior` for each part of the outcomes; in single precision where
-        that loses little."""
+    def log_joint(self, outcomes: Array, log_prior: Array | float) -> Callable[[slice], Array]:
+        """Return a function that gives that plus `log_prior` for a part of the outcomes; in single
+        precision where that loses little."""
         names, limits = self.names, self.predictive.limits
         factors, pointwise = [], {}
         for r, name in enumerate(names if self._independent else ()):
@@ -139,7 +138,8 @@ class Rival:
         right[-1] += log_prior
         if single := largest < _SINGLE and self._independent and not pointwise:
             left, right = left.astype(np.float32), right.astype(np.float32)
-        for part in parts:
+
+        def of(part: slice) -> Array:
             total = left[part] @ right
             for point, rows in enumerate(outcomes[:, part] if not single else ()):
                 work.checkpoint()
@@ -148,7 +148,9 @@ class Rival:
                 for r, distribution in pointwise.items():
                     side, y = rows[:, 2 * r, None], rows[:, 2 * r + 1, None]
                     total += log_reading(at_row(distribution, point), side, y)
-            yield total if single else np.fmax(total, _IMPOSSIBLE + log_prior, out=total)
+            return total if single else np.fmax(total, _IMPOSSIBLE + log_prior, out=total)
+
+        return of
 
     def _matrices(self, factors: list[tuple[Array, Array]], count: int) -> tuple[Array, Array]:
         """Return two whose product sums each statistic times its coefficient over the points."""
