@@ -202,7 +202,7 @@ def test_one_hopeless_particle_fails_alone_but_a_hopeless_model_is_refused():
 
     assert solve(t=1, a=[1, 1e5]) == close([np.sin(1), np.nan])
     with pytest.raises(LimitExceeded, match=r"models\.m\.ode: past the limit on ODE work"):
-        solve(t=1, a=np.full(100_000, 1e5))
+        solve(t=1, a=np.linspace(1e5, 2e5, 100_000))
 
 
 def test_repeated_doses_superpose_and_a_sample_follows_a_dose_at_its_time():
