@@ -94,9 +94,10 @@ class Fantasies:
                 self._channels[index] = Channel(self.predictive, self.candidates[index], _PARTICLES)
         channels = [self._channels[index] for index in chosen.tolist()]
         learn = bool(self._fisher) and not sharp and all(channel.resolves for channel in channels)
+        weights = [each.astype(np.float32) for each in self._weights]
         for i, channel in enumerate(channels):
             if channel.resolves:
-                found = channel.information(self._probabilities, self._weights, learn)
+                found = channel.information(self._probabilities, weights, learn)
                 about_model[i] = self._importance @ found.model
                 about_parameters[i] = (
                     self._importance @ found.parameters if learn else about_parameters[i]

@@ -14,7 +14,7 @@ from tiebreak_server.design.information.outcomes import rivals
 from tiebreak_server.design.posterior_predictive import PosteriorPredictive
 from tiebreak_server.modeling import sobol
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.exponentials import exp
+from tiebreak_server.modeling.exponentials import log
 
 # Outcomes for one reading and for several, and the fewest from each model. Models whose predictions
 # overlap share their outcomes.
@@ -35,12 +35,12 @@ class Channel:
         outcomes = np.concatenate(
             [rival.simulate(each, m)[1] for m, rival in enumerate(found)], axis=1
         )
-        logs = [rival.log_likelihood(outcomes) for rival in found]
-        top = np.max([log.max(axis=1, keepdims=True) for log in logs], axis=0)
-        ratios = [exp(np.maximum(log - top, -25.0)) for log in logs]
+        logs = [rival.log_joint(outcomes, 0.0)(slice(None)) for rival in found]
+        top = np.max([each.max(axis=1, keepdims=True) for each in logs], axis=0)
+        ratios = [np.exp(np.maximum(each - top, -25.0), dtype=np.float32) for each in logs]
         proposal = sum(ratio @ rival.weights for ratio, rival in zip(ratios, found, strict=True))
         # P(outcome | particle), (particles, outcomes), for each model.
-        self._masses = [(ratio.T / proposal).astype(np.float32) for ratio in ratios]
+        self._masses = [ratio.T / proposal.astype(np.float32) for ratio in ratios]
         for masses, rival in zip(self._masses, found, strict=True):
             masses /= masses.sum(axis=1, keepdims=True)
             self.resolves &= _LEAST_SPREAD * rival.weights @ (masses**2).sum(axis=1) < 1
@@ -48,11 +48,11 @@ class Channel:
     def information(
         self, probabilities: Array, weights: list[Array], parameters: bool
     ) -> Information:
-        """Return the information for each row of `probabilities` and of each model's `weights`."""
-        pairs = zip(weights, self._masses, strict=True)
-        masses = np.array([w.astype(np.float32) @ each for w, each in pairs], dtype=float)
+        """Return the information for each row of `probabilities` and of each model's `weights`,
+        which are in single precision."""
+        masses = np.array([w @ each for w, each in zip(weights, self._masses, strict=True)], float)
         joint = masses * probabilities.T[:, :, None]
-        about_model = (joint * np.log(masses / joint.sum(axis=0))).sum(axis=(0, 2))
+        about_model = (joint * log(masses / joint.sum(axis=0))).sum(axis=(0, 2))
         learnt = np.zeros(len(probabilities))
         for m in np.flatnonzero(self._predictive.shares * parameters).tolist():
             share = (
