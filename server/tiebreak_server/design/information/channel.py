@@ -38,9 +38,10 @@ class Channel:
         logs = [rival.log_joint(outcomes, 0.0)(slice(None)) for rival in found]
         top = np.max([each.max(axis=1, keepdims=True) for each in logs], axis=0)
         ratios = [np.exp(np.maximum(each - top, -25.0), dtype=np.float32) for each in logs]
-        proposal = sum(ratio @ rival.weights for ratio, rival in zip(ratios, found, strict=True))
+        pairs = zip(ratios, found, strict=True)
+        proposal = np.sum([ratio @ rival.weights for ratio, rival in pairs], 0, np.float32)
         # P(outcome | particle), (particles, outcomes), for each model.
-        self._masses = [ratio.T / proposal.astype(np.float32) for ratio in ratios]
+        self._masses = [ratio.T / proposal for ratio in ratios]
         for masses, rival in zip(self._masses, found, strict=True):
             masses /= masses.sum(axis=1, keepdims=True)
             self.resolves &= _LEAST_SPREAD * rival.weights @ (masses**2).sum(axis=1) < 1
