@@ -67,8 +67,9 @@ class Watch:
         # Other priors are watched once there are more readings than parameters.
         outnumbering = d // len(model.families) + 1 if d else math.inf
         self._fewest = 1 if self._rare else outnumbering
-        # Until there is a reading for each parameter besides the noise, only a misfit counts.
-        self._enough = max(math.ceil((d - 1) / len(model.families)), 2)
+        # Until there is a reading for each parameter besides the noise, only a misfit counts. Under
+        # a prior of the rare kind, two readings that happen to agree can raise a peak.
+        self._enough = 2 if self._rare else max(math.ceil((d - 1) / len(model.families)), 2)
 
     @classmethod
     def of(cls, model: Model, layout: Data) -> "Watch":

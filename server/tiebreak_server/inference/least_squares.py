@@ -29,6 +29,8 @@ _WINDOW, _STALLED = 6, 0.02
 _ARRIVED = 0.002
 # A start is given up if this many more windows at its present pace would leave it far behind.
 _PATIENCE = 25
+# Without the prior's pull, a start can creep outwards for ever. It ends beyond this many prior sds.
+_ASTRAY = 10.0
 # A relative width below this is only a few steps of a float.
 _ROUNDING = 4e-15
 # Ranks the points where the data are impossible below all others, by their residuals.
@@ -129,6 +131,8 @@ def climb(
             # Far from any fit the height rises by factors, and its pace says little.
             hopeful = (_PATIENCE * pace > behind) | (height < _IMPOSSIBLE)
             active, earlier = np.flatnonzero((pace > _STALLED) & hopeful), height.copy()
+            if not pull:
+                active = active[abs(z[active]).max(axis=1) < _ASTRAY]
         active = active[~arrived[active]]
         if not len(active) or (density.budget.used > until and iteration >= _WINDOW):
             break
