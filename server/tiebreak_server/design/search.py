@@ -26,8 +26,8 @@ _FINALISTS = ((2, 3, 0.8), (5, 3, 0.75), (32, 0, 0.6))
 # If coarse and final scores differ by more than this share, the coarse ones had too few particles.
 # The search is then tried again with more of them.
 _TOO_COARSE = 0.12
-# Where that is too slow, so many other peaks join the final if it ends below this share of their
-# coarse scores.
+# Where that is too slow, so many other peaks join the final if it ends below this share of the
+# best coarse score.
 _LATECOMERS, _OVERRATED = 4, 0.75
 # A climb ends, and a value is rounded, within this share of the score: less than its own error.
 _PRECISION = 2e-3
@@ -118,16 +118,19 @@ def _final(objective: Objective, ranked: Ranked, listed: Array) -> Choice | None
     final = leaders(ranked.unit, np.arange(close), first, more)
     finalists = ranked.designs[final]
     scores = utility.score(finalists, EASY_FINAL if _is_easy(objective) else FINAL)
-    error = abs(objective.per_cost(scores, finalists) - ranked.scores[final]).max()
+    ranks = objective.per_cost(scores, finalists)
+    error = abs(ranks - ranked.scores[final]).max()
     if first_try and not utility.slow and error > _TOO_COARSE * ranked.scores[0] + _NOTHING:
         return None
     # A leader that was grossly overrated may have kept a better peak out of the final.
-    best = objective.per_cost(scores, finalists).max()
-    (rivals,) = np.nonzero(_OVERRATED * ranked.scores > best + _NOTHING)
-    rivals = np.append(final, np.setdiff1d(rivals, final))
-    if len(others := leaders(ranked.unit, rivals, len(final), _LATECOMERS)[len(final) :]):
-        finalists = np.vstack([finalists, ranked.designs[others]])
-        scores = np.append(scores, utility.score(ranked.designs[others], FINAL))
+    if ranks.max() + _NOTHING < _OVERRATED * ranked.scores[0]:
+        rivals = np.setdiff1d(np.flatnonzero(ranked.scores > ranks.max()), final)
+        # Its neighbours are overrated too, so the furthest come first.
+        rivals = rivals[top(abs(ranked.unit[rivals] - ranked.unit[0]).sum(axis=1))]
+        late = leaders(ranked.unit, np.append(final, rivals), len(final), _LATECOMERS)[len(final) :]
+        if len(late):
+            finalists = np.vstack([finalists, ranked.designs[late]])
+            scores = np.append(scores, utility.score(ranked.designs[late], FINAL))
     return _choose(objective, finalists, scores, ranked.designs, listed)
 
 

@@ -38,21 +38,22 @@ def spaced(items: Array, count: int) -> Array:
     return items[(place * place * (len(items) - count)).astype(np.intp) + np.arange(count)]
 
 
-def leaders(unit: Array, ranked: Array, first: int, more: int) -> Array:
-    """Return the `first` of the `ranked` points, and `more` that are apart from all before them."""
+def leaders(unit: Array, ranked: Array, first: int, more: int, summits: bool = False) -> Array:
+    """Return the `first` of the `ranked` points, and `more` that are apart from all those chosen
+    before them. `summits` are apart from all that rank above them."""
     chosen = ranked[: first + more].copy()
-    return chosen[: _add_leaders(unit, ranked, min(first, len(ranked)), chosen)]
+    return chosen[: _add_leaders(unit, ranked, min(first, len(ranked)), chosen, summits)]
 
 
 @kernel
-def _add_leaders(unit: Array, ranked: Array, count: int, chosen: Array) -> int:
+def _add_leaders(unit: Array, ranked: Array, count: int, chosen: Array, summits: bool) -> int:
     for i in range(count, len(ranked)):
-        apart = count < len(chosen)
-        for j in range(count):
-            differs = False
+        apart, j = count < len(chosen), i if summits else count
+        while apart and j:
+            j, apart = j - 1, False
+            other = ranked[j] if summits else chosen[j]
             for axis in range(unit.shape[1]):
-                differs |= abs(unit[ranked[i], axis] - unit[chosen[j], axis]) > _APART
-            apart &= differs
+                apart |= abs(unit[ranked[i], axis] - unit[other, axis]) > _APART
         if apart:
             chosen[count], count = ranked[i], count + 1
     return count
@@ -117,7 +118,8 @@ def shortlist(
 def _spread(unit: Array, ranked: Array, screened: Array, count: int) -> Array:
     """Return `count` designs: the summits of the screening, and others from all its levels."""
     high = ranked[screened[ranked] >= _LOWEST_PEAK * screened.max()]
-    summits = leaders(unit, high, 1, count // 4)
+    # A broad peak has many leaders, which would leave no room for a lower one.
+    summits = np.union1d(*(leaders(unit, high, 1, count // 4, only) for only in (True, False)))
     return np.append(summits, spaced(ranked[~np.isin(ranked, summits)], count - len(summits)))
 
 
