@@ -308,6 +308,7 @@ class State:
 _WARM_UP_START = "design.x.values = [1, 2, 3, 4]\n[models.a]\nparameters.p = 'normal(0, 1)'\n"
 _WARM_UP = (
     'responses.y = "normal(p * p * x, 0.1)"',
+    'responses.y = "gamma(2, sqrt(p + 3 - x / 2))"',
     'responses.y = "bernoulli(expit(p))"',
     'responses = { y = "normal(p, 1)", z = "normal(p, 1)" }',
     'ode = { time = "x", initial.s = 1, rates.s = "-p * s" }\nresponses.y = "normal(s, 1)"',
