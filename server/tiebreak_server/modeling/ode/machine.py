@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tiebreak_server.modeling.arrays import Array
-from tiebreak_server.modeling.compiling import cached_njit, inner_njit
+from tiebreak_server.modeling.compiling import as_bits, as_float, cached_njit, inner_njit
 from tiebreak_server.modeling.exponentials import exponential, logarithm
 from tiebreak_server.modeling.sines import sine
 
@@ -116,8 +116,8 @@ def execute(code: Array, weights: Array, r: Array, start: int, lanes: int) -> An
         elif operation == _BLEND:
             # The bits of a positive number are nearly linear in its logarithm.
             for i in every:
-                low, high = np.float64(r[a, i]).view(np.int64), np.float64(r[b, i]).view(np.int64)
-                r[out, i] = np.int64(low + ((high - low) >> 4) * np.int64(u)).view(np.float64)
+                low, high = as_bits(r[a, i]), as_bits(r[b, i])
+                r[out, i] = as_float(low + ((high - low) >> 4) * np.int64(u))
         elif operation == _GROW:
             for i in every:
                 r[out, i] = r[a, i] * exponential(r[b, i] * r[c, i])
