@@ -170,3 +170,10 @@ def test_a_ratio_that_is_undefined_stays_so():
     found = value("x^z / (k^z + x^z)", x=np.array([-1, 0, 0]), k=np.array([1, 0, 1]), z=800.5)
 
     np.testing.assert_equal(found, [np.nan, np.nan, 0])
+
+
+def test_a_mended_ratio_of_parameters_does_not_grow_to_the_size_of_the_table():
+    formulas = [parse(source, "here") for source in ("exp(z) / (1 + exp(z))", "z * x")]
+    values = {"z": np.array([-900.0, 0, 900]), "x": np.ones((5, 1))}
+
+    assert Program(formulas, Scope(values))(values)[0].tolist() == [0, 0.5, 1]

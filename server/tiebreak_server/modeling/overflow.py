@@ -38,12 +38,8 @@ def mended(program: "Program", step: "Instruction", *arrays: Array) -> Array:
     result = step.apply(*operands)
     if np.isfinite(result.sum() + operands[-1].sum()):
         return result
-    result = np.array(np.broadcast_arrays(result, *inputs)[0])
-    lost = ~np.isfinite(result + operands[-1])
-    values = {
-        name: np.broadcast_to(x, lost.shape)[lost]
-        for name, x in zip(program.inputs, inputs, strict=True)
-    }
+    result, lost = np.array(result), ~np.isfinite(result + operands[-1])
+    values = {name: _where(lost, x) for name, x in zip(program.inputs, inputs, strict=True)}
     if step.function == "/":
         sign, size = precise.evaluate(program, values, step.target).total()
         found = sign * np.exp(size)
@@ -52,3 +48,9 @@ def mended(program: "Program", step: "Instruction", *arrays: Array) -> Array:
         found = np.where(sign < 0, np.nan, size)
     result[lost] = np.where(np.isnan(found), result[lost], found)
     return result
+
+
+def _where(lost: Array, x: Array) -> Array:
+    """An input that varies along other axes plays no part in the result, so any value will do."""
+    within = np.broadcast_shapes(np.shape(x), lost.shape) == lost.shape
+    return np.broadcast_to(x if within else np.ravel(x)[0], lost.shape)[lost]
